@@ -1,0 +1,3 @@
+from cnn_cli.cli.main import main
+
+main()

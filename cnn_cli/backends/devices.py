@@ -1,0 +1,45 @@
+"""Choosing between NumPy and CuPy, and moving arrays between them."""
+
+import os
+from typing import Any
+
+from cnn_cli.errors import CnnError
+
+Array = Any
+"""A NumPy or a CuPy array."""
+
+
+def array_module(gpu: bool) -> Any:
+    """CuPy if `gpu`, else NumPy. It never falls back to the CPU."""
+    if not gpu:
+        import numpy
+
+        return numpy
+    try:
+        import cupy
+    except ImportError as error:
+        raise CnnError(
+            "--gpu needs CuPy, which is not installed or cannot be loaded",
+            "In cnn's folder run: pip install '.[cuda13]' ('.[cuda12]' if nvidia-smi shows CUDA 12).",
+        ) from error
+    try:
+        cupy.cuda.runtime.getDeviceCount()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        raise CnnError(
+            f"--gpu found no usable CUDA device ({error})",
+            "Install NVIDIA's driver, and the extra (cuda12 or cuda13) for the CUDA version that "
+            "nvidia-smi shows.",
+        ) from error
+    return cupy
+
+
+def to_host(array: Array) -> Any:
+    """`array` as a NumPy array; no copy if it is one."""
+    return array.get() if hasattr(array, "get") else array
+
+
+def usable_cores() -> int:
+    """How many cores this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -1,0 +1,41 @@
+"""The one writer: a file appears whole or not at all."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from cnn_cli.errors import CnnError
+
+
+@contextmanager
+def write_whole(path: Path, before_replacing: Callable[[Path], None] | None = None) -> Iterator[BinaryIO]:
+    """A stream whose contents replace `path` once the block ends without an error.
+
+    A device or pipe is written to directly. `before_replacing` gets the finished temporary file,
+    and may raise to keep what is at `path`.
+    """
+    try:
+        if path.exists() and not path.is_file():
+            with path.open("wb") as stream:
+                yield stream
+            return
+        # Resolving writes through a symbolic link instead of replacing the link.
+        target = path.resolve()
+        partial = target.with_name(f".cnn-{os.urandom(8).hex()}.part")
+        try:
+            with partial.open("xb") as stream:
+                if target.exists():
+                    shutil.copymode(target, partial)
+                yield stream
+            if before_replacing:
+                before_replacing(partial)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise CnnError(f"cannot write {path}: {error.strerror or error}") from error

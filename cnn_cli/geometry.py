@@ -1,0 +1,137 @@
+"""Where a sliding window sits on its input: the only output-size formula."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cnn_cli.errors import CnnError
+
+Pair = tuple[int, int]
+"""Height, then width."""
+
+Padding = str | int | tuple[int, ...]
+"""A name, one number, (rows, columns), or (top, bottom, left, right)."""
+
+PADDING_NAMES = ("same", "valid", "full")
+
+
+class Axis(NamedTuple):
+    """A window along one dimension."""
+
+    size: int
+    stride: int = 1
+    before: int = 0
+    after: int = 0
+    dilation: int = 1
+    ceil: bool = False
+
+    @property
+    def span(self) -> int:
+        """The distance from the first tap to the last, inclusive."""
+        return self.dilation * (self.size - 1) + 1
+
+    def outputs(self, length: int) -> int:
+        """How many places the window takes on `length` inputs; 0 if it does not fit."""
+        slack = length + self.before + self.after - self.span
+        if not self.ceil:
+            return max(slack // self.stride + 1, 0)
+        count = -(-slack // self.stride) + 1
+        # As in PyTorch, rounding up never adds a window that starts past the input.
+        if (count - 1) * self.stride >= length + self.before:
+            count -= 1
+        return max(count, 0)
+
+    def reach(self, outputs: int) -> int:
+        """How much of the padded input that many windows cover."""
+        return (outputs - 1) * self.stride + self.span
+
+    def padded(self, length: int, padding: str | Pair) -> "Axis":
+        """This axis with `padding`, given by name or as (before, after), on `length` inputs."""
+        if padding == "same":
+            total = max(self.reach(-(-length // self.stride)) - length, 0)
+            before, after = total // 2, total - total // 2
+        elif isinstance(padding, str):
+            before = after = {"valid": 0, "full": self.span - 1}[padding]
+        else:
+            before, after = padding
+        return self._replace(before=before, after=after)
+
+
+class Window(NamedTuple):
+    """A window in two dimensions, with its padding worked out in pixels."""
+
+    rows: Axis
+    columns: Axis
+
+    @classmethod
+    def over(
+        cls,
+        extent: Pair,
+        size: int | Pair,
+        stride: int | Pair = 1,
+        padding: Padding = 0,
+        dilation: int | Pair = 1,
+        ceil: bool = False,
+    ) -> "Window":
+        """The window for an input of `extent`, which named paddings depend on."""
+        settings = zip(extent, pair(size), pair(stride), _sides(padding), pair(dilation), strict=True)
+        return cls(
+            *(
+                Axis(taps, step, dilation=gap, ceil=ceil).padded(length, sides)
+                for length, taps, step, sides, gap in settings
+            )
+        )
+
+    @property
+    def size(self) -> Pair:
+        return self.rows.size, self.columns.size
+
+    @property
+    def stride(self) -> Pair:
+        return self.rows.stride, self.columns.stride
+
+    @property
+    def dilation(self) -> Pair:
+        return self.rows.dilation, self.columns.dilation
+
+    @property
+    def span(self) -> Pair:
+        return self.rows.span, self.columns.span
+
+    @property
+    def padding(self) -> tuple[int, int, int, int]:
+        return self.rows.before, self.rows.after, self.columns.before, self.columns.after
+
+    @property
+    def taps(self) -> int:
+        return self.rows.size * self.columns.size
+
+    def output(self, extent: Pair) -> Pair:
+        """The output's height and width; an error if the window does not fit."""
+        height, width = self.rows.outputs(extent[0]), self.columns.outputs(extent[1])
+        if height and width:
+            return height, width
+        dilated = f" ({by(self.span)} once dilated)" if self.span != self.size else ""
+        padded = ", even with its padding" if any(self.padding) else ""
+        raise CnnError(
+            f"a {by(self.size)} window{dilated} is larger than its {by(extent)} input{padded}",
+            "Use a smaller window or more padding.",
+        )
+
+
+def pair(value: int | Pair) -> Pair:
+    return (value, value) if isinstance(value, int) else value
+
+
+def by(sizes: Sequence[int]) -> str:
+    """Sizes as users write them: 28x28x1."""
+    return "x".join(map(str, sizes))
+
+
+def _sides(padding: Padding) -> tuple[str | Pair, str | Pair]:
+    if isinstance(padding, str):
+        return padding, padding
+    if isinstance(padding, int):
+        return (padding, padding), (padding, padding)
+    if len(padding) == 2:
+        return (padding[0], padding[0]), (padding[1], padding[1])
+    return (padding[0], padding[1]), (padding[2], padding[3])
