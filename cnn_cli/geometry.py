@@ -73,7 +73,9 @@ class Window(NamedTuple):
         ceil: bool = False,
     ) -> "Window":
         """The window for an input of `extent`, which named paddings depend on."""
-        settings = zip(extent, pair(size), pair(stride), _sides(padding), pair(dilation), strict=True)
+        settings = zip(
+            extent, pair(size), pair(stride), _sides(padding), pair(dilation), strict=True
+        )
         return cls(
             *(
                 Axis(taps, step, dilation=gap, ceil=ceil).padded(length, sides)

@@ -11,7 +11,9 @@ from cnn_cli.errors import CnnError
 
 
 @contextmanager
-def write_whole(path: Path, before_replacing: Callable[[Path], None] | None = None) -> Iterator[BinaryIO]:
+def write_whole(
+    path: Path, before_replacing: Callable[[Path], None] | None = None
+) -> Iterator[BinaryIO]:
     """A stream whose contents replace `path` once the block ends without an error.
 
     A device or pipe is written to directly. `before_replacing` gets the finished temporary file,

@@ -1,0 +1,114 @@
+"""The entry point: finds the command, runs it, and turns every failure into a line and a status."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from cnn_cli import __version__
+from cnn_cli.cli.terminal import report
+from cnn_cli.errors import CnnError, UsageError
+
+COMMANDS = ("convolve", "pool", "kernels", "shape", "train", "predict")
+"""Each is a module here with a function of the same name, and optionally Typer `SETTINGS`."""
+
+INTERRUPTED, CLOSED_PIPE = 130, 141
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"cnn {__version__}")
+        raise typer.Exit
+
+
+def cnn(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Filter images, work out layer shapes, and train and run small CNNs.
+
+    \b
+      cnn convolve photo.png --kernel edge
+      cnn pool photo.png --size 2
+      cnn shape --h 32 --f 5 --p 1
+      cnn train
+      cnn predict digit.png
+
+    Add --debug to any command to see the traceback of an error.
+    """
+
+
+def build(arguments: list[str]) -> typer.Typer:
+    """The application; with only the command asked for, since building each one takes time."""
+    app = typer.Typer(
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"max_content_width": 100},
+    )
+    app.callback()(cnn)
+    for name in arguments[:1] if arguments[0] in COMMANDS else COMMANDS:
+        module = import_module(f"cnn_cli.cli.{name}")
+        app.command(name, **getattr(module, "SETTINGS", {}))(getattr(module, name))
+    return app
+
+
+def run(arguments: list[str]) -> int:
+    """Run a command line and return its exit status."""
+    debug = "--debug" in arguments
+    arguments = [argument for argument in arguments if argument != "--debug"] or ["--help"]
+    try:
+        return _invoke(arguments)
+    except BrokenPipeError:
+        # Python flushes stdout again at exit, and would complain then.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return CLOSED_PIPE
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except Exception as exception:
+        if debug:
+            raise
+        error = _explain(exception)
+        report(error)
+        return error.status
+
+
+def _invoke(arguments: list[str]) -> int:
+    # Typer's own main() would turn a closed pipe into status 1.
+    command = typer.main.get_command(build(arguments))
+    try:
+        command._main_shell_completion({}, "cnn")
+        with command.make_context("cnn", arguments) as context:
+            command.invoke(context)
+    except typer.Exit as finished:
+        return finished.exit_code
+    finally:
+        sys.stdout.flush()
+    return 0
+
+
+def _explain(exception: Exception) -> CnnError:
+    match exception:
+        case CnnError():
+            return exception
+        case typer.TyperException():
+            return UsageError(exception.format_message())
+        case MemoryError():
+            return CnnError(f"out of memory: {exception}", "Try a smaller input or --batch-size.")
+        case OSError(filename=filename, strerror=reason) if reason:
+            return CnnError(f"{filename}: {reason}" if filename else reason)
+    return CnnError(
+        f"unexpected {type(exception).__name__}: {exception}",
+        "This is a fault in cnn; --debug shows where.",
+    )
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(run(sys.argv[1:]))

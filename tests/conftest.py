@@ -1,0 +1,49 @@
+import io
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from cnn_cli.cli.main import run
+
+ROOT = Path(__file__).parent.parent
+
+
+class Outcome(NamedTuple):
+    status: int
+    stdout: bytes
+    err: str
+
+    @property
+    def out(self):
+        return self.stdout.decode()
+
+
+@pytest.fixture
+def cnn(capsysbinary, monkeypatch, tmp_path):
+    """Run a command line in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*arguments, stdin=b""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        status = run([str(argument) for argument in arguments])
+        captured = capsysbinary.readouterr()
+        return Outcome(status, captured.out, captured.err.decode())
+
+    return invoke
+
+
+@pytest.fixture(scope="session")
+def samples():
+    return ROOT / "samples"
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """Public data sets and format samples, which are too large to keep in the repository."""
+    folder = os.environ.get("CNN_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("CNN_TEST_DATA does not name a folder of public test data")
+    return Path(folder).resolve()
