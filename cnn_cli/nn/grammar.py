@@ -1,0 +1,247 @@
+"""The --arch grammar: text to layers and back."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import MISSING, fields
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+from cnn_cli.errors import UsageError, suggest
+from cnn_cli.geometry import PADDING_NAMES
+from cnn_cli.nn import layers as kinds
+from cnn_cli.nn.layers import Activation, Layer, Residual
+from cnn_cli.nn.ops import ACTIVATIONS
+
+MAX_CHARACTERS = 100_000
+MAX_NESTING = 16
+MAX_SIZE = 1_000_000
+
+_CLASSES: dict[str, Any] = {
+    layer.kind: layer
+    for layer in (
+        kinds.Conv,
+        kinds.MaxPool,
+        kinds.AvgPool,
+        kinds.GlobalAverage,
+        kinds.BatchNorm,
+        kinds.Dropout,
+        kinds.Flatten,
+        kinds.Dense,
+    )
+}
+LAYER_NAMES = (*_CLASSES, *ACTIVATIONS, Residual.kind)
+
+_TOKEN = re.compile(r"#[^\r\n]*|[\w.+-]+|\S")
+_END = ""
+_Item = TypeVar("_Item")
+
+
+def _whole(value: object, least: int = 1) -> bool:
+    return type(value) is int and least <= value <= MAX_SIZE
+
+
+def _wholes(value: object, counts: tuple[int, ...], least: int = 1) -> bool:
+    if isinstance(value, tuple):
+        return len(value) in counts and all(_whole(item, least) for item in value)
+    return _whole(value, least)
+
+
+class _Rule(NamedTuple):
+    wanted: str
+    accepts: Callable[[Any], bool]
+
+
+_COUNT = _Rule(f"a whole number from 1 to {MAX_SIZE:,}", _whole)
+_SIZE = _Rule(f"{_COUNT.wanted} or a pair such as 3x5", lambda value: _wholes(value, (2,)))
+_SWITCH = _Rule("True or False", lambda value: type(value) is bool)
+_RULES = {
+    **dict.fromkeys(("filters", "groups", "units"), _COUNT),
+    **dict.fromkeys(("size", "stride", "dilation"), _SIZE),
+    **dict.fromkeys(("bias", "ceil", "count_pad"), _SWITCH),
+    "pad": _Rule(
+        f"same, valid, full, or 1, 2 or 4 whole numbers from 0 to {MAX_SIZE:,}",
+        lambda value: value in PADDING_NAMES or _wholes(value, (2, 4), least=0),
+    ),
+    "eps": _Rule("above 0 and at most 1", lambda v: type(v) in (int, float) and 0 < v <= 1),
+    "p": _Rule("at least 0 and below 1", lambda v: type(v) in (int, float) and 0 <= v < 1),
+}
+
+
+def parse(text: str) -> tuple[Layer, ...]:
+    """The layers that `text` lists."""
+    if len(text) > MAX_CHARACTERS:
+        raise UsageError(f"the architecture is longer than {MAX_CHARACTERS:,} characters")
+    layers = _Parser(text.removeprefix("\ufeff")).chain(_END, depth=0)
+    if not layers:
+        raise UsageError("the architecture has no layers", "Try 'conv(8,3), relu, gap, dense'.")
+    return layers
+
+
+def describe(layers: Sequence[Layer]) -> str:
+    """Text that `parse` turns back into `layers`, without the arguments left at their defaults."""
+    return ", ".join(map(_describe_layer, layers))
+
+
+def _describe_layer(layer: Any) -> str:
+    if isinstance(layer, Residual):
+        skip = f", skip=[{describe(layer.skip)}]" if layer.skip else ""
+        return f"res({describe(layer.body)}{skip})"
+    arguments = []
+    for field in () if isinstance(layer, Activation) else fields(layer):
+        value = getattr(layer, field.name)
+        text = str(value).replace(" ", "")
+        if field.default is MISSING or (field.name in ("p", "units") and value is not None):
+            arguments.append(text)
+        elif value != field.default:
+            arguments.append(f"{field.name}={text}")
+    return f"{layer.kind}({','.join(arguments)})" if arguments else layer.kind
+
+
+def _literal(word: str) -> object:
+    if re.fullmatch(r"\d{1,12}(x\d{1,12})+", word):
+        return tuple(map(int, word.split("x")))
+    if re.fullmatch(r"[+-]?\d{1,12}", word):
+        return int(word)
+    try:
+        return float(word)
+    except ValueError:
+        return {"true": True, "false": False}.get(word, word)
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self.lines = text.splitlines()
+        # Quotes are dropped, since Python habits put them around "same".
+        self.tokens = [
+            (token, number)
+            for number, line in enumerate(self.lines, 1)
+            for token in _TOKEN.findall(line.lower())
+            if token[0] not in "#'\""
+        ]
+        self.position = 0
+
+    def peek(self, ahead: int = 0) -> str:
+        index = self.position + ahead
+        return self.tokens[index][0] if index < len(self.tokens) else _END
+
+    def accept(self, token: str) -> bool:
+        found = self.peek() == token
+        self.position += found
+        return found
+
+    def fail(self, message: str, hint: str = "") -> NoReturn:
+        """Raise an error about the token just read."""
+        line = self.tokens[min(self.position, len(self.tokens)) - 1][1]
+        raise UsageError(f"line {line}: {message}" if len(self.lines) > 1 else message, hint)
+
+    def unexpected(self, wanted: str) -> NoReturn:
+        found = f"'{self.peek()[:40]}'" if self.peek() else "the end"
+        before = "".join(token for token, _ in self.tokens[: self.position][-6:])[-40:]
+        place = f"after '{before}'" if before else "at the start"
+        self.position += 1
+        self.fail(f"expected {wanted} {place} in the architecture, found {found}")
+
+    def expect(self, token: str) -> None:
+        if not self.accept(token):
+            self.unexpected(f"'{token}'")
+
+    def word(self, wanted: str) -> str:
+        token = self.peek()
+        if not re.match(r"[\w.+-]", token):
+            self.unexpected(wanted)
+        self.position += 1
+        return token[:40] + "..." * (len(token) > 40)
+
+    def listed(self, item: Callable[[], _Item], closer: str) -> list[_Item]:
+        """Items split by commas, up to and including `closer`."""
+        items = []
+        while not self.accept(closer):
+            items.append(item())
+            if not self.accept(",") and self.peek() != closer:
+                self.unexpected(f"',' or '{closer}'")
+        return items
+
+    def chain(self, closer: str, depth: int) -> tuple[Layer, ...]:
+        """Layers up to `closer` or a keyword; commas between them are optional."""
+        layers = []
+        while self.peek() not in (closer, _END) and not (closer == ")" and self.peek(1) == "="):
+            layers.append(self.layer(depth))
+            self.accept(",")
+        return tuple(layers)
+
+    def layer(self, depth: int) -> Layer:
+        kind = self.word("a layer")
+        if kind not in LAYER_NAMES:
+            self.fail(f"unknown layer '{kind}'", suggest(kind, LAYER_NAMES))
+        if kind == Residual.kind:
+            return self.residual(depth + 1)
+        arguments = self.listed(self.argument, ")") if self.accept("(") else []
+        if kind in ACTIVATIONS:
+            self.bind(kind, [], arguments)
+            return Activation(kind)
+        settings = fields(_CLASSES[kind])
+        values = self.bind(kind, [field.name for field in settings], arguments)
+        required = [field.name for field in settings if field.default is MISSING]
+        if missing := [name for name in required if name not in values]:
+            self.fail(
+                f"{kind} needs its {' and '.join(missing)}", f"Write {kind}({', '.join(required)})."
+            )
+        return _CLASSES[kind](**values)
+
+    def residual(self, depth: int) -> Residual:
+        if depth > MAX_NESTING:
+            self.fail(f"res is nested more than {MAX_NESTING} deep")
+        self.expect("(")
+        body = self.chain(")", depth)
+        if not body:
+            self.fail("res needs at least one layer", "Write res(conv(32,3,pad=same), relu).")
+        skip: tuple[Layer, ...] = ()
+        if self.peek(1) == "=":
+            if (name := self.word("skip")) != "skip":
+                self.fail(f"res has no argument '{name}'", suggest(name, ["skip"]))
+            self.expect("=")
+            self.expect("[")
+            skip = self.chain("]", depth)
+            self.expect("]")
+            self.accept(",")
+        self.expect(")")
+        return Residual(body, skip)
+
+    def argument(self) -> tuple[str | None, object]:
+        name = None
+        if self.peek(1) == "=":
+            name = self.word("an argument")
+            self.expect("=")
+        for opener, closer in ("()", "[]"):
+            if self.accept(opener):
+                return name, tuple(self.listed(lambda: _literal(self.word("a number")), closer))
+        return name, _literal(self.word("a value"))
+
+    def bind(
+        self, kind: str, names: list[str], arguments: list[tuple[str | None, object]]
+    ) -> dict[str, object]:
+        """Check `arguments`, and give each its name as a Python call would."""
+        if arguments and not names:
+            self.fail(f"{kind} takes no arguments")
+        values: dict[str, object] = {}
+        for index, (name, value) in enumerate(arguments):
+            if name is None:
+                if index >= len(names):
+                    self.fail(f"{kind} has too many arguments", f"It takes {', '.join(names)}.")
+                if index and arguments[index - 1][0]:
+                    self.fail(
+                        f"{kind} has a value without a name after {arguments[index - 1][0]}=",
+                        "Name it, or put a pair in brackets, as in stride=(2,1).",
+                    )
+                name = names[index]
+            if name not in names:
+                self.fail(f"{kind} has no argument '{name}'", suggest(name, names))
+            if name in values:
+                self.fail(f"{kind} is given {name} twice")
+            if not _RULES[name].accepts(value):
+                misspelt = name == "pad" and isinstance(value, str)
+                self.fail(
+                    f"{kind}'s {name} must be {_RULES[name].wanted}, not {str(value)[:40]}",
+                    suggest(str(value), PADDING_NAMES) if misspelt else "",
+                )
+            values[name] = value
+        return values
