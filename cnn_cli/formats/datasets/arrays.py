@@ -1,0 +1,166 @@
+"""Arrays as people save them, checked and put into the one form that training reads."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from cnn_cli.errors import CnnError
+from cnn_cli.geometry import by
+
+# Resampling overshoots a little, so floats this far past 0, 1 or 255 are still on that scale.
+_OVERSHOOT = 0.25
+_FEW_CHANNELS = 4
+
+
+class Split(NamedTuple):
+    images: np.ndarray
+    """NxHxWxC and C-contiguous: uint8, or float32 if the data is not 8-bit."""
+    labels: np.ndarray
+    """Int32 indices into the data set's label names."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    labels: tuple[str, ...]
+    train: Split
+    validation: Split | None
+    test: Split | None
+    scale: float
+    """What to divide the stored pixels by to reach 0-1."""
+    framing: str
+
+
+class Stored(NamedTuple):
+    """An array as it was found, with the name by which its owner knows it."""
+
+    name: str
+    array: np.ndarray
+
+
+StoredSplits = dict[str, tuple[Stored, Stored]]
+"""Images and labels under "train", and optionally "validation" and "test"."""
+
+
+def assemble(name: str, stored: StoredSplits) -> Dataset:
+    images = {split: Stored(x.name, _channels_last(x)) for split, (x, _) in stored.items()}
+    labels = {split: _label_names(y) for split, (_, y) in stored.items()}
+    classes = sorted(set(labels["train"][0]), key=_numbers_first)
+    if len(classes) < 2:
+        raise CnnError(
+            f"every label in {stored['train'][1].name} is '{classes[0]}'",
+            "Training needs at least two classes.",
+        )
+    scale = _common_scale(images)
+    eight_bit = scale == 255 and all(_is_eight_bit(x.array) for x in images.values())
+    index_of = {label: index for index, label in enumerate(classes)}
+    train = images["train"]
+    splits = {}
+    for split, x in images.items():
+        names, picks = labels[split]
+        y_name = stored[split][1].name
+        if len(x.array) != len(picks):
+            raise CnnError(
+                f"{x.name} has {len(x.array):,} pictures but {y_name} has {len(picks):,} labels"
+            )
+        if x.array.shape[1:] != train.array.shape[1:]:
+            raise CnnError(
+                f"the pictures in {x.name} are {by(x.array.shape[1:])} "
+                f"but those in {train.name} are {by(train.array.shape[1:])}"
+            )
+        if unseen := [label for label in names if label not in index_of]:
+            raise CnnError(f"{y_name} has the label '{unseen[0]}', which no training picture has")
+        splits[split] = Split(
+            np.ascontiguousarray(x.array, np.uint8 if eight_bit else np.float32),
+            np.array([index_of[label] for label in names], np.int32)[picks],
+        )
+    held_out = splits.get("validation"), splits.get("test")
+    return Dataset(name, tuple(classes), splits["train"], *held_out, scale, "resize")
+
+
+def _channels_last(stored: Stored) -> np.ndarray:
+    name, x = stored
+    if x.dtype.kind not in "buif":
+        raise CnnError(f"{name} holds {x.dtype.name} values, not pixels")
+    if not x.size:
+        raise CnnError(f"{name} is empty")
+    match x.shape:
+        case (count, length) if math.isqrt(length) ** 2 == length:
+            return x.reshape(count, math.isqrt(length), -1, 1)
+        case (_, _, _):
+            return x[..., None]
+        case (_, first, middle, last):
+            if (first <= _FEW_CHANNELS) != (last <= _FEW_CHANNELS):
+                channels_first = first <= _FEW_CHANNELS
+            else:
+                channels_first = first != middle == last
+            return x.transpose(0, 2, 3, 1) if channels_first else x
+    raise CnnError(
+        f"{name} is {by(x.shape) or 'one number'}, which does not tell the pictures' shape",
+        "Reshape it to NxHxW or NxHxWxC.",
+    )
+
+
+def _common_scale(images: dict[str, Stored]) -> float:
+    """The value of white in the training pictures, which the other splits must not contradict."""
+    train = images["train"]
+    scale = _scale(train)
+    for other in images.values():
+        theirs = scale if other is train else _scale(other)
+        if scale and theirs and (scale == 1) != (theirs == 1) and other.array.any():
+            raise CnnError(
+                f"{train.name} is in 0-{scale:g} but {other.name} is in 0-{theirs:g}",
+                "Scale them alike.",
+            )
+    return scale or 1.0
+
+
+def _scale(stored: Stored) -> float | None:
+    """The value of white, or None for signed values, which have none."""
+    name, x = stored
+    low, high = float(x.min()), float(x.max())
+    if not abs(low) + abs(high) < float(np.finfo(np.float32).max):
+        raise CnnError(f"{name} holds NaN or infinite values", "Remove or replace them.")
+    if low < -_OVERSHOOT * high:
+        return None
+    return next(
+        (white for white in (1.0, 255.0, 65535.0) if high <= white * (1 + _OVERSHOOT)), high
+    )
+
+
+def _is_eight_bit(x: np.ndarray) -> bool:
+    if x.dtype == np.uint8:
+        return True
+    return bool(x.min() >= 0 and x.max() <= 255 and np.array_equal(x, x.astype(np.uint8)))
+
+
+def _label_names(stored: Stored) -> tuple[list[str], np.ndarray]:
+    """The distinct labels as text, and which of them each picture has."""
+    name, y = stored
+    if not y.size:
+        raise CnnError(f"{name} is empty")
+    if y.ndim == 2 and 1 in y.shape:
+        y = y.ravel()
+    elif y.ndim == 2 and y.dtype.kind in "buif":
+        if not (np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all()):
+            raise CnnError(
+                f"{name} is {by(y.shape)} but not one-hot", "Give each picture one label."
+            )
+        y = y.argmax(axis=1)
+    if y.ndim != 1 or y.dtype.kind not in "buifSU":
+        raise CnnError(f"{name} is not a list of labels", "Give each picture a number or a name.")
+    distinct, picks = np.unique(y, return_inverse=True)
+    values = distinct.tolist()
+    if y.dtype.kind == "S":
+        return [value.decode(errors="backslashreplace") for value in values], picks
+    if y.dtype.kind == "U":
+        return values, picks
+    if odd := [value for value in values if not float(value).is_integer()]:
+        raise CnnError(f"{name} has the label {odd[0]:g}", "Labels are whole numbers or names.")
+    return [str(int(value)) for value in values], picks
+
+
+def _numbers_first(label: str) -> tuple[float, str]:
+    return (float(label) if label.removeprefix("-").isdecimal() else math.inf), label

@@ -1,0 +1,69 @@
+"""Folders of IDX files, the format of MNIST and its relatives."""
+
+import gzip
+import re
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from cnn_cli.errors import CnnError
+from cnn_cli.formats.datasets.arrays import Stored, StoredSplits
+
+_NAME = re.compile(
+    r"(?!\.)(?P<set>.*?)(?P<split>train|t10k|test|val)[a-z]*[-_.](?P<role>image|label)s?"
+    r"([-_.](idx\d?|u?byte))*(\.gz)?",
+    re.IGNORECASE,
+)
+_SPLITS = {"train": "train", "val": "validation", "t10k": "test", "test": "test"}
+_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_GZIP_MAGIC = b"\x1f\x8b"
+
+
+def read_idx_folder(folder: Path) -> StoredSplits:
+    """The splits in `folder` or in torchvision's `raw` under it; empty if there are none."""
+    files = _find(folder) or _find(folder / "raw")
+    present = {split for split, _ in files}
+    splits = sorted(present | {"train"}) if present else []
+    for split in splits:
+        for role, example in ("image", "images-idx3"), ("label", "labels-idx1"):
+            if (split, role) not in files:
+                raise CnnError(f"the {split} {role}s are missing", f"Add {split}-{example}-ubyte.")
+    return {split: (_read(files[split, "image"]), _read(files[split, "label"])) for split in splits}
+
+
+def _find(folder: Path) -> dict[tuple[str, str], Path]:
+    files: dict[tuple[str, str], Path] = {}
+    sets = set()
+    # A file sorts before its gzipped copy, and is the quicker to read.
+    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+        if (match := _NAME.fullmatch(path.name)) and path.is_file():
+            files.setdefault((_SPLITS[match["split"].lower()], match["role"].lower()), path)
+            sets.add(f"{match['set']}train")
+    if len(sets) > 1:
+        raise CnnError(
+            f"it holds several data sets ({', '.join(sorted(sets))})", "Give each its own folder."
+        )
+    return files
+
+
+def _read(path: Path) -> Stored:
+    # Browsers unpack a download and leave its name, so the name does not tell.
+    with path.open("rb") as stream:
+        packed = stream.read(2) == _GZIP_MAGIC
+    try:
+        with gzip.open(path) if packed else path.open("rb") as source:
+            zero, code, rank = struct.unpack(">HBB", source.read(4))
+            if zero or code not in _TYPES or not rank:
+                raise CnnError(f"{path.name} is not an IDX file")
+            array = np.empty(struct.unpack(f">{rank}I", source.read(4 * rank)), _TYPES[code])
+            if source.readinto(array.reshape(-1).view(np.uint8).data) < array.nbytes:
+                raise EOFError
+            if source.read(1):
+                raise CnnError(f"{path.name} is damaged: it is longer than its header says")
+    except MemoryError as error:
+        raise CnnError(f"{path.name} is damaged, or too large for this machine's memory") from error
+    except (EOFError, ValueError, gzip.BadGzipFile, struct.error, zlib.error) as error:
+        raise CnnError(f"{path.name} is cut short or damaged", "Fetch it again.") from error
+    return Stored(path.name, array)
