@@ -1,0 +1,143 @@
+"""What an INPUT argument stands for: a file, the files under a folder, or stdin."""
+
+import os
+import re
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.formats.pictures import SUFFIXES
+
+STDIN = "-"
+WALKED_SUFFIXES = frozenset({*SUFFIXES, ".npy"})
+
+
+class Input(NamedTuple):
+    name: str
+    """As the user would write it."""
+    path: Path | None
+    """None for stdin."""
+    relative: Path
+    """Its place under the folder that was named; otherwise its bare name."""
+    problem: CnnError | None = None
+    """Why a folder gave no files. `read` raises it, so that a batch reports it in its turn."""
+
+    def read(self) -> bytes:
+        if self.problem:
+            raise self.problem
+        if self.path:
+            return read_file(self.path)
+        if sys.stdin.isatty():
+            raise UsageError("- stands for stdin, but nothing is piped in")
+        return sys.stdin.buffer.read()
+
+    @property
+    def label(self) -> str:
+        """What messages call it."""
+        return self.name if self.path else "stdin"
+
+
+@dataclass
+class Inputs:
+    files: list[Input] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
+    """The arguments that were folders."""
+    skipped: int = 0
+    """Entries of those folders that are hidden, link loops, or of another kind."""
+
+
+def gather(
+    arguments: Sequence[str],
+    files_from: str | None = None,
+    leave_out: Path | None = None,
+    suffixes: Collection[str] = WALKED_SUFFIXES,
+) -> Inputs:
+    """The files named, in order. `leave_out` is the output folder, which is not walked."""
+    if not arguments and files_from is None:
+        raise UsageError("no input is given", "Name a file or a folder, or - for stdin.")
+    if [*arguments, files_from].count(STDIN) > 1:
+        raise UsageError("stdin (-) can be read only once")
+    listed = [] if files_from is None else _listed(files_from)
+    inputs = Inputs()
+    for name in [*arguments, *listed]:
+        if not os.path.isdir(name):
+            inputs.files.append(_single(name))
+            continue
+        inputs.folders.append(name)
+        found = list(_walk(Path(name), Path(), (), leave_out, suffixes))
+        files = [each for each in found if each]
+        inputs.skipped += len(found) - len(files)
+        empty = Input(name, Path(name), Path(), CnnError(f"{name} holds no pictures"))
+        inputs.files += files or [empty]
+    return inputs
+
+
+def read_file(path: Path) -> bytes:
+    """A file's bytes; if it is missing, the error suggests a neighbour with a like name."""
+    try:
+        return path.read_bytes()
+    except FileNotFoundError as error:
+        from difflib import get_close_matches
+
+        neighbours = os.listdir(path.parent) if os.access(path.parent, os.R_OK) else []
+        nearest = get_close_matches(path.name, neighbours, n=1, cutoff=0.75)
+        hint = f"Did you mean '{path.parent / nearest[0]}'?" if nearest else ""
+        raise CnnError(f"{path} does not exist", hint) from error
+    except OSError as error:
+        raise CnnError(f"cannot read {path}: {error.strerror}") from error
+
+
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    """A sort key that puts img2 before img10."""
+    parts = re.split(r"([0-9]+)", name.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+
+def _single(name: str) -> Input:
+    if name == STDIN:
+        return Input(name, None, Path("stdin"))
+    return Input(name, Path(name), Path(Path(name).name))
+
+
+def _listed(files_from: str) -> list[str]:
+    data = _single(files_from).read().removeprefix(b"\xef\xbb\xbf")
+    names = [
+        os.fsdecode(name) for name in (data.split(b"\0") if b"\0" in data else data.splitlines())
+    ]
+    return [f"./{name}" if name == STDIN else name for name in names if name.strip()]
+
+
+def _walk(
+    root: Path,
+    relative: Path,
+    ancestors: tuple[Path, ...],
+    leave_out: Path | None,
+    suffixes: Collection[str],
+) -> Iterator[Input | None]:
+    """The files under a folder, and None for each entry that is skipped."""
+    folder = root / relative
+    real = folder.resolve()
+    if ancestors and leave_out and real == leave_out.resolve():
+        return
+    if any(ancestor.is_relative_to(real) for ancestor in ancestors):
+        yield None
+        return
+    try:
+        names = sorted(os.listdir(folder), key=natural_order)
+    except OSError as error:
+        problem = CnnError(f"cannot read {folder}: {error.strerror}")
+        yield Input(str(folder), folder, relative, problem)
+        return
+    for name in names:
+        path = folder / name
+        if name.startswith(".") or name == "__MACOSX":
+            yield None
+        elif os.path.isdir(path):
+            yield from _walk(root, relative / name, (*ancestors, real), leave_out, suffixes)
+        elif path.suffix.lower() in suffixes and (os.path.isfile(path) or path.is_symlink()):
+            yield Input(str(path), path, relative / name)
+        else:
+            yield None
