@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pytest
 
 from cnn_cli.cli.main import run
+from tests import strict_cupy as stand_in
 
 ROOT = Path(__file__).parent.parent
 
@@ -47,3 +48,11 @@ def public_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("CNN_TEST_DATA does not name a folder of public test data")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def strict_cupy(monkeypatch):
+    """The stand-in, installed as `cupy`. Its `calls` counts what ran on the device, by name."""
+    cupy = stand_in.module()
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    return cupy
