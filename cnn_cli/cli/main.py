@@ -10,6 +10,7 @@ import typer
 
 from cnn_cli import __version__
 from cnn_cli.cli.terminal import report
+from cnn_cli.cli.values import convert_plainly
 from cnn_cli.errors import CnnError, UsageError
 
 COMMANDS = ("convolve", "pool", "kernels", "shape", "train", "predict")
@@ -82,6 +83,7 @@ def run(arguments: list[str]) -> int:
 def _invoke(arguments: list[str]) -> int:
     # Typer's own main() would turn a closed pipe into status 1.
     command = typer.main.get_command(build(arguments))
+    convert_plainly(command)
     try:
         command._main_shell_completion({}, "cnn")
         with command.make_context("cnn", arguments) as context:
@@ -98,7 +100,7 @@ def _explain(exception: Exception) -> CnnError:
         case CnnError():
             return exception
         case typer.TyperException():
-            return UsageError(exception.format_message())
+            return UsageError(" ".join(exception.format_message().split()))
         case MemoryError():
             return CnnError(f"out of memory: {exception}", "Try a smaller input or --batch-size.")
         case OSError(filename=filename, strerror=reason) if reason:
