@@ -13,6 +13,9 @@ Padding = str | int | tuple[int, ...]
 
 PADDING_NAMES = ("same", "valid", "full")
 
+MAX_SIZE = 1_000_000
+"""The largest size, stride, padding or count that may be typed."""
+
 
 class Axis(NamedTuple):
     """A window along one dimension."""
@@ -43,6 +46,10 @@ class Axis(NamedTuple):
     def reach(self, outputs: int) -> int:
         """How much of the padded input that many windows cover."""
         return (outputs - 1) * self.stride + self.span
+
+    def transposed_outputs(self, length: int) -> int:
+        """The output of a transposed convolution, whose padding trims what its windows cover."""
+        return max(self.reach(length) - self.before - self.after, 0)
 
     def padded(self, length: int, padding: str | Pair) -> "Axis":
         """This axis with `padding`, given by name or as (before, after), on `length` inputs."""

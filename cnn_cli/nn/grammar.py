@@ -6,14 +6,13 @@ from dataclasses import MISSING, fields
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from cnn_cli.errors import UsageError, suggest
-from cnn_cli.geometry import PADDING_NAMES
+from cnn_cli.geometry import MAX_SIZE, PADDING_NAMES
 from cnn_cli.nn import layers as kinds
 from cnn_cli.nn.layers import Activation, Layer, Residual
 from cnn_cli.nn.ops import ACTIVATIONS
 
 MAX_CHARACTERS = 100_000
 MAX_NESTING = 16
-MAX_SIZE = 1_000_000
 
 _CLASSES: dict[str, Any] = {
     layer.kind: layer

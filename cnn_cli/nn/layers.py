@@ -7,6 +7,7 @@ from cnn_cli.errors import CnnError
 from cnn_cli.geometry import Padding, Pair, Window, by
 from cnn_cli.nn import ops
 from cnn_cli.nn.ops import Parameter, Shape, Tensor
+from cnn_cli.nn.sizing import check_groups
 
 if TYPE_CHECKING:
     from cnn_cli.nn.network import Network
@@ -34,11 +35,7 @@ class Conv(Layer):
 
     def apply(self, network: "Network", name: str, x: Tensor) -> Tensor:
         channels = x.shape.channels
-        if channels % self.groups or self.filters % self.groups:
-            raise CnnError(
-                f"groups={self.groups} must divide both the {channels} input channels "
-                f"and the {self.filters} filters"
-            )
+        check_groups(self.groups, channels, self.filters)
         window = Window.over(x.shape.extent, self.size, self.stride, self.pad, self.dilation)
         y = _slide(x, window, self.filters)
         shape = (self.filters, channels // self.groups, *window.size)

@@ -1,0 +1,153 @@
+import random
+
+import pytest
+
+from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.nn import layers as nn
+from cnn_cli.nn.grammar import MAX_CHARACTERS, MAX_NESTING, describe, parse
+from cnn_cli.nn.network import Network
+from cnn_cli.nn.ops import ACTIVATIONS, Shape
+from cnn_cli.nn.presets import resolve
+
+RELU = nn.Activation("relu")
+SHAPE = Shape(28, 28, 1)
+
+
+def test_every_argument_reaches_its_field():
+    text = """conv(8,3x5,2,(1,2,3,4),dilation=(2,1),groups=2,bias=False), bn(1e-3),
+        avgpool(3,2,1,True,count_pad=True), res(relu, skip=[gap]), dropout(.2), dense(7), dense"""
+    assert parse(text) == (
+        nn.Conv(8, (3, 5), stride=2, pad=(1, 2, 3, 4), dilation=(2, 1), groups=2, bias=False),
+        nn.BatchNorm(eps=0.001),
+        nn.AvgPool(3, stride=2, pad=1, ceil=True, count_pad=True),
+        nn.Residual((RELU,), skip=(nn.GlobalAverage(),)),
+        nn.Dropout(0.2),
+        nn.Dense(7),
+        nn.Dense(),
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "conv(8,3,pad=same),relu,dense",
+        "Conv( 8 , 3 , pad = 'same' , ) , ReLU() , Dense() ,",
+        '\ufeff# a stem\r\nconv(8,3,\r\n  pad="same")  # keeps the size\r\n\r\nrelu\r\ndense\r\n',
+        "conv(size=3, filters=8, pad=same) relu dense",
+    ],
+)
+def test_spellings_of_one_network(text, tmp_path):
+    (file := tmp_path / "my net (1).txt").write_bytes(text.encode())
+    expected = nn.Conv(8, 3, pad="same"), RELU, nn.Dense()
+    assert resolve(text, SHAPE) == resolve(str(file), SHAPE) == expected
+
+
+def random_layers(rng, depth=0):
+    def size():
+        return rng.choice([1, 2, 7, (3, 3), (1, 5)])
+
+    def pad():
+        return rng.choice([0, 2, "same", "valid", "full", (0, 1), (1, 0, 2, 3)])
+
+    def switch():
+        return rng.random() < 0.5
+
+    makers = [
+        lambda: nn.Conv(rng.randint(1, 99), size(), size(), pad(), size(), 2, switch()),
+        lambda: nn.MaxPool(size(), rng.choice([None, size()]), pad(), switch()),
+        lambda: nn.AvgPool(size(), size(), pad(), switch(), switch()),
+        lambda: nn.BatchNorm(10 ** rng.uniform(-9, 0)),
+        lambda: nn.Dropout(rng.choice([0.5, 0, rng.random()])),
+        lambda: nn.Dense(rng.choice([None, 5])),
+        lambda: nn.Activation(rng.choice(ACTIVATIONS)),
+        nn.Flatten,
+        nn.GlobalAverage,
+    ]
+    if depth < 2:
+        inner = random_layers(rng, depth + 1)
+        makers.append(lambda: nn.Residual(inner, inner[: rng.randint(0, 2)]))
+    return tuple(rng.choice(makers)() for _ in range(rng.randint(1, 5)))
+
+
+def test_described_layers_parse_back():
+    rng = random.Random(0)
+    for _ in range(300):
+        layers = random_layers(rng)
+        assert parse(describe(layers)) == layers
+
+
+def test_mangled_text_parses_or_is_a_usage_error():
+    rng = random.Random(1)
+    refused = 0
+    for _ in range(1000):
+        text = describe(random_layers(rng))
+        cut = rng.randrange(len(text))
+        try:
+            layers = parse(
+                text[:cut] + rng.choice("()[],=x-.#9 ") + text[cut + rng.randint(0, 3) :]
+            )
+        except UsageError:
+            refused += 1
+        else:
+            assert parse(describe(layers)) == layers
+    assert refused > 500
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("conv(8,3), rleu", "Did you mean 'relu'?"),
+        ("conv(8,3,strid=2)", "Did you mean 'stride'?"),
+        ("conv(8,3,pad=smae)", "Did you mean 'same'?"),
+        ("res(relu, skp=[relu])", "Did you mean 'skip'?"),
+        ("resnet81", "Did you mean 'resnet18'?"),
+        ("relu\nconv(8)\nrelu", "line 2: conv needs its size"),
+        ("conv(0,3)", "filters must be a whole number from 1"),
+        ("conv(8,2.5)", "size must be a whole number"),
+        ("conv(True,3)", "filters must be"),
+        ("conv(8,3,pad=-1)", "pad must be"),
+        ("conv(8,3,pad=(1,2,3))", "pad must be"),
+        ("conv(8,3,stride=2,1)", "put a pair in brackets"),
+        ("conv(8,3,size=3)", "size twice"),
+        (f"dense({'9' * 5000})", "from 1 to 1,000,000"),
+        ("dropout(1)", "below 1"),
+        ("bn(nan)", "above 0"),
+        ("relu(2)", "takes no arguments"),
+        ("dense(1,2)", "too many arguments"),
+        ("conv(8,3", "expected ',' or ')'"),
+        ("relu)", "expected a layer after 'relu'"),
+        ("res()", "at least one layer"),
+        ("# nothing", "no layers"),
+        ("res(" * 5000, f"more than {MAX_NESTING} deep"),
+        ("relu," * MAX_CHARACTERS, "longer than 100,000"),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_bad_text_is_named(text, words):
+    with pytest.raises(UsageError) as caught:
+        resolve(text, SHAPE)
+    assert words in f"{caught.value.message} {caught.value.hint}"
+
+
+def test_bad_files_are_named(tmp_path):
+    with pytest.raises(CnnError, match="no such architecture file"):
+        resolve(str(tmp_path / "net.txt"), SHAPE)
+    (tmp_path / "net.txt").write_text("relu", encoding="utf-16")
+    with pytest.raises(CnnError, match="not UTF-8"):
+        resolve(str(tmp_path / "net.txt"), SHAPE)
+
+
+@pytest.mark.parametrize(
+    ("preset", "params", "billions_of_macs"),
+    [("resnet18", 11_689_512, 1.81), ("resnet50", 25_557_032, 4.09)],
+)
+def test_resnets_have_torchvisions_published_sizes(preset, params, billions_of_macs):
+    shape = Shape(224, 224, 3)
+    network = Network(resolve(preset, shape), shape, 1000)
+    assert (network.params, round(network.macs / 1e9, 2)) == (params, billions_of_macs)
+
+
+def test_a_residual_body_is_numbered_before_its_skip():
+    network = Network(parse("res(conv(4,3,pad=1), skip=[conv(4,1)])"), SHAPE, 10)
+    shapes = {parameter.name: parameter.shape for parameter in network.parameters}
+    assert (shapes["conv1.weight"], shapes["conv2.weight"]) == ((4, 1, 3, 3), (4, 1, 1, 1))
