@@ -1,12 +1,11 @@
 """Folders of IDX files, the format of MNIST and its relatives."""
 
-import gzip
 import re
 import struct
-import zlib
 from pathlib import Path
 
 import numpy as np
+from isal import igzip, isal_zlib
 
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.datasets.arrays import Stored, StoredSplits
@@ -53,7 +52,7 @@ def _read(path: Path) -> Stored:
     with path.open("rb") as stream:
         packed = stream.read(2) == _GZIP_MAGIC
     try:
-        with gzip.open(path) if packed else path.open("rb") as source:
+        with igzip.open(path) if packed else path.open("rb") as source:
             zero, code, rank = struct.unpack(">HBB", source.read(4))
             if zero or code not in _TYPES or not rank:
                 raise CnnError(f"{path.name} is not an IDX file")
@@ -64,6 +63,6 @@ def _read(path: Path) -> Stored:
                 raise CnnError(f"{path.name} is damaged: it is longer than its header says")
     except MemoryError as error:
         raise CnnError(f"{path.name} is damaged, or too large for this machine's memory") from error
-    except (EOFError, ValueError, gzip.BadGzipFile, struct.error, zlib.error) as error:
+    except (EOFError, ValueError, igzip.BadGzipFile, struct.error, isal_zlib.error) as error:
         raise CnnError(f"{path.name} is cut short or damaged", "Fetch it again.") from error
     return Stored(path.name, array)
