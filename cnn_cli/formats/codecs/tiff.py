@@ -19,7 +19,7 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 def read(data: bytes, max_pixels: int) -> Picture:
     with tifffile.TiffFile(io.BytesIO(data)) as file:
         pages: list[Any] = list(file.pages)
-        _check_last_page(file, data)
+        _check_whole(file, data)
         check_size(sum(page.imagelength * page.imagewidth for page in pages), 1, 1, max_pixels)
         first = pages[0]
         if "PhotometricInterpretation" not in first.tags or first.photometric.name == "CIELAB":
@@ -39,13 +39,13 @@ def read(data: bytes, max_pixels: int) -> Picture:
     return replace(decoded[0], frames=frames, has_alpha=has_alpha, calibration=calibration)
 
 
-def _check_last_page(file: Any, data: bytes) -> None:
-    """Both libraries stop without an error at a link to a page that has been cut off."""
-    if not file.pages:
-        raise ValueError("it has no pages")
-    link = file.pages.next_page_offset
-    if any(data[link : link + file.tiff.offsetsize]):
-        raise ValueError("pages are missing from its end")
+def _check_whole(file: Any, data: bytes) -> None:
+    """Neither library always objects to a link to a page or strip that has been cut off."""
+    link = file.pages.next_page_offset if file.pages else 0
+    strips = (zip(page.dataoffsets, page.databytecounts, strict=False) for page in file.pages)
+    end = max((start + length for page in strips for start, length in page), default=0)
+    if not 0 < end <= len(data) or any(data[link : link + file.tiff.offsetsize]):
+        raise ValueError("its end is missing")
 
 
 def _read_page(data: bytes, max_pixels: int, page: Any) -> Picture:

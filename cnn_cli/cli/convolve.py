@@ -1,0 +1,156 @@
+"""cnn convolve: slide kernels over pictures, arrays and matrices."""
+
+import math
+import re
+from typing import Annotated, Literal
+
+from cnn_cli.cli import filter_options as shared
+from cnn_cli.cli.filter_options import flag, text_option
+from cnn_cli.cli.options import FilesFrom, Gpu, Json, Threads, parse_padding, parse_pair
+from cnn_cli.cli.terminal import notice
+from cnn_cli.errors import CnnError, UsageError, suggest
+
+SETTINGS = {"cls": shared.MatrixCommand}
+
+
+def convolve(
+    inputs: shared.InputNames = None,
+    kernel: Annotated[
+        list[str] | None,
+        text_option(
+            "--kernel",
+            "-k",
+            metavar="K",
+            help="A name (see cnn kernels), typed rows, a file, or MODEL.safetensors:conv1. "
+            "Repeat it for a bank.",
+        ),
+    ] = None,
+    then: Annotated[
+        list[str] | None, text_option("--then", metavar="K", help="Filter the result again.")
+    ] = None,
+    output: shared.Output = None,
+    stride: Annotated[
+        str | None, text_option("--stride", metavar="N|HxW", help="Stride (1).")
+    ] = None,
+    dilation: Annotated[
+        str | None, text_option("--dilation", metavar="N|HxW", help="Spacing of the weights (1).")
+    ] = None,
+    padding: Annotated[
+        str | None,
+        text_option(
+            "--padding",
+            metavar="same|valid|full|N",
+            help="Padding (same for a picture, else valid).",
+        ),
+    ] = None,
+    border: Annotated[
+        str | None,
+        text_option(
+            "--border",
+            metavar="NAME|NUMBER",
+            help="What padding holds: zero, edge, reflect, symmetric, wrap, mean or a number "
+            "(zero with --padding, else edge).",
+        ),
+    ] = None,
+    flip: Annotated[bool, flag("--flip", "True convolution, not cross-correlation.")] = False,
+    normalize: Annotated[bool, flag("--normalize", "Divide the kernel by its sum.")] = False,
+    scale: Annotated[str | None, text_option("--scale", metavar="X", help="Multiply by X.")] = None,
+    bias: Annotated[
+        str | None, text_option("--bias", metavar="X[,X...]", help="Add X, or one X a filter.")
+    ] = None,
+    activation: Annotated[
+        Literal["relu", "sigmoid", "tanh"] | None, flag("--activation", "Applied last.")
+    ] = None,
+    range_: shared.Range = None,
+    gray: shared.Gray = False,
+    sheet: Annotated[bool, flag("--sheet", "Draw a bank as one labelled contact sheet.")] = False,
+    layout: shared.Layout = "oihw",
+    seed: shared.Seed = 0,
+    explain: shared.Explain = False,
+    preview: shared.Preview = False,
+    format: shared.Format = None,
+    depth: shared.Depth = None,
+    quality: shared.Quality = None,
+    files_from: FilesFrom = None,
+    force: shared.Force = False,
+    skip_existing: shared.SkipExisting = False,
+    max_pixels: shared.MaxPixels = None,
+    as_json: Json = False,
+    gpu: Gpu = False,
+    threads: Threads = None,
+) -> None:
+    """Slide a kernel over pictures, arrays or text matrices.
+
+    \b
+      cnn convolve img.png --kernel edge                  # writes img_edge.png
+      cnn convolve photos/ -k gaussian:2 --then sobel -o out/
+      cnn convolve img.png -k sobel-x -k sobel-y -k edge --sheet -o maps.png
+      cat img.png | cnn convolve - -k sharpen | cnn pool - > small.png
+      cnn convolve "1 2 3; 4 5 6; 7 8 9" -k "1 0; 0 -1" --explain
+    """
+    if not kernel:
+        raise UsageError("no kernel is given", "Add one such as -k edge; 'cnn kernels' lists them.")
+    from cnn_cli.cli.filter_run import run_job
+    from cnn_cli.filtering.chains import Arithmetic
+    from cnn_cli.filtering.job import Job
+    from cnn_cli.filtering.kernels import parse_kernel
+
+    arithmetic = Arithmetic(
+        stride=None if stride is None else parse_pair("--stride", stride),
+        dilation=None if dilation is None else parse_pair("--dilation", dilation),
+        padding=None if padding is None else parse_padding("--padding", padding),
+        border=None if border is None else _border(border),
+        flip=flip,
+        normalize=normalize,
+        scale=1 if scale is None else _number("--scale", scale),
+        bias=() if bias is None else _numbers("--bias", bias),
+        activation=activation,
+    )
+    bank, later = (
+        [parse_kernel(spec, layout, seed) for spec in specs] for specs in (kernel, then or [])
+    )
+    for each in (*bank, *later):
+        if each.note:
+            notice(each.note)
+    job = Job(
+        arithmetic.chains(bank, later),
+        output,
+        format,
+        int(depth) if depth else None,
+        quality,
+        range_,
+        gray,
+        explain,
+        preview,
+        force,
+        skip_existing,
+        max_pixels,
+        sheet,
+    )
+    run_job(job, inputs or [], files_from, as_json, gpu, threads)
+
+
+def _number(option: str, text: str) -> float:
+    from cnn_cli.formats.text import number
+
+    try:
+        value = number(text, option)
+    except CnnError as error:
+        raise UsageError(error.message) from None
+    if not math.isfinite(value):
+        raise UsageError(f"{option} must be finite, not {text}")
+    return value
+
+
+def _numbers(option: str, text: str) -> tuple[float, ...]:
+    return tuple(_number(option, word) for word in re.split(r"[\s,;]+", text.strip("[] ")))
+
+
+def _border(text: str) -> str | float:
+    from cnn_cli.filtering.convolution import BORDER_NAMES
+
+    if text.lower() in BORDER_NAMES:
+        return text.lower()
+    if text[:1].isalpha():
+        raise UsageError(f"unknown --border '{text}'", suggest(text, BORDER_NAMES))
+    return _number("--border", text)

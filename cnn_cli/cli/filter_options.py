@@ -1,0 +1,67 @@
+"""The arguments and options that `convolve` and `pool` share."""
+
+import re
+from typing import Annotated, Any, Literal
+
+import typer
+from typer.core import TyperCommand
+
+
+class MatrixCommand(TyperCommand):
+    """Takes an argument such as "-1 2; 3 4" for a value, where Typer would see a flag."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        matrix = re.compile(r"-(\.?\d|inf)(?!.*\.[A-Za-z]\w+$).*[\s,;|].*", re.DOTALL)
+        return super().parse_args(
+            ctx, [f" {arg}" if matrix.fullmatch(arg) else arg for arg in args]
+        )
+
+
+def flag(name: str, help: str) -> Any:
+    return typer.Option(name, help=help)
+
+
+def text_option(*names: str, metavar: str, help: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help)
+
+
+InputNames = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="INPUT",
+        help='A picture, .npy or text matrix file, a folder, - for stdin, or rows: "1 2; 3 4".',
+    ),
+]
+Output = Annotated[
+    str | None,
+    text_option("--output", "-o", metavar="PATH", help="A file, a folder/, or - for stdout."),
+]
+Format = Annotated[
+    str | None,
+    text_option("--format", metavar="EXT", help="Write png, jpg, tiff, webp, npy, csv..."),
+]
+Depth = Annotated[
+    Literal["8", "16"] | None, typer.Option("--depth", help="Bits a channel (the input's).")
+]
+Quality = Annotated[
+    int | None,
+    typer.Option("--quality", metavar="N", min=1, max=100, help="For JPEG, WebP and AVIF (90)."),
+]
+Range = Annotated[
+    Literal["clip", "abs", "offset", "stretch"] | None,
+    typer.Option("--range", help="How values become pixels (what suits the kernel)."),
+]
+Gray = Annotated[bool, flag("--gray", "Convert to grey first.")]
+Explain = Annotated[bool, flag("--explain", "Show the padded input and each window's working.")]
+Preview = Annotated[bool, flag("--preview", "Draw the result in the terminal too.")]
+Force = Annotated[bool, flag("--force", "Replace files under the names that cnn derives.")]
+SkipExisting = Annotated[bool, flag("--skip-existing", "Leave results that are already there.")]
+MaxPixels = Annotated[
+    int | None,
+    typer.Option("--max-pixels", metavar="N", min=1, help="Refuse larger pictures (a gigapixel)."),
+]
+Layout = Annotated[
+    Literal["oihw", "hwio"],
+    typer.Option("--layout", help="The axes of 4-D weights: PyTorch's order, or TensorFlow's."),
+]
+Seed = Annotated[int, typer.Option("--seed", metavar="N", min=0, help="For random:SIZE:FILTERS.")]

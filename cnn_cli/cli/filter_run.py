@@ -1,0 +1,137 @@
+"""Running `convolve` or `pool`: saving each result in turn, and telling how it went."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import typer
+
+from cnn_cli.backends.devices import array_module, usable_cores
+from cnn_cli.cli.terminal import notice, on_terminal, plain, print_json, report
+from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.filtering import workflow
+from cnn_cli.filtering.destinations import Target, Task, output_folder, plan, save
+from cnn_cli.filtering.job import Job
+from cnn_cli.filtering.rendering import Rendered
+from cnn_cli.filtering.strips import Engine
+from cnn_cli.formats.text import SEPARATORS
+
+
+def run_job(
+    job: Job,
+    names: list[str],
+    files_from: str | None,
+    as_json: bool,
+    gpu: bool,
+    threads: int | None,
+) -> None:
+    engine = Engine(array_module(gpu), threads or usable_cores())
+    tasks, inputs = plan(names, files_from, job)
+    _check_stdout(tasks, as_json)
+    batch = len(tasks) > 1 or bool(inputs.folders)
+    recorder = _Recorder(job, as_json, batch)
+    with _progress(len(tasks), shown=not job.preview) as advance:
+        for outcome in workflow.run(tasks, job, engine):
+            recorder.record(outcome)
+            advance()
+    if batch:
+        recorder.summarise(inputs.skipped)
+    if recorder.failures:
+        raise typer.Exit(1 if batch else recorder.failures[0].status)
+
+
+def _check_stdout(tasks: list[Task], as_json: bool) -> None:
+    for task in tasks:
+        if Target(None) not in task.targets or task.format in SEPARATORS:
+            continue
+        if as_json:
+            raise UsageError("--json and the result cannot share stdout", "Name a file with -o.")
+        if sys.stdout.isatty():
+            raise UsageError(f"{task.format} is not text for a terminal", "Name a file with -o.")
+
+
+class _Recorder:
+    def __init__(self, job: Job, as_json: bool, batch: bool) -> None:
+        self.job, self.as_json, self.batch = job, as_json, batch
+        self.folder = output_folder(job)
+        self.counts: Counter[str] = Counter()
+        self.failures: list[CnnError] = []
+
+    def record(self, outcome: workflow.Outcome) -> None:
+        input = outcome.task.input
+        name = input.name.strip() if outcome.task.data else input.name
+        if outcome.error:
+            self._fail(name, outcome.error)
+            return
+        for line in outcome.explanation:
+            notice(line)
+        if outcome.preview is not None and on_terminal():
+            from cnn_cli.cli.preview import draw
+
+            draw(outcome.preview)
+        for target, rendered in outcome.files:
+            try:
+                self._deliver(name, target, rendered)
+            except CnnError as error:
+                self._fail(name, error)
+        for note in outcome.notes:
+            notice(f"note: {input.label}: {note}" if self.batch else f"note: {note}")
+
+    def _deliver(self, name: str, target: Target, rendered: Rendered | None) -> None:
+        if target.path is None:
+            assert rendered
+            self._print(name, rendered)
+            return
+        if rendered:
+            save(rendered.data, target.path, target.derived, self.job.force)
+        self.counts["written" if rendered else "already there"] += 1
+        if self.as_json:
+            print_json({"input": name, "output": str(target.path), "error": None})
+        elif not (self.batch and self.folder):
+            notice(
+                f"wrote {target.path} ({rendered.summary})" if rendered else f"kept {target.path}"
+            )
+
+    def _print(self, name: str, rendered: Rendered) -> None:
+        if self.as_json:
+            print_json(
+                {"input": name, "output": "-", "error": None, "text": rendered.data.decode()}
+            )
+            return
+        if self.batch:
+            print(f"# {plain(name)}", flush=True)
+        sys.stdout.buffer.write(rendered.data)
+        sys.stdout.buffer.flush()
+
+    def _fail(self, name: str, error: CnnError) -> None:
+        self.failures.append(error)
+        self.counts["failed"] += 1
+        report(error)
+        if self.as_json:
+            print_json({"input": name, "output": None, "error": error.message})
+
+    def summarise(self, skipped: int) -> None:
+        if self.folder is None and not self.failures:
+            return
+        written = self.counts.pop("written", 0)
+        place = f" to {self.folder}/" if self.folder else ""
+        parts = [f"wrote {written} file{'s' * (written != 1)}{place}"]
+        parts += [f"{count} {what}" for what, count in self.counts.items()]
+        parts += [f"skipped {skipped} hidden or not a picture"] * bool(skipped)
+        notice("; ".join(parts))
+
+
+@contextmanager
+def _progress(total: int, shown: bool) -> Iterator[Callable[[], None]]:
+    if total < 2 or not (shown and on_terminal()):
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    console = Console(stderr=True, highlight=False, soft_wrap=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=total)
+        yield lambda: bar.advance(task)

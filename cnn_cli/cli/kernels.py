@@ -1,0 +1,68 @@
+"""cnn kernels: the named kernels, and any kernel's weights."""
+
+from typing import Annotated
+
+import typer
+
+from cnn_cli.cli import filter_options as shared
+from cnn_cli.cli.options import Json
+from cnn_cli.cli.terminal import notice, print_json
+
+SETTINGS = {"cls": shared.MatrixCommand}
+
+
+def kernels(
+    name: Annotated[
+        str | None, typer.Argument(metavar="NAME", help="Anything that --kernel takes.")
+    ] = None,
+    layout: shared.Layout = "oihw",
+    seed: shared.Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """List the named kernels, or print one's weights.
+
+    \b
+      cnn kernels
+      cnn kernels sharpen
+      cnn kernels gaussian:0.5 > mine.txt                 # edit it, then use -k mine.txt
+      cnn kernels model.safetensors:conv1
+    """
+    if name is None:
+        _list(as_json)
+    else:
+        _show(name, layout, seed, as_json)
+
+
+def _list(as_json: bool) -> None:
+    from cnn_cli.filtering.named import NAMED, usage
+
+    for name, entry in NAMED.items():
+        defaults = [default for _, default in entry.parameters]
+        if as_json:
+            record = {"name": name, "usage": usage(name), "defaults": defaults}
+            print_json({**record, "summary": entry.summary})
+        else:
+            bare = ":".join([name, *(f"{default:g}" for default in defaults)])
+            print(f"{usage(name):<24}{entry.summary}{f' (default {bare})' * bool(defaults)}")
+
+
+def _show(spec: str, layout: str, seed: int, as_json: bool) -> None:
+    from cnn_cli.filtering.kernels import parse_kernel
+    from cnn_cli.formats.text import aligned, format_number
+
+    kernel = parse_kernel(spec, layout, seed)
+    if kernel.note:
+        notice(kernel.note)
+    if as_json:
+        shaped = {"plain": kernel.weights[0, 0], "magnitude": kernel.weights[:, 0]}
+        weights = shaped.get(kernel.kind, kernel.weights)
+        print_json({"name": kernel.name, "kind": kernel.kind, "weights": weights.tolist()})
+        return
+    part = "filter" if kernel.kind == "layer" else "magnitude's part"
+    for number, channels in enumerate(kernel.weights, 1):
+        for channel, weights in enumerate(channels, 1):
+            if kernel.kind != "plain":
+                # Headed as channels, so that reading this back never joins them into one grid.
+                index = (number - 1) * len(channels) + channel
+                print(f"# channel {index}: {part} {number} of {len(kernel.weights)}")
+            print(*aligned([list(map(format_number, row)) for row in weights.tolist()]), sep="\n")

@@ -1,0 +1,1 @@
+"""Convolving and pooling pictures, arrays and text matrices."""

@@ -1,0 +1,213 @@
+"""Where each result goes, settled before anything is written."""
+
+import filecmp
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from cnn_cli.errors import CnnError, UsageError, suggest
+from cnn_cli.filtering.job import Job
+from cnn_cli.formats.atomic import write_whole
+from cnn_cli.formats.inputs import STDIN, Input, Inputs, gather
+from cnn_cli.formats.sources import PICTURE_FORMATS, SUFFIX_FORMATS, TYPED, looks_typed, sniff
+from cnn_cli.formats.text import SEPARATORS
+
+# Results are never 1-bit, and nothing writes HEIC.
+_WRITTEN = {
+    suffix[1:]: format
+    for suffix, format in SUFFIX_FORMATS.items()
+    if format != "heic" and suffix != ".pbm"
+}
+
+
+class Target(NamedTuple):
+    path: Path | None
+    """None for stdout."""
+    derived: bool = False
+
+
+class Task(NamedTuple):
+    input: Input
+    data: bytes | None
+    """The input, if it is typed or can be read only once."""
+    input_format: str
+    format: str
+    targets: list[Target]
+    """One for each map, or one for them all."""
+
+
+def plan(arguments: Sequence[str], files_from: str | None, job: Job) -> tuple[list[Task], Inputs]:
+    folder = output_folder(job)
+    inputs = gather(arguments, files_from, leave_out=folder)
+    if inputs.folders and job.output is None:
+        raise UsageError(f"{inputs.folders[0]} is a folder", "Name a folder for results: -o out/")
+    tasks = [_task(each, job, folder) for each in inputs.files]
+    _check_names(tasks, job)
+    return _protect_inputs(tasks, job), inputs
+
+
+def output_folder(job: Job) -> Path | None:
+    if job.output is None or job.output == STDIN:
+        return None
+    is_folder = job.output.endswith(("/", os.sep)) or os.path.isdir(job.output)
+    return Path(job.output) if is_folder else None
+
+
+def _task(input: Input, job: Job, folder: Path | None) -> Task:
+    input, data, input_format = _identify(input)
+    stream = data is not None
+    if folder is None and job.output is not None and job.output != STDIN:
+        path = Path(job.output)
+        format = _format(job, _named_format(path, job) or input_format)
+        return Task(input, data, input_format, format, [Target(path)])
+    format = _format(job, input_format)
+    printed = input_format in SEPARATORS and format in SEPARATORS
+    if folder is None and (job.output == STDIN or stream or printed):
+        format = "txt" if printed and not job.format else format
+        return Task(input, data, input_format, format, [Target(None)])
+    base = input.path if folder is None else folder / input.relative
+    assert base is not None
+    if input.problem:
+        return Task(input, data, input_format, format, [])
+    # One layer's maps are one array, as they are in a network.
+    stacked = len(job.chains) == 1 and format not in PICTURE_FORMATS
+    names = ["sheet"] if job.sheet else [job.chains[0].name] if stacked else job.map_names
+    tags = [""] if folder and len(names) == 1 else [f"_{name}" for name in names]
+    suffix = _suffix(base, format, job)
+    targets = [Target(base.with_name(f"{base.stem}{tag}{suffix}"), True) for tag in tags]
+    return Task(input, data, input_format, format, targets)
+
+
+def _identify(input: Input) -> tuple[Input, bytes | None, str]:
+    """The format that an input seems to have, and its bytes if they had to be taken now."""
+    path = input.path
+    if path and looks_typed(input.name):
+        return input._replace(relative=Path("matrix")), os.fsencode(input.name), TYPED
+    if input.problem:
+        return input, None, "png"
+    if path is None or (os.path.exists(path) and not os.path.isfile(path)):
+        data = input.read()
+        return input, data, sniff(data)
+    if format := SUFFIX_FORMATS.get(path.suffix.lower()):
+        return input, None, format
+    try:
+        with path.open("rb") as stream:
+            return input, None, sniff(stream.read(64))
+    except OSError:
+        # Reading it will fail again, and be reported in its turn.
+        return input, None, "png"
+
+
+def _named_format(path: Path, job: Job) -> str | None:
+    """The format that -o's extension picks; None for a device, a pipe, or under --format."""
+    extension = path.suffix.lower()[1:]
+    if job.format or (extension not in _WRITTEN and path.exists() and not path.is_file()):
+        return None
+    if not extension:
+        if str(path).startswith("/dev/"):
+            return None
+        hint = f"Add one such as .png, or write {path}/ for a folder."
+        raise UsageError(f"-o {path} has no extension", hint)
+    return _known_format(extension)
+
+
+def _known_format(name: str) -> str:
+    name = name.lower().removeprefix(".")
+    if name not in _WRITTEN:
+        raise UsageError(f"cnn does not write '{name}' files", suggest(name, _WRITTEN))
+    return _WRITTEN[name]
+
+
+def _format(job: Job, default: str) -> str:
+    format = _known_format(job.format) if job.format else default
+    format = {"heic": "jpeg", TYPED: "txt"}.get(format, format)
+    if not job.sheet or format in PICTURE_FORMATS:
+        return format
+    if job.format or (job.output and job.output != STDIN and not output_folder(job)):
+        raise UsageError(f"--sheet draws a picture, which .{format} cannot hold", "Write a .png.")
+    return "png"
+
+
+def _suffix(input: Path, format: str, job: Job) -> str:
+    if job.format:
+        return f".{job.format.lower().removeprefix('.')}"
+    if _WRITTEN.get(input.suffix.lower()[1:]) == format:
+        return input.suffix
+    if input.suffix.lower() == ".pbm":
+        return ".pgm"
+    return next(f".{name}" for name in _WRITTEN if _WRITTEN[name] == format)
+
+
+def _check_names(tasks: list[Task], job: Job) -> None:
+    maps = len(job.map_names)
+    owners: dict[str, Task] = {}
+    for task in tasks:
+        if len(task.targets) == 1 < maps and task.format in PICTURE_FORMATS and not job.sheet:
+            raise UsageError(
+                f"{maps} maps do not fit in one picture",
+                "Add --sheet, or give -o a folder/ or a .npy file.",
+            )
+        for target in task.targets:
+            if target.path is None and task.format in SEPARATORS:
+                continue
+            key = os.path.realpath(target.path) if target.path else STDIN
+            if key not in owners:
+                owners[key] = task
+                continue
+            where = target.path or "stdout"
+            if owners[key] is task:
+                hint = "Add --sheet, or save typed kernels as files with different names."
+                raise UsageError(f"two kernels would both be written to {where}", hint)
+            both = f"{owners[key].input.label} and {task.input.label}"
+            raise UsageError(
+                f"{both} would both be written to {where}",
+                "Filter them in separate runs." if target.derived else "Give -o a folder/.",
+            )
+
+
+def _identity(path: Path | None) -> tuple[int, int] | None:
+    """What two names of one file share."""
+    if path is None or not os.path.isfile(path):
+        return None
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+def _protect_inputs(tasks: list[Task], job: Job) -> list[Task]:
+    """The tasks, with those that would overwrite an input or a kernel marked as failed."""
+    kernels = [path for chain in job.chains for path in chain.files]
+    inputs = [task.input.path or Path("/dev/stdin") for task in tasks]
+    read = {_identity(path) for path in (*kernels, *inputs)} - {None}
+    checked = []
+    for task in tasks:
+        if clash := next(
+            (each.path for each in task.targets if _identity(each.path) in read), None
+        ):
+            problem = CnnError(
+                f"{clash} is an input, so it is not overwritten", "Choose another -o."
+            )
+            task = task._replace(input=task.input._replace(problem=problem), data=None)
+        checked.append(task)
+    return checked
+
+
+def is_done(target: Target, job: Job) -> bool:
+    return job.skip_existing and target.path is not None and os.path.isfile(target.path)
+
+
+def save(data: bytes, path: Path, derived: bool, force: bool) -> None:
+    def keep_other_contents(finished: Path) -> None:
+        if derived and not force and path.exists() and not filecmp.cmp(finished, path, False):
+            raise CnnError(
+                f"{path} exists, with other contents",
+                "Add --force to replace it, or --skip-existing to keep it.",
+            )
+
+    if derived:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise CnnError(f"cannot make the folder {path.parent}: {error.strerror}") from error
+    with write_whole(path, keep_other_contents) as stream:
+        stream.write(data)

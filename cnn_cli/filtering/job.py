@@ -1,0 +1,26 @@
+"""What a run of `convolve` or `pool` has been asked to do."""
+
+from dataclasses import dataclass
+
+from cnn_cli.filtering.chains import Chain
+
+
+@dataclass(frozen=True)
+class Job:
+    chains: list[Chain]
+    output: str | None = None
+    format: str | None = None
+    depth: int | None = None
+    quality: int | None = None
+    range: str | None = None
+    gray: bool = False
+    explain: bool = False
+    preview: bool = False
+    force: bool = False
+    skip_existing: bool = False
+    max_pixels: int | None = None
+    sheet: bool = False
+
+    @property
+    def map_names(self) -> list[str]:
+        return [name for chain in self.chains for name in chain.map_names]

@@ -1,0 +1,29 @@
+"""NumPy's .npy files."""
+
+import io
+
+import numpy as np
+
+from cnn_cli.errors import CnnError
+
+SIGNATURE = b"\x93NUMPY"
+
+
+def read_array(data: bytes, name: str) -> np.ndarray:
+    """An array of real numbers, in this machine's byte order. Nothing in the file is run."""
+    try:
+        array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+    except Exception as error:
+        # The header is Python source, so a damaged one raises errors of many types.
+        raise CnnError(f"{name} is not a whole .npy array of numbers ({error})") from error
+    if array.dtype.kind not in "biuf":
+        raise CnnError(f"{name} holds {array.dtype.name} values, not real numbers")
+    if not array.size:
+        raise CnnError(f"{name} is an empty array")
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def encode_array(array: np.ndarray) -> bytes:
+    stream = io.BytesIO()
+    np.save(stream, np.ascontiguousarray(array))
+    return stream.getvalue()

@@ -1,0 +1,75 @@
+"""Fitting a picture into a format that may not hold all of it: with a notice, or not at all."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.formats.picture import Encoding, Picture, white
+from cnn_cli.formats.pictures import Format
+
+_KEEPS_PROFILE = {"png": (1, 3), "jpeg": (1, 3), "tiff": (1, 3), "webp": (3,), "avif": (3,)}
+"""The numbers of colour channels for which a format can carry a profile."""
+
+
+def pixel_type(format: Format, source: np.dtype, depth: int | None, notes: list[str]) -> np.dtype:
+    """The type to write: the one asked for, or else as near the source's as the format allows."""
+    title = format.name.upper()
+    if depth:
+        if f"uint{depth}" not in format.depths:
+            raise UsageError(f"{title} cannot hold {depth}-bit pixels", "Write PNG or TIFF.")
+        return np.dtype(f"uint{depth}")
+    if source.name in format.depths:
+        return source
+    if source.kind != "u" and "float32" in format.depths:
+        return np.dtype(np.float32)
+    if source == np.uint16 and format.depths[0] == "uint8":
+        notes.append(f"{title} holds 8 bits, not 16; PNG and TIFF keep all 16")
+    return np.dtype(format.depths[0])
+
+
+def encode_picture(picture: Picture, format: Format, encoding: Encoding, notes: list[str]) -> bytes:
+    _check(picture, format)
+    title = format.name.upper()
+    if picture.has_alpha and not format.alpha:
+        if (picture.pixels[..., -1] != white(picture.pixels.dtype)).any():
+            notes.append(f"{title} has no transparency, so the background is white")
+        picture = replace(picture, frames=[flattened(picture)], has_alpha=False)
+    colours = picture.pixels.shape[2] - picture.has_alpha
+    if picture.profile and colours not in _KEEPS_PROFILE.get(format.name, ()):
+        notes.append(f"{title} cannot carry the colour profile, so colours may look different")
+        picture = replace(picture, profile=None)
+    return format.codec.write(picture, encoding)
+
+
+def _check(picture: Picture, format: Format) -> None:
+    title, count = format.name.upper(), len(picture.frames)
+    height, width, channels = picture.pixels.shape
+    if count > 1 and not format.frames:
+        raise CnnError(f"{title} cannot hold {count} frames", "Write TIFF, GIF, WebP or PNG.")
+    if format.name == "tiff":
+        return
+    if channels - picture.has_alpha not in (1, 3):
+        raise CnnError(f"{title} cannot hold {channels} channels of data", "Write .npy or TIFF.")
+    if max(height, width) > format.longest_side:
+        limit = f"{format.longest_side:,} pixels a side"
+        raise CnnError(f"{title} holds at most {limit}", "Write PNG or TIFF.")
+    if any(frame.shape != picture.pixels.shape for frame in picture.frames):
+        raise CnnError(f"{title} cannot hold pages that differ in size or colour", "Write TIFF.")
+    if count > 1 and any(frame.dtype != np.uint8 for frame in picture.frames):
+        raise CnnError(f"animated {title} is written at 8 bits", "Add --depth 8, or write TIFF.")
+
+
+def on_white(colours: np.ndarray, alpha: np.ndarray, level: float) -> np.ndarray:
+    """Colours as they look on white paper, given alpha in 0-1 and the level of white."""
+    return colours * alpha + level * (1 - alpha)
+
+
+def flattened(picture: Picture) -> np.ndarray:
+    """The first frame without alpha, as it looks on white."""
+    pixels = picture.pixels
+    if not picture.has_alpha:
+        return pixels
+    level = white(pixels.dtype)
+    colours = on_white(pixels[..., :-1], pixels[..., -1:] / np.float32(level), level)
+    return (colours if pixels.dtype.kind == "f" else np.rint(colours)).astype(pixels.dtype)

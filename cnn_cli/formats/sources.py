@@ -1,0 +1,66 @@
+"""Anything that can be filtered, whether a picture, an array or a text matrix, as frames."""
+
+import os
+import re
+from typing import NamedTuple
+
+from cnn_cli.errors import CnnError
+from cnn_cli.formats import arrays, pictures, text
+from cnn_cli.formats.picture import Picture, with_channels
+from cnn_cli.geometry import by
+
+PICTURE_FORMATS = {format.name: format for format in pictures.FORMATS}
+SUFFIX_FORMATS = {
+    **{suffix: format.name for suffix, format in pictures.SUFFIXES.items()},
+    **{f".{name}": name for name in ("npy", *text.SEPARATORS)},
+}
+
+TYPED = "typed"
+"""The format of a matrix that is an argument, not a file."""
+
+
+class Source(NamedTuple):
+    picture: Picture
+    format: str
+    has_channel_axis: bool = False
+    """Whether it was a 3-D array, which stays 3-D even with one channel."""
+
+    @property
+    def is_picture(self) -> bool:
+        return self.format in PICTURE_FORMATS
+
+
+def looks_typed(argument: str) -> bool:
+    """Whether an argument is a matrix, perhaps a faulty one, rather than a file's name."""
+    starts_as_number = re.match(r"\s*(\[|[-+\u2212\u2013]?(\.?\d|(nan|inf)\b))", argument)
+    names_file = re.search(r"(\.[A-Za-z]\w+|/)$", argument) or os.path.lexists(argument)
+    return bool(starts_as_number and re.search(r"[\s,;|\[]", argument) and not names_file)
+
+
+def sniff(data: bytes) -> str:
+    """The format that a file's first bytes announce; text announces nothing."""
+    if picture_format := pictures.format_of(data):
+        return picture_format.name
+    return "npy" if data.startswith(arrays.SIGNATURE) else "txt"
+
+
+def read_source(data: bytes, name: str, expected: str, max_pixels: int) -> Source:
+    """Decode by contents; `expected` matters only where they announce no format."""
+    if expected == TYPED:
+        return Source(Picture([text.parse_typed(os.fsdecode(data), name)]), "txt")
+    if not data:
+        raise CnnError(f"{name} is empty")
+    format = sniff(data)
+    if format == "txt" and expected not in text.SEPARATORS:
+        format = expected
+    if format in PICTURE_FORMATS:
+        return Source(pictures.read_picture(data, name, max_pixels), format)
+    if format == "npy":
+        array = arrays.read_array(data, name)
+        if array.ndim not in (2, 3):
+            shape = by(array.shape) or "one number"
+            raise CnnError(f"{name} is {array.ndim}-D ({shape})", "An input is HxW or HxWxC.")
+        return Source(Picture([with_channels(array)]), format, array.ndim == 3)
+    if b"\0" in data[:4096]:
+        raise CnnError(f"{name} is not a picture, a .npy array or a matrix in UTF-8 text")
+    return Source(Picture([text.parse_file(text.decode(data, name), name)]), format)
