@@ -4,7 +4,8 @@ import os
 import signal
 import sys
 from importlib import import_module
-from typing import Annotated
+from io import TextIOWrapper
+from typing import Annotated, cast
 
 import typer
 
@@ -47,16 +48,21 @@ def cnn(
 
 
 def build(arguments: list[str]) -> typer.Typer:
-    """The application; with only the command asked for, since building each one takes time."""
+    """The application, with only the options that this run needs: building them takes time."""
     app = typer.Typer(
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"max_content_width": 100},
     )
     app.callback()(cnn)
+    only_listed = arguments[0] in ("--help", "--version") and "_CNN_COMPLETE" not in os.environ
     for name in arguments[:1] if arguments[0] in COMMANDS else COMMANDS:
         module = import_module(f"cnn_cli.cli.{name}")
-        app.command(name, **getattr(module, "SETTINGS", {}))(getattr(module, name))
+        function = getattr(module, name)
+        if only_listed:
+            app.command(name, help=function.__doc__)(lambda: None)
+        else:
+            app.command(name, **getattr(module, "SETTINGS", {}))(function)
     return app
 
 
@@ -113,4 +119,6 @@ def _explain(exception: Exception) -> CnnError:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A file name need not be valid text, nor a label fit the terminal's encoding.
+    cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))

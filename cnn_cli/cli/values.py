@@ -22,7 +22,7 @@ _OTHER_CHECKS = ("parser", "pattern", "min_length", "max_length", "exists", "res
 
 def convert_plainly(command: Any) -> None:
     """Give each parameter of a plain type our converter. Typer builds its own for the rest."""
-    for parameter in command.params:
+    for parameter in command.get_params(typer.Context(command)):
         described = parameter.type_descriptor
         plain = described.is_choice or described.item_type in (bool, int, float, str, Path)
         if plain and not any(getattr(described.parameter_info, name) for name in _OTHER_CHECKS):

@@ -3,6 +3,7 @@
 import re
 import struct
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from isal import igzip, isal_zlib
@@ -18,6 +19,7 @@ _NAME = re.compile(
 _SPLITS = {"train": "train", "val": "validation", "t10k": "test", "test": "test"}
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _GZIP_MAGIC = b"\x1f\x8b"
+_DAMAGE: tuple[Any, ...] = EOFError, ValueError, igzip.BadGzipFile, isal_zlib.error, struct.error
 
 
 def read_idx_folder(folder: Path) -> StoredSplits:
@@ -63,6 +65,6 @@ def _read(path: Path) -> Stored:
                 raise CnnError(f"{path.name} is damaged: it is longer than its header says")
     except MemoryError as error:
         raise CnnError(f"{path.name} is damaged, or too large for this machine's memory") from error
-    except (EOFError, ValueError, igzip.BadGzipFile, struct.error, isal_zlib.error) as error:
+    except _DAMAGE as error:
         raise CnnError(f"{path.name} is cut short or damaged", "Fetch it again.") from error
     return Stored(path.name, array)
