@@ -1,0 +1,1 @@
+"""A network and its weights, bound to a back end."""
