@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import typer
 
@@ -27,11 +28,14 @@ def run_job(
     threads: int | None,
 ) -> None:
     engine = Engine(array_module(gpu), threads or usable_cores())
+    job = replace(job, preview=job.preview and on_terminal())
     tasks, inputs = plan(names, files_from, job)
     _check_stdout(tasks, as_json)
     batch = len(tasks) > 1 or bool(inputs.folders)
     recorder = _Recorder(job, as_json, batch)
-    with _progress(len(tasks), shown=not job.preview) as advance:
+    prints = as_json or any(Target(None) in task.targets for task in tasks)
+    crowded = job.preview or (prints and sys.stdout.isatty())
+    with _progress(len(tasks), shown=not crowded) as advance:
         for outcome in workflow.run(tasks, job, engine):
             recorder.record(outcome)
             advance()
@@ -66,7 +70,7 @@ class _Recorder:
             return
         for line in outcome.explanation:
             notice(line)
-        if outcome.preview is not None and on_terminal():
+        if outcome.preview is not None:
             from cnn_cli.cli.preview import draw
 
             draw(outcome.preview)
@@ -101,7 +105,10 @@ class _Recorder:
             return
         if self.batch:
             print(f"# {plain(name)}", flush=True)
-        sys.stdout.buffer.write(rendered.data)
+        unwritten = memoryview(rendered.data)
+        while unwritten:
+            # A pipe that closes part-way takes less, and objects only to the next write.
+            unwritten = unwritten[sys.stdout.buffer.write(unwritten) :]
         sys.stdout.buffer.flush()
 
     def _fail(self, name: str, error: CnnError) -> None:

@@ -1,5 +1,6 @@
 """AVIF: libvips for stills, since it keeps 10 and 12 bits, and Pillow for animations."""
 
+from cnn_cli.errors import CnnError
 from cnn_cli.formats.codecs import via_pillow, via_vips
 from cnn_cli.formats.picture import Encoding, Picture
 
@@ -7,7 +8,10 @@ from cnn_cli.formats.picture import Encoding, Picture
 def read(data: bytes, max_pixels: int) -> Picture:
     if data[8:12] == b"avis":
         return via_pillow.read(data, max_pixels, "AVIF")
-    return via_vips.read(data, max_pixels, "heifload")
+    picture = via_vips.read(data, max_pixels, "heifload")
+    if (count := via_vips.count_pages(data)) > 1:
+        raise CnnError(f"it is a collection of {count} pictures", "Save them as separate files.")
+    return picture
 
 
 def write(picture: Picture, encoding: Encoding) -> bytes:

@@ -1,4 +1,4 @@
-"""JPEG, through libvips: Pillow accepts a file with a piece missing from its middle."""
+"""JPEG, read by libvips: Pillow accepts a file with a piece missing from its middle."""
 
 from cnn_cli.formats.codecs import via_vips
 from cnn_cli.formats.picture import Encoding, Picture
@@ -9,4 +9,9 @@ def read(data: bytes, max_pixels: int) -> Picture:
 
 
 def write(picture: Picture, encoding: Encoding) -> bytes:
-    return via_vips.write(picture, "jpegsave", Q=encoding.lossy_quality)
+    # libvips writes a resolution only inside EXIF, which is dropped.
+    from cnn_cli.formats.codecs import via_pillow
+
+    quality = encoding.lossy_quality
+    subsampling = "4:4:4" if quality >= 90 else "4:2:0"
+    return via_pillow.write(picture, "JPEG", quality=quality, subsampling=subsampling)

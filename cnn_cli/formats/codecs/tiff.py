@@ -31,6 +31,8 @@ def read(data: bytes, max_pixels: int) -> Picture:
         # A reduced page is a thumbnail of another.
         wanted = [page for page in pages if page is first or not page.is_reduced]
         decoded = [_read_page(data, max_pixels, page) for page in wanted]
+        if file.is_imagej and (file.imagej_metadata or {}).get("images", 1) > len(pages):
+            raise CnnError("it is an ImageJ stack without an index of its pages", "Split it up.")
         calibration = None
         if file.is_imagej:
             calibration = Calibration(first.description, first.resolution[::-1])
@@ -49,8 +51,13 @@ def _check_whole(file: Any, data: bytes) -> None:
 
 
 def _read_page(data: bytes, max_pixels: int, page: Any) -> Picture:
-    # libtiff warns of every private tag, so only its errors count as damage.
-    picture = via_vips.read(data, max_pixels, "tiffload", page=page.index, fail_on="error")
+    if page.bitspersample == 64:
+        # libvips stops at 32 bits.
+        planes = page.asarray(squeeze=False)[:, 0]
+        picture = Picture([np.concatenate(planes, axis=2)], page.samplesperpixel in (2, 4))
+    else:
+        # libtiff warns of every private tag, so only its errors count as damage.
+        picture = via_vips.read(data, max_pixels, "tiffload", page=page.index, fail_on="error")
     pixels = picture.pixels
     if pixels.shape[2] > 4:
         raise CnnError(f"it has {pixels.shape[2]} channels", "Save it as an HxWxC .npy array.")

@@ -25,6 +25,10 @@ def read(data: bytes, max_pixels: int, loader: str, **options: Any) -> Picture:
         raise ValueError(cause or "it cannot be decoded") from error
 
 
+def count_pages(data: bytes) -> int:
+    return field(pyvips.Image.new_from_buffer(data, ""), "n-pages") or 1
+
+
 def _decode(image: Any, max_pixels: int) -> Picture:
     check_size(image.height, image.width, 1, max_pixels)
     dpi = None
@@ -56,7 +60,7 @@ def _from_cmyk(image: Any, profile: bytes | None) -> np.ndarray:
 
 
 def write(picture: Picture, saver: str, **options: Any) -> bytes:
-    """The first frame, with its profile and resolution."""
+    """The first frame, with its profile."""
     pixels = np.ascontiguousarray(picture.pixels)
     height, width, channels = pixels.shape
     deep = pixels.dtype == np.uint16
@@ -64,8 +68,7 @@ def write(picture: Picture, saver: str, **options: Any) -> bytes:
         pixels.data.cast("B"), width, height, channels, "ushort" if deep else "uchar"
     )
     spaces = ("grey16", "rgb16") if deep else ("b-w", "srgb")
-    down, across = (dots / MILLIMETRES_PER_INCH for dots in picture.dpi or (72, 72))
-    image = image.copy(interpretation=spaces[channels > 2], xres=across, yres=down)
+    image = image.copy(interpretation=spaces[channels > 2])
     if picture.profile:
         image.set_type(pyvips.GValue.blob_type, "icc-profile-data", picture.profile)
     return pyvips.Operation.call(f"{saver}_buffer", image, keep="icc", **options)

@@ -1,0 +1,153 @@
+"""Where `convolve` and `pool` write, and how they treat batches, banks and pipes."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from cnn_cli.cli import filter_run
+
+
+def picture(name, level=60):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Image.new("L", (8, 6), level).save(name)
+    return name
+
+
+def files(folder="."):
+    return sorted(p.relative_to(folder).as_posix() for p in Path(folder).rglob("*") if p.is_file())
+
+
+@pytest.mark.parametrize(
+    ("options", "names"),
+    [
+        (["-k", "edge"], ["a_edge.png"]),
+        (["-k", "dog:1:2.5", "--then", "1 1"], ["a_dog-1-2.5_custom.png"]),
+        (["-k", "edge", "--format", "jpg"], ["a_edge.jpg"]),
+        (["-k", "edge", "-o", "out/"], ["out/a.png"]),
+        (["-k", "edge", "-k", "blur", "-o", "out/"], ["out/a_blur.png", "out/a_edge.png"]),
+        (["-k", "random:3:2"], ["a_random-3-2_1.png", "a_random-3-2_2.png"]),
+        (["-k", "edge", "-k", "blur", "--sheet"], ["a_sheet.png"]),
+        (["-k", "edge", "-o", os.devnull], []),
+    ],
+)
+def test_names(cnn, options, names):
+    assert cnn("convolve", picture("a.png"), *options).status == 0
+    assert files() == ["a.png", *names]
+
+
+def test_a_bank_as_channels_and_as_a_sheet(cnn):
+    bank = picture("a.png"), "-k", "2", "-k", "3", "-k", "edge"
+    cnn("convolve", *bank, "-o", "maps.npy")
+    assert np.load("maps.npy")[0, 0].tolist() == [120, 180, 0]
+    cnn("convolve", *bank, "--sheet", "-o", "maps.png")
+    sheet = np.asarray(Image.open("maps.png"))
+    middle = sheet[len(sheet) // 3]
+    assert middle[len(middle) // 6 :: len(middle) // 3].tolist() == [120, 180, 0]
+    assert sheet[-20:].min() < 100, "the labels are missing"
+    assert cnn("convolve", *bank, "-o", "one.png").status == 2
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg"])
+def test_a_pipe_keeps_the_inputs_format(cnn, suffix):
+    data = Path(picture(f"a.{suffix}")).read_bytes()
+    doubled = cnn("convolve", "-", "-k", "2", stdin=data).stdout
+    result = Image.open(io.BytesIO(cnn("pool", "-", stdin=doubled).stdout))
+    assert result.format == Image.open(f"a.{suffix}").format
+    assert (result.size, result.getpixel((0, 0))) == ((4, 3), 120)
+
+
+def test_text_and_arrays_flow_through_pipes(cnn):
+    for format in ("txt", "npy"):
+        doubled = cnn("convolve", "1 2; 3 4 | 8 7; 6 5", "-k", "2", "--format", format).stdout
+        pooled = cnn("pool", "-", "--format", "txt", stdin=doubled)
+        assert pooled.out == "# channel 1\n8\n\n# channel 2\n16\n"
+
+
+def test_a_text_file_prints_or_is_saved_in_the_format_named(cnn):
+    Path("m.csv").write_text("1,2\n3,4\n")
+    assert cnn("convolve", "m.csv", "-k", "2").out == "2 4\n6 8\n"
+    cnn("convolve", "m.csv", "-k", "2", "-o", "n.csv")
+    assert Path("n.csv").read_text() == "2,4\n6,8\n"
+
+
+def test_a_batch_names_the_bad_input_and_does_the_rest(cnn):
+    picture("in/a.png"), picture("in/sub/cat[old].jpg")
+    Path("in/bad\x1b[2J.png").write_bytes(b"not a picture")
+    Path("in/notes.txt").touch()
+    outcome = cnn("pool", "in", "-o", "in/out/", "--json", "--threads", 2)
+    assert outcome.status == 1
+    assert files("in/out") == ["a.png", "sub/cat[old].jpg"]
+    records = [json.loads(line) for line in outcome.out.splitlines()]
+    assert [record["output"] for record in records] == [
+        "in/out/a.png",
+        None,
+        "in/out/sub/cat[old].jpg",
+    ]
+    assert "is not a picture" in records[1]["error"]
+    assert "bad\\x1b[2J.png" in outcome.err
+    assert "wrote 2 files to in/out/; 1 failed; skipped 1" in outcome.err
+    assert cnn("pool", "in").status == 2
+
+
+def test_a_list_of_files_from_stdin(cnn):
+    picture("a.png"), picture("b.png")
+    assert cnn("pool", "--files-from", "-", "-o", "out/", stdin=b"a.png\0b.png\0").status == 0
+    assert files("out") == ["a.png", "b.png"]
+
+
+def test_a_derived_name_keeps_other_contents(cnn):
+    command = "convolve", picture("a.png"), "-k", "blur"
+    assert cnn(*command).status == cnn(*command).status == 0
+    ours = Path("a_blur.png").read_bytes()
+    Path("a_blur.png").write_bytes(b"precious")
+    assert cnn(*command).status == 1
+    assert cnn(*command, "--skip-existing").status == 0
+    assert Path("a_blur.png").read_bytes() == b"precious"
+    for options in (["--force"], ["-o", "a_blur.png"]):
+        Path("a_blur.png").write_bytes(b"stale")
+        assert cnn(*command, *options).status == 0
+        assert Path("a_blur.png").read_bytes() == ours
+    assert files() == ["a.png", "a_blur.png"]
+
+
+@pytest.mark.parametrize("output", ["a.png", "link.png", ".", "k.txt"])
+def test_an_input_is_never_overwritten(cnn, output):
+    Path("link.png").symlink_to(picture("a.png"))
+    Path("k.txt").write_text("2")
+    before = [Path(name).read_bytes() for name in files()]
+    outcome = cnn("convolve", "a.png", "-k", "k.txt", "-o", output, "--force")
+    assert (outcome.status, "is an input" in outcome.err) == (1, True)
+    assert [Path(name).read_bytes() for name in files()] == before
+
+
+@pytest.mark.parametrize("output", ["out/", "one.png", "-"])
+def test_two_results_with_one_name_are_refused_first(cnn, output):
+    outcome = cnn("pool", picture("x/a.png"), picture("y/a.png"), "-o", output)
+    assert (outcome.status, outcome.stdout) == (2, b"")
+    assert files() == ["x/a.png", "y/a.png"]
+
+
+def test_a_preview_appears_only_on_a_terminal(cnn, monkeypatch):
+    command = "convolve", picture("a.png"), "-k", "2", "--preview"
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    assert "\x1b" not in cnn(*command).err
+    monkeypatch.setattr(filter_run, "on_terminal", lambda: True)
+    assert "\x1b[38;2;120;120;120;" in cnn(*command).err
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert cnn(*command).err.startswith("====")
+
+
+def test_a_closed_pipe_ends_quietly(samples):
+    arguments = "pool", samples / "camera.png", "--format", "txt", "-o", "-"
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-m", "cnn_cli", *arguments], **pipes) as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)

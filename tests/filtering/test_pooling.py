@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+from cnn_cli.filtering import strips
+from cnn_cli.filtering.pooling import Pooling
+from cnn_cli.filtering.strips import Engine, Frame
+
+REDUCERS = {"max": np.max, "min": np.min, "avg": np.mean, "median": np.median}
+
+
+def random_cases(seed):
+    rng = np.random.default_rng(seed)
+    for _ in range(50):
+        size, stride = (tuple(rng.integers(1, 6, 2).tolist()) for _ in range(2))
+        padding = tuple(int(rng.integers(side // 2 + 1)) for side in size)
+        values = rng.normal(-5, 2, (*rng.integers(size, 14), 2))
+        yield rng, values, size, stride, padding, bool(rng.integers(2))
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+@pytest.mark.parametrize("mode", REDUCERS)
+def test_each_window_is_numpys_answer_for_its_real_pixels(monkeypatch, strict_cupy, mode, device):
+    monkeypatch.setattr(strips, "CPU_STRIP_VALUES", 60)
+    engine = Engine(strict_cupy) if device == "gpu" else Engine(np, threads=2)
+    for rng, values, size, stride, padding, ceil in random_cases(0):
+        values.flat[rng.integers(values.size)] = rng.choice([np.nan, np.inf, -np.inf])
+        result = Pooling(mode, size, stride, padding, ceil).apply(Frame(values), engine).values
+        expected = np.empty_like(result)
+        for y, x in np.ndindex(result.shape[:2]):
+            top, left = y * stride[0] - padding[0], x * stride[1] - padding[1]
+            window = values[max(top, 0) : top + size[0], max(left, 0) : left + size[1]]
+            expected[y, x] = REDUCERS[mode](window, axis=(0, 1))
+        np.testing.assert_allclose(result, expected, rtol=1e-12)
+    assert bool(strict_cupy.calls["get"]) == (device == "gpu")
+
+
+def test_sizes_and_values_are_pytorchs():
+    torch = pytest.importorskip("torch")
+    functions = torch.nn.functional
+    for _, values, size, stride, padding, ceil in random_cases(1):
+        tensor = torch.from_numpy(values).permute(2, 0, 1)
+        references = {
+            "max": functions.max_pool2d(tensor, size, stride, padding, ceil_mode=ceil),
+            "avg": functions.avg_pool2d(tensor, size, stride, padding, ceil, False),
+        }
+        for mode, expected in references.items():
+            result = Pooling(mode, size, stride, padding, ceil).apply(Frame(values), Engine())
+            np.testing.assert_allclose(result.values, expected.permute(1, 2, 0), strict=True)
+
+
+def test_a_large_average_loses_nothing_to_rounding():
+    frame = Frame(np.full((700, 900, 1), 65521, np.uint16), real=np.float32)
+    assert Pooling("avg", None).apply(frame, Engine()).values.item() == 65521
