@@ -16,13 +16,13 @@ _SEARCH_SIDE = 400
 _DETAIL = 8
 
 
-def frame_digit(pixels: np.ndarray) -> np.ndarray:
-    """HxWxC pixels in 0-1 as a light digit on black, SIDE x SIDE. An error if there is none."""
+def frame_digit(pixels: np.ndarray, white: float) -> np.ndarray:
+    """HxWxC pixels as a digit of 1 on 0, SIDE x SIDE. An error if there is none."""
     if pixels.shape[:2] == (SIDE, SIDE):
-        marks = marks_on_plain_ground(pixels)
+        marks = marks_on_plain_ground(np.divide(pixels, white, dtype=np.float32))
         if marks is not None and _is_framed(marks):
             return marks
-    ink = _search(pixels)
+    ink = _search(pixels, white)
     ink = _with_usual_strokes(ink[bounds(ink > 0.2)])
     return _centred(_fitted(ink[bounds(ink > 0.2 * ink.max())], BOX, Image.Resampling.BOX))
 
@@ -34,14 +34,11 @@ def _is_framed(marks: np.ndarray) -> bool:
     return BOX - 3 <= max(marks[bounds(marks > 0)].shape) <= BOX and off_centre <= 1
 
 
-def _search(pixels: np.ndarray, close_up: bool = False) -> np.ndarray:
+def _search(pixels: np.ndarray, white: float, close_up: bool = False) -> np.ndarray:
     """The digit's ink, sought in a reduced copy and then, if need be, in a part of the original."""
     reduction = max(max(pixels.shape[:2]) / _SEARCH_SIDE, 1)
-    reduced = pixels
-    if reduction > 1:
-        planes = [_fitted(pixels[..., c], _SEARCH_SIDE) for c in range(pixels.shape[2])]
-        reduced = np.stack(planes, axis=-1)
-    ink = find_ink(reduced)
+    reduced = _fitted(pixels, _SEARCH_SIDE) if reduction > 1 else pixels
+    ink = find_ink(np.divide(reduced, white, dtype=np.float32))
     rows, columns = bounds(ink > 0.2)
     corners = np.array([[rows.start, columns.start], [rows.stop, columns.stop]])
     side = max(ink[rows, columns].shape)
@@ -52,12 +49,12 @@ def _search(pixels: np.ndarray, close_up: bool = False) -> np.ndarray:
         return pixels[top:bottom, left:right]
 
     if reduction > 1 and side < _SEARCH_SIDE / 4:
-        return _search(crop(np.array([side, side])), close_up=True)
+        return _search(crop(np.array([side, side])), white, close_up=True)
     if (close_up or side < 0.1 * max(ink.shape)) and side < 3 * stroke_width(ink):
         raise NoDigitError
     if inset := _inset_into_rectangle(ink[rows, columns] > 0.2):
         try:
-            return _search(crop(-np.ceil(inset * (corners[1] - corners[0]))))
+            return _search(crop(-np.ceil(inset * (corners[1] - corners[0]))), white)
         except NoDigitError:
             # An empty frame may be a square 0, but an empty card is blank.
             if side < 4 * stroke_width(ink):
@@ -99,10 +96,11 @@ def _with_usual_strokes(ink: np.ndarray) -> np.ndarray:
 
 
 def _fitted(
-    plane: np.ndarray, side: int, method: Image.Resampling = Image.Resampling.BILINEAR
+    pixels: np.ndarray, side: int, method: Image.Resampling = Image.Resampling.BILINEAR
 ) -> np.ndarray:
-    height, width = (max(round(length * side / max(plane.shape)), 1) for length in plane.shape)
-    return resize(plane, (height, width), method)
+    extent = pixels.shape[:2]
+    height, width = (max(round(length * side / max(extent)), 1) for length in extent)
+    return resize(pixels, (height, width), method)
 
 
 def _centre(ink: np.ndarray) -> np.ndarray:

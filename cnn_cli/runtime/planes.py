@@ -9,10 +9,16 @@ from cnn_cli.geometry import Pair
 
 
 def resize(
-    plane: np.ndarray, extent: Pair, method: Image.Resampling = Image.Resampling.BILINEAR
+    pixels: np.ndarray, extent: Pair, method: Image.Resampling = Image.Resampling.BILINEAR
 ) -> np.ndarray:
-    """Float32 at the new extent. Shrinking averages, so that thin lines are not stepped over."""
-    picture = Image.fromarray(np.ascontiguousarray(plane, np.float32))
+    """HxW or HxWxC at a new extent. Shrinking averages, so that thin lines are not stepped over."""
+    if pixels.shape[:2] == extent:
+        return pixels
+    # Pillow resizes 8-bit colour whole, which spares a large photograph its copy as floats.
+    if pixels.ndim == 3 and (pixels.dtype, pixels.shape[2]) != (np.uint8, 3):
+        planes = [resize(pixels[..., c], extent, method) for c in range(pixels.shape[2])]
+        return np.stack(planes, axis=-1)
+    picture = Image.fromarray(pixels if pixels.ndim == 3 else pixels.astype(np.float32))
     return np.asarray(picture.resize(extent[::-1], method))
 
 

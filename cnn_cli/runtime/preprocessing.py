@@ -46,19 +46,16 @@ def _array_scale(pixels: np.ndarray, model: Model) -> float:
     return scale
 
 
-def _prepare(stored: np.ndarray, scale: float, has_alpha: bool, model: Model) -> np.ndarray:
+def _prepare(pixels: np.ndarray, scale: float, has_alpha: bool, model: Model) -> np.ndarray:
     shape = model.network.input.shape
     is_digit = model.preprocessing.framing == "digit"
-    pixels = np.divide(stored, scale, dtype=np.float32)
     if has_alpha and (is_digit or shape.channels not in (2, 4)):
-        colour, alpha = pixels[..., :-1], pixels[..., -1:]
+        colour, alpha = np.split(np.divide(pixels, scale, dtype=np.float32), [-1], axis=2)
         backdrop = _contrasting_backdrop(colour, alpha) if is_digit else np.float32(1)
-        pixels = colour * alpha + backdrop * (1 - alpha)
+        pixels, scale = colour * alpha + backdrop * (1 - alpha), 1
     if is_digit:
-        pixels = frame_digit(pixels)[..., None]
-    if pixels.shape[:2] != shape.extent:
-        planes = [resize(pixels[..., c], shape.extent) for c in range(pixels.shape[2])]
-        pixels = np.stack(planes, axis=-1)
+        pixels, scale = frame_digit(pixels, scale)[..., None], 1
+    pixels = np.divide(resize(pixels, shape.extent), scale, dtype=np.float32)
     return np.ascontiguousarray(_with_channel_count(pixels, shape.channels))
 
 
