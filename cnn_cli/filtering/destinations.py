@@ -19,6 +19,7 @@ _WRITTEN = {
     for suffix, format in SUFFIX_FORMATS.items()
     if format != "heic" and suffix != ".pbm"
 }
+_USUAL = ("png", "jpg", "tiff", "webp", "gif", "bmp", "ppm", "avif", "npy", "csv", "txt")
 
 
 class Target(NamedTuple):
@@ -115,7 +116,7 @@ def _named_format(path: Path, job: Job) -> str | None:
 def _known_format(name: str) -> str:
     name = name.lower().removeprefix(".")
     if name not in _WRITTEN:
-        raise UsageError(f"cnn does not write '{name}' files", suggest(name, _WRITTEN))
+        raise UsageError(f"cnn does not write '{name}' files", suggest(name, _USUAL))
     return _WRITTEN[name]
 
 

@@ -117,10 +117,8 @@ def _products(stage: Convolution, kernel: Kernel, patch: np.ndarray, channel: in
     if bias:
         steps.append(f"plus bias {_number(bias)} = {_number(value)}")
     if stage.activation:
-        with np.errstate(over="ignore"):
-            steps.append(
-                f"{stage.activation} = {_number(ACTIVATIONS[stage.activation](np, value))}"
-            )
+        value = ACTIVATIONS[stage.activation](np, value)
+        steps.append(f"{stage.activation} = {_number(value)}")
     return "; ".join(steps)
 
 

@@ -53,7 +53,9 @@ def _attempt(task: Task, job: Job, engine: Engine) -> Outcome:
     except CnnError as error:
         return Outcome(task, error=error)
     try:
-        _filter(source, outcome, job, engine)
+        # NaN and infinity are results like any other.
+        with np.errstate(all="ignore"):
+            _filter(source, outcome, job, engine)
     except CnnError as error:
         message = error.message if typed else f"{name}: {error.message}"
         return Outcome(task, error=type(error)(message, error.hint))

@@ -35,6 +35,8 @@ def encode_picture(picture: Picture, format: Format, encoding: Encoding, notes: 
         if (picture.pixels[..., -1] != white(picture.pixels.dtype)).any():
             notes.append(f"{title} has no transparency, so the background is white")
         picture = replace(picture, frames=[flattened(picture)], has_alpha=False)
+    if picture.has_alpha and format.name == "gif" and (picture.pixels[..., -1] % 255).any():
+        notes.append("GIF has no partial transparency, so each pixel is opaque or clear")
     colours = picture.pixels.shape[2] - picture.has_alpha
     if picture.profile and colours not in _KEEPS_PROFILE.get(format.name, ()):
         notes.append(f"{title} cannot carry the colour profile, so colours may look different")

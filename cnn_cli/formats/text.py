@@ -19,6 +19,8 @@ _PLAIN = str.maketrans(
 )
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
 _CHANNEL_HEADING = re.compile(r"\s*(\||# channel \d+(: .*)?)\s*")
+# A spreadsheet's #N/A or #DIV/0! is a cell, and taking it for a comment would drop its row.
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _COMMA_PAIR = re.compile(r"[-+]?\d+,\d+")
 
@@ -63,7 +65,7 @@ def parse_file(text: str, name: str) -> np.ndarray:
     """HxWxC, from a row a line; a line `# channel N` or `|` starts a channel."""
     sections: list[list[tuple[str, str]]] = [[]]
     for index, line in enumerate(text.translate(_PLAIN).splitlines(), 1):
-        content = line.partition("#")[0]
+        content = _COMMENT.sub("", line)
         if _CHANNEL_HEADING.fullmatch(line):
             sections.append([])
         elif content.strip(',;"\t \x1a') and not content.startswith("sep="):
@@ -188,7 +190,7 @@ def _row(place: str, cells: list[str], width: int) -> list[float]:
     try:
         values = [number(cell, place) for cell in cells]
     except CnnError as error:
-        words = re.search(r"[^\W\de]{2}", " ".join(cells)) and ", line " in place
+        words = re.search(r"[a-df-z]{2}", " ".join(cells)) and ", line " in place
         raise CnnError(error.message, "Start a title or header with #." if words else "") from None
     if len(values) != width:
         raise CnnError(

@@ -156,7 +156,7 @@ def test_explain_reaches_the_real_results_and_stays_short(cnn, kernel):
         (["photo.png", "-k", "gausian:2"], 2, "Did you mean 'gaussian'?"),
         (["photo.png", "-k", "edge", "--border", "reflct"], 2, "Did you mean 'reflect'?"),
         (["photo.png", "-k", "edge", "--padding", "sme"], 2, "Did you mean 'same'?"),
-        (["photo.png", "-k", "edge", "-o", "out.pgn"], 2, "does not write 'pgn'"),
+        (["photo.png", "-k", "edge", "-o", "out.pgn"], 2, "Did you mean 'png'?"),
         (["photo.png", "-k", "1 2 3; 4 5"], 2, "row 2: its length is 2"),
         (["photo.png", "-k", "1 nan"], 2, "NaN"),
         (["photo.png", "-k", "3x3: 1 2"], 2, "says 3x3, but has 2"),

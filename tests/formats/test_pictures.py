@@ -73,6 +73,23 @@ def test_a_file_with_its_middle_cut_out_is_refused(format):
         read_picture(data[:middle] + data[middle + 4096 :], "gap.pic")
 
 
+@pytest.mark.parametrize("compression", ["tiff_lzw", "tiff_adobe_deflate", "jpeg", "packbits"])
+def test_a_compressed_tiff_with_a_wiped_stretch_is_refused(samples, compression):
+    pixels = np.asarray(Image.open(samples / "chelsea.png"))
+    data = saved([pixels], "TIFF", compression=compression)
+    assert read_picture(data, "a").pixels.shape == pixels.shape
+    middle = len(data) // 2
+    with pytest.raises(CnnError, match="damaged TIFF"):
+        read_picture(data[:middle] + bytes(2000) + data[middle + 2000 :], "a")
+
+
+def test_a_png_with_sound_checksums_but_too_few_rows_is_refused():
+    short, tall = saved([noise(9, 9)], "PNG"), saved([noise(18, 9)], "PNG")
+    header = 33
+    with pytest.raises(CnnError, match="damaged PNG"):
+        read_picture(tall[:header] + short[header:], "a")
+
+
 @pytest.mark.parametrize("format", ["PNG", "JPEG", "TIFF", "GIF", "PPM"])
 def test_the_limit_on_pixels(format):
     data = saved([noise(10, 10, 3)], format)

@@ -56,6 +56,8 @@ def test_typed_channels(text):
         ("0,5 0,5\n1 1\n", "'0,5' could be one number or two"),
         ("1,2;3,4", "could be a decimal number or a row"),
         ("1.234,5;1\n1;1\n", "'1.234,5' is not a number"),
+        ("#DIV/0!,2\n3,4\n", "line 1: '#DIV/0!' is not a number"),
+        ("1,#N/A\n3,#N/A\n", "line 1: '#N/A' is not a number"),
         ("1/0 1\n", "divides by zero"),
         ("# nothing\n", "no numbers"),
         ("1 2\n3 4\n|\n5 6\n", "channel 2 has 1 rows"),

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import tifffile
+from isal import isal_zlib
 
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.codecs import via_vips
@@ -56,8 +57,12 @@ def _read_page(data: bytes, max_pixels: int, page: Any) -> Picture:
         planes = page.asarray(squeeze=False)[:, 0]
         picture = Picture([np.concatenate(planes, axis=2)], page.samplesperpixel in (2, 4))
     else:
-        # libtiff warns of every private tag, so only its errors count as damage.
-        picture = via_vips.read(data, max_pixels, "tiffload", page=page.index, fail_on="error")
+        picture = via_vips.read(data, max_pixels, "tiffload", page=page.index)
+    if page.compression in (tifffile.COMPRESSION.ADOBE_DEFLATE, tifffile.COMPRESSION.DEFLATE):
+        # libtiff stops once it has its pixels, short of the checksum that would show damage.
+        for start, length in zip(page.dataoffsets, page.databytecounts, strict=True):
+            if length:
+                isal_zlib.decompress(data[start : start + length])
     pixels = picture.pixels
     if pixels.shape[2] > 4:
         raise CnnError(f"it has {pixels.shape[2]} channels", "Save it as an HxWxC .npy array.")
