@@ -12,7 +12,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON Lines on stdout."
 Gpu = Annotated[bool, typer.Option("--gpu", help="Run on CUDA.")]
 Threads = Annotated[
     int | None,
-    typer.Option("--threads", min=1, max=1024, help="How many CPU threads.  [default: every core]"),
+    typer.Option("--threads", metavar="N", min=1, max=1024, help="CPU threads (every core)."),
 ]
 FilesFrom = Annotated[
     str | None,

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def predict(
     inputs: Annotated[
         list[str] | None,
-        typer.Argument(metavar="INPUT...", help="Pictures, .npy arrays, folders, or - for stdin."),
+        typer.Argument(metavar="INPUT", help="Pictures, .npy arrays, folders, or - for stdin."),
     ] = None,
     model_file: Annotated[
         str, typer.Option("--model", "-m", metavar="FILE", help="A model from cnn train.")
@@ -51,7 +51,9 @@ def predict(
 
     found = gather(inputs or [], files_from)
     model = load_model(model_file)
-    results = inference.predict(model, found.files, top=top, gpu=gpu, threads=threads)
+    results = inference.predict(
+        model, found.files, top=top, gpu=gpu, threads=threads, notify=notice
+    )
     if on_terminal():
         notice(
             f"{model_file}: {len(model.labels):,} classes, "

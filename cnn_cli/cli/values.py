@@ -27,11 +27,17 @@ def convert_plainly(command: Any) -> None:
         plain = described.is_choice or described.item_type in (bool, int, float, str, Path)
         if plain and not any(getattr(described.parameter_info, name) for name in _OTHER_CHECKS):
             parameter._runtime_param = _Converter
-            if parameter.max == MAX_SIZE:
-                # Only --help reads these two, and a limit that nobody meets is clutter there.
-                parameter.min = parameter.max = None
+            _declutter_help(parameter)
     for subcommand in getattr(command, "commands", {}).values():
         convert_plainly(subcommand)
+
+
+def _declutter_help(parameter: Any) -> None:
+    """Leave out of --help a limit that nobody meets, and an argument's Python type."""
+    if parameter.max == MAX_SIZE:
+        parameter.min = parameter.max = None
+    if parameter.param_type_name == "argument":
+        parameter.display_type_rich = lambda ctx: None
 
 
 class _Converter:

@@ -1,6 +1,6 @@
 """Labelling files with a model, a batch at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -18,8 +18,6 @@ from cnn_cli.threads import in_order
 
 MAX_PIXELS = 250_000_000
 
-_BATCH_PICTURES = 128
-_BATCH_VALUES = 2_500_000
 # Each reader holds a whole decoded photograph.
 _MOST_READERS = 8
 
@@ -30,22 +28,26 @@ class Guess(NamedTuple):
 
 
 def predict(
-    model: Model, inputs: Sequence[Input], *, top: int, gpu: bool, threads: int | None
+    model: Model,
+    inputs: Sequence[Input],
+    *,
+    top: int,
+    gpu: bool,
+    threads: int | None,
+    notify: Callable[[str], None],
 ) -> Iterator[tuple[Input, list[Guess] | CnnError]]:
     """Each input in order, with its likeliest labels or the reason that it has none.
 
     A back end that cannot start raises here, before the first result is asked for.
     """
-    scorer = Scorer(model, gpu=gpu, threads=threads, expected=len(inputs))
-    size = min(max(_BATCH_VALUES // model.network.input.shape.size, 1), _BATCH_PICTURES)
-
+    scorer = Scorer(model, gpu=gpu, threads=threads, expected=len(inputs), notify=notify)
     # A thread that waits for stdin could not be interrupted.
     from_files = all(source.path for source in inputs)
     readers = min(threads or usable_cores(), _MOST_READERS) if from_files else 1
     loaded = in_order(lambda source: (source, _load(source, model)), inputs, readers)
 
     def results() -> Iterator[tuple[Input, list[Guess] | CnnError]]:
-        while batch := list(islice(loaded, size)):
+        while batch := list(islice(loaded, scorer.batch)):
             good = [pixels for _, pixels in batch if isinstance(pixels, np.ndarray)]
             rows = iter(scorer.probabilities(np.stack(good)) if good else ())
             for source, pixels in batch:

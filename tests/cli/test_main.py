@@ -1,0 +1,129 @@
+import os
+import signal
+import subprocess
+import sys
+from typing import Annotated, Literal
+
+import pytest
+import typer
+
+from cnn_cli import __version__
+from cnn_cli.cli.main import COMMANDS
+from cnn_cli.cli.values import convert_plainly
+
+CNN = [sys.executable, "-m", "cnn_cli"]
+
+
+def test_version(cnn):
+    assert cnn("--version") == (0, f"cnn {__version__}\n".encode(), "")
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_opens_with_examples(cnn, command):
+    assert f"\n  {command} " in cnn().out
+    result = cnn(command, "--help")
+    assert result.status == 0
+    assert f"    cnn {command}" in result.out.split("Options:")[0]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("shap", "'shape'"),
+        ("shape --strde 2", "--stride"),
+        ("shape --h", "requires an argument"),
+        ("shape --h x", "'x' is not a whole number"),
+        ("shape a b", "extra argument"),
+        ("shape --h \x1b[2J", r"\x1b[2J"),
+    ],
+)
+def test_wrong_usage_is_one_line_and_status_2(cnn, line, words):
+    result = cnn(*line.split())
+    assert (result.status, result.out, result.err.count("\n")) == (2, "", 1)
+    assert words in result.err
+
+
+def test_a_fault_shows_a_traceback_only_with_debug(cnn, monkeypatch):
+    monkeypatch.setattr("cnn_cli.cli.shape.by", lambda _: 1 / 0)
+    result = cnn("shape", "--h", 5, "--f", 3)
+    assert (result.status, result.err.count("\n")) == (1, 1)
+    assert "--debug" in result.err
+    with pytest.raises(ZeroDivisionError):
+        cnn("shape", "--h", 5, "--f", 3, "--debug")
+
+
+@pytest.mark.parametrize(
+    "line", ["--help", "shape --h 5 --f 3", "shape --f 1 --s 50000 --out 2 --solve h"]
+)
+def test_a_closed_pipe_is_silent(line):
+    reader, writer = os.pipe()
+    os.close(reader)
+    finished = subprocess.run([*CNN, *line.split()], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (finished.returncode, finished.stderr) == (141, b"")
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_cleanly(stop, tmp_path):
+    os.mkfifo(pipe := tmp_path / "arch.txt")
+    process = subprocess.Popen(
+        [*CNN, "shape", "--h", "8", "--arch", pipe],
+        stderr=subprocess.PIPE,
+        # A shell starts background jobs, and so perhaps these tests, with SIGINT ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    # Opening waits until the command is reading the other end.
+    with pipe.open("w"):
+        process.send_signal(stop)
+    assert (process.communicate()[1], process.returncode) == (b"", 130)
+
+
+@pytest.mark.parametrize(
+    ("words", "offered"),
+    [
+        ("cnn p", ["pool", "predict"]),
+        ("cnn shape --str", ["--stride"]),
+        ("cnn shape --solve ", ["h", "f", "s", "p"]),
+    ],
+)
+def test_shell_completion(words, offered):
+    request = {"COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
+    environment = {**os.environ, "_CNN_COMPLETE": "complete_bash", **request}
+    assert subprocess.check_output(CNN, env=environment, text=True).split() == offered
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "",
+        "--count 3 --rate 1e-3 --mode b --quiet one two",
+        "--count 0",
+        "--count 10",
+        "--count 2.5",
+        "--rate 0",
+        "--rate x",
+        "--mode c",
+    ],
+)
+def test_values_are_converted_as_typer_would(line):
+    app = typer.Typer(add_completion=False)
+
+    @app.command()
+    def command(
+        names: Annotated[list[str] | None, typer.Argument()] = None,
+        count: Annotated[int | None, typer.Option(min=1, max=9)] = None,
+        rate: Annotated[float, typer.Option(gt=0)] = 0.5,
+        mode: Literal["a", "b"] = "a",
+        quiet: bool = False,
+    ):
+        return names, count, rate, mode, quiet
+
+    def outcome(built):
+        try:
+            return built.main(line.split(), standalone_mode=False)
+        except typer.BadParameter:
+            return "refused"
+
+    ours = typer.main.get_command(app)
+    convert_plainly(ours)
+    assert outcome(ours) == outcome(typer.main.get_command(app))
