@@ -5,7 +5,7 @@ import signal
 import sys
 from importlib import import_module
 from io import TextIOWrapper
-from typing import Annotated, cast
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -117,7 +117,17 @@ def _explain(exception: Exception) -> CnnError:
     )
 
 
+def _repeat_lost_interrupt(unraisable: Any) -> None:
+    """Python drops a Ctrl-C that lands in a finaliser, and every import runs one."""
+    if not isinstance(unraisable.exc_value, KeyboardInterrupt):
+        return sys.__unraisablehook__(unraisable)
+    import threading
+
+    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGTERM)).start()
+
+
 def main() -> None:
+    sys.unraisablehook = _repeat_lost_interrupt
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A file name need not be valid text, nor a label fit the terminal's encoding.
     cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")

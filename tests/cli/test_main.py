@@ -72,10 +72,29 @@ def test_a_signal_stops_cleanly(stop, tmp_path):
         # A shell starts background jobs, and so perhaps these tests, with SIGINT ignored.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
-    # Opening waits until the command is reading the other end.
-    with pipe.open("w"):
+    with pipe.open("wb", buffering=0) as stream:
+        # More than a pipe holds, so this waits until the command is reading.
+        stream.write(b" " * 90_000)
         process.send_signal(stop)
     assert (process.communicate()[1], process.returncode) == (b"", 130)
+
+
+def test_an_interrupt_inside_a_finaliser_is_not_lost():
+    script = """if True:
+        import signal, time, weakref
+        from cnn_cli.cli import main
+
+        def command(arguments):
+            doomed = set()
+            watcher = weakref.ref(doomed, lambda _: signal.raise_signal(signal.SIGTERM))
+            del doomed
+            time.sleep(20)
+
+        main._invoke = command
+        main.main()
+    """
+    finished = subprocess.run([sys.executable, "-c", script], capture_output=True)
+    assert (finished.returncode, finished.stderr) == (130, b"")
 
 
 @pytest.mark.parametrize(
