@@ -20,7 +20,7 @@ def array_module(gpu: bool) -> Any:
     except ImportError as error:
         raise CnnError(
             "--gpu needs CuPy, which is not installed or cannot be loaded",
-            "In cnn's folder run: pip install '.[cuda13]' ('.[cuda12]' if nvidia-smi shows CUDA 12).",
+            "In cnn's folder run pip install '.[cuda13]', or '.[cuda12]' for a CUDA 12 driver.",
         ) from error
     try:
         cupy.cuda.runtime.getDeviceCount()

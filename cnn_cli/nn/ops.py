@@ -11,7 +11,6 @@ from typing import Literal, NamedTuple
 from cnn_cli.geometry import Pair, Window
 
 ACTIVATIONS = ("relu", "gelu", "silu", "sigmoid", "tanh")
-NORM_MOMENTUM = 0.1
 
 
 class Shape(NamedTuple):

@@ -1,0 +1,71 @@
+"""What every benchmark shares: running a command, and naming the machine."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.networks import CLASSES, Job
+from cnn_cli.backends.cpu.machine import host
+
+CNN = [sys.executable, "-m", "cnn_cli"]
+
+# PyTorch gains up to 40% when glibc keeps the memory that it frees.
+KEEP_MEMORY = dict.fromkeys(
+    ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(2**32 - 1)
+) | {"MALLOC_TOP_PAD_": str(2**28)}
+
+
+class Outcome(NamedTuple):
+    records: list[dict]
+    seconds: float
+    megabytes: float
+
+
+def run(command: list, environment: dict | None = None) -> Outcome:
+    """A whole process: its JSON lines, its time and its peak memory."""
+    inherited = {key: it for key, it in os.environ.items() if not key.startswith("OPENBLAS_")}
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        started = time.perf_counter()
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=out, stderr=err, env=inherited | (environment or {})
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        out.seek(0), err.seek(0)
+        if status:
+            raise RuntimeError(f"{command} failed: {err.read()}")
+        records = [json.loads(line) for line in out if line.startswith("{")]
+    return Outcome(records, seconds, usage.ru_maxrss / 1024)
+
+
+def learnable(job: Job, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """Noise over a pattern and a brightness for each class, so that the loss has to fall."""
+    rng = np.random.default_rng(0)
+    labels = rng.permutation(np.arange(max(steps, 2) * job.batch) % CLASSES)
+    patterns = (
+        rng.integers(64, size=(CLASSES, *job.shape)) + 6 * np.arange(CLASSES)[:, None, None, None]
+    )
+    noise = rng.integers(128, size=(len(labels), *job.shape), dtype=np.uint8)
+    return noise + patterns.astype(np.uint8)[labels], labels
+
+
+def save_learnable(job: Job, steps: int, folder: str) -> Path:
+    images, labels = learnable(job, steps)
+    np.savez(path := Path(folder, "data.npz"), x_train=images, y_train=labels)
+    return path
+
+
+def describe_machine(*packages: str) -> str:
+    versions = ", ".join(f"{name} {version(name)}" for name in packages)
+    machine = host()
+    python = platform.python_version()
+    return f"{machine.cpu}, {machine.lanes * 32}-bit vectors; Python {python}, {versions}"

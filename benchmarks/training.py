@@ -1,0 +1,102 @@
+"""Training speed on the CPU beside PyTorch: python -m benchmarks.training [NETWORK...]"""
+
+import argparse
+import random
+import sys
+import tempfile
+from statistics import geometric_mean, median
+
+from benchmarks.measure import CNN, KEEP_MEMORY, describe_machine, run, save_learnable
+from benchmarks.networks import FIVE, Job, random_job
+from cnn_cli.backends.devices import usable_cores
+
+EPOCHS = 4
+PEER = [sys.executable, "-m", "benchmarks.torch_peer"]
+WITHOUT_AVX512 = {
+    "CNN_VECTOR_BITS": "256",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
+SLOWEST_STEP = 2
+"""A random network that takes PyTorch more seconds than this for a step is drawn again."""
+
+
+def speed(outcome) -> float:
+    """The first epoch warms up."""
+    return median(it["images_per_second"] for it in outcome.records[1:EPOCHS])
+
+
+def compare(job: Job, options) -> dict | None:
+    """Medians over interleaved rounds. PyTorch gets whichever memory format is faster."""
+    environment = WITHOUT_AVX512 if options.avx2 else {}
+    steps = min(round(2e10 / (job.batch * (job.network.macs + 1e6))), 100)
+    with tempfile.TemporaryDirectory() as folder:
+        data = save_learnable(job, steps, folder)
+        common = [data, "--arch", job.arch, "--batch-size", job.batch, "--epochs", EPOCHS]
+        common += ["--lr", 0.001, "--threads", options.threads]
+        plain = ["--augment", "none", "--val", 0, "--json", "-o", f"{folder}/model"]
+        commands = {"cnn": ([*CNN, "train", *common, *plain], environment)}
+        for mode, flags in {"float32": [], "bfloat16": ["--bf16"]}.items():
+            if mode == "float32" or options.bf16:
+                peers = [
+                    [*PEER, *common, *flags, "--layout", layout] for layout in ("last", "first")
+                ]
+                speeds = [speed(run(peer, environment | KEEP_MEMORY)) for peer in peers]
+                if options.random and job.batch / max(speeds) > SLOWEST_STEP:
+                    return None
+                commands[mode] = peers[speeds.index(max(speeds))], environment | KEEP_MEMORY
+        rounds = [{name: run(*it) for name, it in commands.items()} for _ in range(options.rounds)]
+    for name, outcome in rounds[0].items():
+        first, last = outcome.records[0]["loss"], outcome.records[EPOCHS - 1]["loss"]
+        if not last < first:
+            print(f"{job.name}: the loss of {name} went from {first:.3f} to {last:.3f}")
+    return {
+        name: (median(speed(it[name]) for it in rounds), rounds[0][name].megabytes)
+        for name in commands
+    }
+
+
+def random_jobs(seed: int):
+    rng = random.Random(seed)
+    while True:
+        job = random_job("", rng)
+        # No CPU of a few cores takes a step of this size within the limit, so do not try.
+        if job.batch * job.network.macs < 8e10 * usable_cores():
+            yield job._replace(name=f"{job.batch} x {'x'.join(map(str, job.shape))}: {job.arch}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("networks", nargs="*", help="some of the five; all by default")
+    parser.add_argument("--random", type=int, metavar="N", help="N random networks instead")
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    parser.add_argument("--threads", type=int, default=usable_cores())
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--bf16", action="store_true", help="also time PyTorch's bfloat16 autocast")
+    parser.add_argument("--avx2", action="store_true", help="turn AVX-512 off on both sides")
+    options = parser.parse_args()
+    print(
+        describe_machine("torch", "numba"),
+        f"; {options.threads} threads; seed {options.seed}",
+        sep="",
+    )
+    five = [job for job in FIVE if job.name in options.networks or not options.networks]
+    ratios: dict[str, list[float]] = {}
+    for job in random_jobs(options.seed) if options.random else five:
+        if not (results := compare(job, options)):
+            continue
+        ours, megabytes = results.pop("cnn")
+        line = f"cnn {ours:8,.0f}/s {megabytes:5.0f} MB"
+        for mode, (theirs, megabytes) in results.items():
+            ratios.setdefault(mode, []).append(ours / theirs)
+            line += f" | {mode} {theirs:7,.0f}/s {megabytes:5.0f} MB {ours / theirs:5.2f}x"
+        print(line, "|", job.name, flush=True)
+        if len(ratios["float32"]) == options.random:
+            break
+    for mode, values in ratios.items():
+        print(f"{mode}: geometric mean {geometric_mean(values):.2f}x, least {min(values):.2f}x")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,121 @@
+"""Activations, with batch norm's scale and shift folded in, and dropout."""
+
+from cnn_cli.backends.activations import DENSITY_AT_ZERO, normal_tail
+from cnn_cli.backends.cpu.kernels.normalize import BLOCK
+from cnn_cli.backends.cpu.kernels.registry import Floats, Ints, inlined, kernel
+from cnn_cli.backends.cpu.kernels.simd import (
+    LANES,
+    Vector,
+    absolute,
+    floor,
+    lane_numbers,
+    load,
+    power_of_two,
+    splat,
+    store,
+    where,
+)
+from cnn_cli.backends.cpu.layout import MEAN, SCALE, SHIFT
+from cnn_cli.backends.dropout import draw
+from cnn_cli.nn.ops import ACTIVATIONS
+
+_RELU, _GELU, _SILU, _SIGMOID, _TANH = map(
+    ACTIVATIONS.index, ("relu", "gelu", "silu", "sigmoid", "tanh")
+)
+_normal_tail = inlined(normal_tail)
+_draw = inlined(draw)
+
+
+@inlined
+def _decay(x: Vector) -> Vector:
+    """exp(-x) for x >= 0. The cap keeps gradients clear of subnormal numbers, which are slow."""
+    x = where(x > 40, 40, x)
+    whole = floor(0.5 - x * 1.442695041)
+    rest = whole * 2.12194440e-4 - (x + whole * 0.693359375)
+    high = 1 / 6 + rest * (1 / 24 + rest * (1 / 120 + rest * (1 / 720)))
+    return (1 + rest * (1 + rest * (0.5 + rest * high))) * power_of_two(whole)
+
+
+@inlined
+def _evaluate(function: int, x: Vector) -> tuple[Vector, Vector]:
+    """The value and the slope. A function of -1 is the identity."""
+    if function == _RELU:
+        return where(x < 0, 0, x), where(x > 0, 1, 0)
+    if function < 0:
+        return x, splat(1)
+    if function == _GELU:
+        bell = _decay(0.5 * x * x)
+        tail = _normal_tail(absolute(x), bell)
+        below = where(x > 0, 1 - tail, tail)
+        return x * below, below + x * bell * DENSITY_AT_ZERO
+    small = _decay(absolute(x) * (2 if function == _TANH else 1))
+    high = 1 / (1 + small)
+    slope = small * high * high
+    if function == _TANH:
+        return where(x < 0, small - 1, 1 - small) * high, 4 * slope
+    gate = where(x < 0, small * high, high)
+    if function == _SIGMOID:
+        return gate, slope
+    return x * gate, gate + x * slope
+
+
+@kernel
+def activate(x: Floats, norm: Floats, function: int, y: Floats, pixels: int, pitch: int) -> None:
+    for first in range(0, pixels, BLOCK):
+        for lane in range(0, pitch, LANES):
+            scale, shift = load(norm, SCALE * pitch + lane), load(norm, SHIFT * pitch + lane)
+            for pixel in range(first, min(first + BLOCK, pixels)):
+                at = pixel * pitch + lane
+                store(y, at, _evaluate(function, load(x, at) * scale + shift)[0])
+
+
+@kernel
+def activate_back(
+    x: Floats,
+    norm: Floats,
+    function: int,
+    dy: Floats,
+    dz: Floats,
+    sums: Floats,
+    pixels: int,
+    pitch: int,
+) -> None:
+    """`dz` is the gradient before the activation. Adds dz and dz * (x - mean) to `sums`."""
+    for first in range(0, pixels, BLOCK):
+        for lane in range(0, pitch, LANES):
+            scale, shift = load(norm, SCALE * pitch + lane), load(norm, SHIFT * pitch + lane)
+            mean, plain, weighted = load(norm, MEAN * pitch + lane), splat(0), splat(0)
+            for pixel in range(first, min(first + BLOCK, pixels)):
+                at = pixel * pitch + lane
+                value = load(x, at)
+                gradient = load(dy, at) * _evaluate(function, value * scale + shift)[1]
+                store(dz, at, gradient)
+                plain += gradient
+                weighted += gradient * (value - mean)
+            store(sums, lane, load(sums, lane) + plain)
+            store(sums, pitch + lane, load(sums, pitch + lane) + weighted)
+
+
+@kernel
+def drop(
+    x: Floats,
+    y: Floats,
+    keys: Ints,
+    cursor: Ints,
+    salt: int,
+    threshold: int,
+    scale: float,
+    first_image: int,
+    images: int,
+    pixels: int,
+    channels: int,
+    pitch: int,
+) -> None:
+    key = keys[cursor[0]] ^ salt
+    for image in range(images):
+        for pixel in range(pixels):
+            origin = (first_image + image) * pixels * channels + pixel
+            for lane in range(0, pitch, LANES):
+                places = lane_numbers() * pixels + (origin + lane * pixels)
+                at = (image * pixels + pixel) * pitch + lane
+                store(y, at, where(_draw(places, key) < threshold, 0, load(x, at) * scale))

@@ -1,0 +1,83 @@
+"""Moving values about."""
+
+from cnn_cli.backends.cpu.kernels.registry import Floats, Words, inlined, kernel
+from cnn_cli.backends.cpu.kernels.simd import LANES, load, store
+
+
+@inlined
+def _zero(target: Floats, start: int, stop: int) -> None:
+    at = start
+    while at + LANES <= stop:
+        store(target, at, 0)
+        at += LANES
+    for rest in range(at, stop):
+        target[rest] = 0
+
+
+@kernel
+def zero(target: Floats, floats: int) -> None:
+    _zero(target, 0, floats)
+
+
+@kernel
+def add(left: Floats, right: Floats, target: Floats, floats: int) -> None:
+    for at in range(0, floats, LANES):
+        store(target, at, load(left, at) + load(right, at))
+
+
+@kernel
+def reframe(
+    source: Floats,
+    source_rows: int,
+    source_row: int,
+    target: Floats,
+    target_rows: int,
+    target_row: int,
+    top: int,
+    left: int,
+    images: int,
+) -> None:
+    """Pad with zeros or crop: the source lands `top` rows down and `left` floats across."""
+    start = min(max(left, 0), target_row)
+    stop = max(min(left + source_row, target_row), start)
+    for image in range(images):
+        for row in range(target_rows):
+            line = (image * target_rows + row) * target_row
+            inside = 0 <= row - top < source_rows
+            _zero(target, line, line + (start if inside else target_row))
+            if inside:
+                origin = (image * source_rows + row - top) * source_row - left
+                at = start
+                while at + LANES <= stop:
+                    store(target, line + at, load(source, origin + at))
+                    at += LANES
+                for rest in range(at, stop):
+                    target[line + rest] = source[origin + rest]
+                _zero(target, line + stop, line + target_row)
+
+
+@kernel
+def shuffle(
+    source: Floats,
+    source_rows: Words,
+    source_columns: Words,
+    target: Floats,
+    target_rows: Words,
+    target_columns: Words,
+    rows: int,
+    columns: int,
+    copies: int,
+    copy_step: int,
+) -> None:
+    """Copy a matrix to another layout, adding up `copies` of it that lie `copy_step` apart."""
+    # A block's cache lines are used whole, whichever side is transposed.
+    for first in range(0, columns, 16):
+        for row in range(rows):
+            read, written = source_rows[row], target_rows[row]
+            for column in range(first, min(first + 16, columns)):
+                at = read + source_columns[column]
+                total, copy = source[at], 1
+                while copy < copies:
+                    total += source[at + copy * copy_step]
+                    copy += 1
+                target[written + target_columns[column]] = total

@@ -1,0 +1,261 @@
+"""A plan as passes of kernel calls."""
+
+from typing import Any
+
+import numpy as np
+
+from cnn_cli.backends import dropout
+from cnn_cli.backends.cpu import winograd
+from cnn_cli.backends.cpu.calls import (
+    FIRST_IMAGE,
+    Barrier,
+    Call,
+    EachImage,
+    EachThread,
+    Pass,
+    Slot,
+    call,
+)
+from cnn_cli.backends.cpu.convolution import Convolution, Depthwise, Direct, Operands
+from cnn_cli.backends.cpu.layout import LINE, grid, pitch_of, share
+from cnn_cli.backends.cpu.pointwise import Activation, Pooling
+from cnn_cli.backends.cpu.products import Matrix, shuffle
+from cnn_cli.backends.fusion import fuse, needing_gradients
+from cnn_cli.backends.plan import Learning, Plan
+from cnn_cli.backends.reference import average_shares
+from cnn_cli.nn import ops
+from cnn_cli.nn.ops import Tensor
+
+
+class Lowering:
+    """`setup` follows any change to the weights from outside, and `step` takes one step."""
+
+    def __init__(self, plan: Plan, threads: int) -> None:
+        self.plan, self.threads = plan, threads
+        self._ops = fuse(plan.network.ops, training=plan.learning is not None)
+        self._convolutions: list[Convolution] = []
+        self._activations: list[Activation] = []
+        self._allot()
+        forward: list[Pass] = [EachImage(self._load)]
+        backward: list[Pass] = []
+        for op in self._ops:
+            ahead, back = self._lower(op)
+            forward += ahead
+            backward[:0] = back if op.y in self._gradients else []
+
+        def for_all(items: list[Any], method: str) -> EachThread:
+            return EachThread(
+                lambda thread: [c for it in items for c in getattr(it, method)(thread)]
+            )
+
+        prepare: list[Pass] = [
+            for_all(self._convolutions, "pack"),
+            Barrier(),
+            for_all(self._convolutions, "transform"),
+            for_all(self._activations, "prepare"),
+        ]
+        advance = EachThread(lambda thread: [call("advance", cursor=plan.cursor)] * (thread == 0))
+        self.setup: list[Pass] = [] if plan.learning else prepare
+        self.step: list[Pass] = [Barrier(), *forward, EachImage(self._record), Barrier(), advance]
+        if learning := plan.learning:
+            self.step = [
+                *prepare,
+                Barrier(),
+                *forward,
+                EachImage(lambda images: self._loss(learning, images)),
+                *backward,
+                for_all(self._convolutions, "finish"),
+                Barrier(),
+                for_all(self._convolutions, "collect"),
+                Barrier(),
+                EachThread(lambda thread: self._update(learning, thread)),
+                Barrier(),
+                advance,
+            ]
+
+    def _algorithm(self, op: ops.Convolve) -> type[Convolution]:
+        if 1 < op.groups == op.x.shape.channels == op.y.shape.channels:
+            return Depthwise
+        images = self.plan.batch // self.threads if self.plan.learning else 1024
+        return winograd.Winograd if winograd.pays(op, images) else Direct
+
+    def _allot(self) -> None:
+        """Give each tensor and each gradient a slot. Ops that change nothing share theirs."""
+        plan, first = self.plan, self._ops[0]
+        # A product reads its left side one value at a time, so pixels need no spare lanes there.
+        compact = isinstance(first, ops.Convolve) and self._algorithm(first) is Direct
+        self._values = {
+            plan.network.input: Slot(plan.network.input.shape.size)
+            if compact
+            else _slot(plan.network.input)
+        }
+        for op in self._ops:
+            if isinstance(op, ops.Fork):
+                self._values[op.y] = self._values[op.other] = self._values[op.x]
+            elif isinstance(op, ops.Drop) and not plan.learning:
+                self._values[op.y] = self._values[op.x]
+            else:
+                self._values[op.y] = _slot(op.y)
+        wanted = needing_gradients(self._ops) | {plan.network.output} if plan.learning else set()
+        self._gradients = {tensor: _slot(tensor) for tensor in wanted}
+        for op in reversed(self._ops):
+            if isinstance(op, ops.Add):
+                for tensor in {op.x, op.other} & wanted:
+                    self._gradients[tensor] = self._gradients[op.y]
+
+    def _lower(self, op: ops.Op) -> tuple[list[Pass], list[Pass]]:
+        """The op's forward and backward passes."""
+        values, gradients = self._values, self._gradients
+        operands = Operands(values[op.x], values[op.y], gradients.get(op.x), gradients.get(op.y))
+        x, y, dx, dy = operands
+        match op:
+            case ops.Convolve():
+                convolution = self._algorithm(op)(op, self.plan, self.threads, operands)
+                self._convolutions.append(convolution)
+                fewest = convolution.fewest
+                return [EachImage(convolution.forward, fewest)], [
+                    EachImage(convolution.backward, fewest)
+                ]
+            case ops.Activate():
+                self._activations.append(
+                    activation := Activation(op, self.plan, self.threads, operands)
+                )
+                return activation.forward(), activation.backward() if dy else []
+            case ops.Pool():
+                pooling = Pooling(op.window, op.x.shape, op.y.shape, average_shares(op))
+                return _passes(
+                    lambda n: pooling.average(x, y, n), dx and (lambda n: pooling.back(dy, dx, n))
+                )
+            case ops.Drop() if self.plan.learning:
+                return _passes(
+                    lambda n: self._drop(op, x, y, n), dx and (lambda n: self._drop(op, dy, dx, n))
+                )
+            case ops.Flatten():
+                return _passes(
+                    lambda n: _flatten(op, x, y, n, back=False),
+                    dx and (lambda n: _flatten(op, dx, dy, n, back=True)),
+                )
+            case ops.Add():
+                return _passes(lambda n: _add(x, values[op.other], y, n), None)
+            case ops.Fork():
+                return _passes(None, dx and (lambda n: _add(dy, gradients[op.other], dx, n)))
+        return [], []
+
+    def _batch(self, images: int) -> dict[str, Any]:
+        plan = self.plan
+        return {
+            "cursor": plan.cursor,
+            "batch": plan.batch,
+            "first_image": FIRST_IMAGE,
+            "images": images,
+        }
+
+    def _load(self, images: int) -> list[Call]:
+        feed, shape, y = (
+            self.plan.feed,
+            self.plan.network.input.shape,
+            self._values[self.plan.network.input],
+        )
+        load = call(
+            f"load_{feed.images.dtype}",
+            source=feed.images,
+            order=feed.order,
+            warps=feed.warps,
+            warped=feed.warps is not None,
+            gain=feed.gain,
+            offset=feed.offset,
+            y=y,
+            pitch=y.floats // shape.pixels,
+            **shape._asdict(),
+            **self._batch(images),
+        )
+        return [call("zero", target=y, floats=images * y.floats)] * (y.floats > shape.size) + [load]
+
+    def _logits(self, images: int) -> dict[str, Any]:
+        x = self._values[self.plan.network.output]
+        return {
+            "x": x,
+            "classes": self.plan.network.output.shape.channels,
+            "pitch": x.floats,
+        } | self._batch(images)
+
+    def _record(self, images: int) -> list[Call]:
+        return [call("record_logits", logits=self.plan.logits, **self._logits(images))]
+
+    def _loss(self, learning: Learning, images: int) -> list[Call]:
+        loss = call(
+            "cross_entropy",
+            dx=self._gradients[self.plan.network.output],
+            labels=learning.labels,
+            order=self.plan.feed.order,
+            losses=learning.losses,
+            hits=learning.hits,
+            smoothing=float(learning.smoothing),
+            **self._logits(images),
+        )
+        return [loss]
+
+    def _drop(self, op: ops.Drop, source: Any, target: Any, images: int) -> list[Call]:
+        assert self.plan.learning
+        drop = call(
+            "drop",
+            x=source,
+            y=target,
+            keys=self.plan.learning.keys,
+            cursor=self.plan.cursor,
+            salt=dropout.salt(op),
+            threshold=dropout.threshold(op),
+            scale=1 / (1 - op.rate),
+            first_image=FIRST_IMAGE,
+            images=images,
+            pixels=op.x.shape.pixels,
+            channels=op.x.shape.channels,
+            pitch=pitch_of(op.x.shape.channels),
+        )
+        return [drop]
+
+    def _update(self, learning: Learning, thread: int) -> list[Call]:
+        store, calls = self.plan.store, []
+        for start, stop, decay in (
+            (0, store.decayed, learning.weight_decay),
+            (store.decayed, store.trained, 0),
+        ):
+            lines = share((stop - start) // LINE, self.threads, thread)
+            update = call(
+                "update",
+                values=store.values,
+                gradients=learning.gradients,
+                first_moments=learning.first_moments,
+                second_moments=learning.second_moments,
+                start=start + lines.start * LINE,
+                stop=start + lines.stop * LINE,
+                adam=learning.optimizer == "adamw",
+                weight_decay=float(decay),
+                second_decay=learning.second_decay,
+                schedule=learning.schedule,
+                cursor=self.plan.cursor,
+            )
+            calls.append(update)
+        return calls
+
+
+def _slot(tensor: Tensor) -> Slot:
+    return Slot(tensor.shape.pixels * pitch_of(tensor.shape.channels))
+
+
+def _passes(forward: Any, backward: Any) -> tuple[list[Pass], list[Pass]]:
+    return [EachImage(forward)] if forward else [], [EachImage(backward)] if backward else []
+
+
+def _add(left: Any, right: Any, target: Any, images: int) -> list[Call]:
+    return [call("add", left=left, right=right, target=target, floats=images * target.floats)]
+
+
+def _flatten(op: ops.Flatten, on_map: Any, on_vector: Any, images: int, back: bool) -> list[Call]:
+    pixels, channels = op.x.shape.pixels, op.x.shape.channels
+    places = grid((channels, 1), (pixels, pitch_of(channels)))
+    spread = Matrix(on_map, grid((images, on_map.floats)), places)
+    flat = Matrix(on_vector, grid((images, on_vector.floats)), np.arange(len(places)))
+    source, target = (flat, spread) if back else (spread, flat)
+    clear = call("zero", target=target.memory, floats=images * target.memory.floats)
+    return [clear, shuffle(source, target)]

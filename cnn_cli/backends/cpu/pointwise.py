@@ -1,0 +1,213 @@
+"""Batch norm, activations and pooling as passes of kernel calls."""
+
+from typing import Any
+
+import numpy as np
+
+from cnn_cli.backends.cpu.calls import (
+    RESUME,
+    Barrier,
+    Call,
+    EachImage,
+    EachThread,
+    Pass,
+    Private,
+    Slot,
+    call,
+    scratch,
+)
+from cnn_cli.backends.cpu.convolution import Operands, covers_once
+from cnn_cli.backends.cpu.layout import NORM_ROWS, SCALE, pitch_of, share
+from cnn_cli.backends.plan import Plan
+from cnn_cli.geometry import Window
+from cnn_cli.nn.ops import ACTIVATIONS, Activate, Norm, Shape
+
+
+class Pooling:
+    """A max pool, or an average pool if it is given each window's `shares`."""
+
+    def __init__(
+        self, window: Window, x: Shape, y: Shape, shares: np.ndarray | None = None
+    ) -> None:
+        rows, columns = (
+            np.arange(count)[:, None] * axis.stride - axis.before + np.arange(axis.size)
+            for axis, count in zip(window, y.extent, strict=True)
+        )
+        rows, columns = rows[:, None, :, None], columns[None, :, None, :]
+        inside = (rows >= 0) & (rows < x.height) & (columns >= 0) & (columns < x.width)
+        self._tables = {
+            "starts": np.concatenate([[0], inside.sum(axis=(2, 3)).cumsum()]),
+            "members": (rows * x.width + columns)[inside],
+            "windows": y.pixels,
+            "pixels": x.pixels,
+            "pitch": pitch_of(x.channels),
+        }
+        self._floats = x.pixels * pitch_of(x.channels)
+        self._adding = any(window.padding) or not covers_once(window, y.extent, x.extent)
+        self._maximum = shares is None
+        self._routes = (
+            Slot(y.pixels * pitch_of(y.channels)) if shares is None else shares.astype(np.float32)
+        )
+
+    def maximum(self, x: Slot, signs: Any, y: Slot, images: int) -> list[Call]:
+        return [
+            call(
+                "max_pool",
+                x=x,
+                signs=signs,
+                y=y,
+                winners=self._routes,
+                images=images,
+                **self._tables,
+            )
+        ]
+
+    def average(self, x: Slot, y: Slot, images: int) -> list[Call]:
+        return [call("average_pool", x=x, shares=self._routes, y=y, images=images, **self._tables)]
+
+    def back(self, dy: Any, dx: Any, images: int) -> list[Call]:
+        scatter = call(
+            "pool_back",
+            dy=dy,
+            routes=self._routes,
+            maximum=self._maximum,
+            dx=dx,
+            accumulate=self._adding,
+            images=images,
+            **self._tables,
+        )
+        return [call("zero", target=dx, floats=images * self._floats)] * self._adding + [scatter]
+
+
+class Activation:
+    """An `Activate` op. Its pool runs first, picking the values that would win after the norm."""
+
+    def __init__(self, op: Activate, plan: Plan, threads: int, operands: Operands) -> None:
+        self.op, self.plan, self.threads = op, plan, threads
+        self.x, self.y, self.dx, self.dy = operands
+        self.pitch = pitch_of(op.x.shape.channels)
+        self.table = Private(threads, NORM_ROWS * self.pitch)
+        if not op.norm:
+            self.table.all.reshape(threads, -1)[:, SCALE * self.pitch :][:, : self.pitch] = 1
+        self.x_sums, self.dz_sums = (Private(threads, 3 * self.pitch) for _ in range(2))
+        self.pooling = Pooling(op.pool, op.x.shape, op.y.shape) if op.pool else None
+        self.only_pools = not (op.norm or op.function)
+        self.picked = self.x if not op.pool else self.y if self.only_pools else Slot(self.y.floats)
+        # Relu's output shows where its slope is 1, so its input need not be kept.
+        self.kept = self.y if op.function == "relu" and not op.norm else self.picked
+
+    def prepare(self, thread: int) -> list[Call]:
+        if self.plan.learning:
+            return [call("zero", target=self.dz_sums, floats=2 * self.pitch)]
+        return self._fill_table(self.op.norm, thread) if self.op.norm else []
+
+    def forward(self) -> list[Pass]:
+        if not ((norm := self.op.norm) and self.plan.learning):
+            return [EachImage(self._apply)]
+        fill = EachThread(lambda thread: self._fill_table(norm, thread))
+        return [EachImage(self._measure), Barrier(), fill, EachImage(self._apply)]
+
+    def backward(self) -> list[Pass]:
+        if not (norm := self.op.norm):
+            return [EachImage(self._through_plain)] if self.dx else []
+        dz = Slot(self.y.floats)
+        return [
+            EachImage(lambda images: [self._slope(dz, images)]),
+            Barrier(),
+            EachThread(lambda thread: self._finish_table(norm, thread)),
+            *([EachImage(lambda images: self._through_norm(dz, images))] if self.dx else []),
+        ]
+
+    def _measure(self, images: int) -> list[Call]:
+        sums = call(
+            "channel_sums",
+            x=self.x,
+            sums=self.x_sums,
+            centred=True,
+            resume=RESUME,
+            pixels=images * self.op.x.shape.pixels,
+            pitch=self.pitch,
+        )
+        return [sums]
+
+    def _fill_table(self, norm: Norm, thread: int) -> list[Call]:
+        plan, view = self.plan, self.plan.store.view
+        images = [len(share(plan.batch, self.threads, other)) for other in range(self.threads)]
+        fill = call(
+            "prepare_norm",
+            sums=self.x_sums.all,
+            sums_step=self.x_sums.step,
+            counts=np.array(images, np.int32) * self.op.x.shape.pixels,
+            threads=self.threads if plan.learning else 0,
+            gain=view(norm.gain),
+            bias=view(norm.bias),
+            running_mean=view(norm.mean),
+            running_variance=view(norm.variance),
+            eps=float(norm.eps),
+            record=plan.learning is not None and thread == 0,
+            schedule=plan.learning.schedule if plan.learning else None,
+            cursor=plan.cursor,
+            norm=self.table,
+            channels=self.op.x.shape.channels,
+            pitch=self.pitch,
+        )
+        return [fill]
+
+    def _finish_table(self, norm: Norm, thread: int) -> list[Call]:
+        assert self.plan.learning
+        view, gradients = self.plan.store.view, self.plan.learning.gradients
+        finish = call(
+            "prepare_norm_back",
+            sums=self.dz_sums.all,
+            sums_step=self.dz_sums.step,
+            threads=self.threads,
+            count=self.plan.batch * self.op.x.shape.pixels,
+            record=thread == 0,
+            d_gain=view(norm.gain, gradients),
+            d_bias=view(norm.bias, gradients),
+            norm=self.table,
+            channels=self.op.x.shape.channels,
+            pitch=self.pitch,
+        )
+        return [finish]
+
+    def _elements(self, images: int) -> dict[str, Any]:
+        return {
+            "norm": self.table,
+            "function": ACTIVATIONS.index(self.op.function) if self.op.function else -1,
+            "pixels": images * self.op.y.shape.pixels,
+            "pitch": self.pitch,
+        }
+
+    def _apply(self, images: int) -> list[Call]:
+        calls = (
+            self.pooling.maximum(self.x, self.table, self.picked, images) if self.pooling else []
+        )
+        if not self.only_pools:
+            calls.append(call("activate", x=self.picked, y=self.y, **self._elements(images)))
+        return calls
+
+    def _slope(self, dz: Any, images: int) -> Call:
+        arguments = self._elements(images)
+        return call("activate_back", x=self.kept, dy=self.dy, dz=dz, sums=self.dz_sums, **arguments)
+
+    def _through_plain(self, images: int) -> list[Call]:
+        if not self.pooling:
+            return [self._slope(self.dx, images)]
+        if self.only_pools:
+            return self.pooling.back(self.dy, self.dx, images)
+        (dz,) = scratch(images * self.y.floats)
+        return [self._slope(dz, images), *self.pooling.back(dz, self.dx, images)]
+
+    def _through_norm(self, dz: Slot, images: int) -> list[Call]:
+        calls = self.pooling.back(dz, self.dx, images) if self.pooling else []
+        spread = call(
+            "norm_back",
+            x=self.x,
+            dz=self.dx if self.pooling else dz,
+            norm=self.table,
+            dx=self.dx,
+            pixels=images * self.op.x.shape.pixels,
+            pitch=self.pitch,
+        )
+        return [*calls, spread]

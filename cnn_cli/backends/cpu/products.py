@@ -1,0 +1,129 @@
+"""Matrix products as calls: how weights are packed, and how columns are cut into panels."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cnn_cli.backends.cpu.calls import Call, Private, call
+from cnn_cli.backends.cpu.layout import aligned_zeros, grid, share
+from cnn_cli.backends.cpu.machine import host
+
+_BLOCK_FLOATS = 6 * 1024
+"""How much of the right-hand matrix stays in a first-level cache of 32 KB."""
+
+BIAS_LEAD = 64
+"""A bias array starts with this many zeros: one panel of no bias."""
+_NO_BIAS = aligned_zeros(BIAS_LEAD)
+_ONCE = np.zeros((1, 3), np.int64)
+
+
+def panel_width(vectors: int) -> int:
+    """The width that cuts `vectors` into the fewest, most even panels."""
+    panels = -(-vectors // max(host().tile_heights))
+    return -(-vectors // panels)
+
+
+class Matrix(NamedTuple):
+    """Element (i, j) is at `memory + rows[i] + columns[j]`."""
+
+    memory: Any
+    rows: np.ndarray
+    columns: np.ndarray
+
+
+def plain(memory: Any, rows: int, columns: int, row_step: int) -> Matrix:
+    return Matrix(memory, grid((rows, row_step)), grid((columns, 1)))
+
+
+def packed(memory: Any, rows: int, columns: int) -> Matrix:
+    """A matrix stored a panel at a time, as `multiply` reads it. Columns are whole vectors."""
+    step = panel_width(columns // host().lanes) * host().lanes
+    return Matrix(
+        memory, grid((rows, step)), grid((-(-columns // step), rows * step), (step, 1))[:columns]
+    )
+
+
+def packed_floats(rows: int, columns: int) -> int:
+    step = panel_width(columns // host().lanes) * host().lanes
+    return rows * -(-columns // step) * step
+
+
+def multiply(
+    a: Matrix,
+    b: Matrix,
+    c: Matrix,
+    *,
+    accumulate: Any = False,
+    bias: np.ndarray | None = None,
+    bias_start: int = 0,
+    repeats: np.ndarray = _ONCE,
+    biased_repeat: int = 0,
+) -> list[Call]:
+    """c (+)= a @ b + bias, once for each row of `repeats`, which offsets a, b and c.
+
+    The rows of b are evenly spaced, and the columns of b and c come in whole vectors.
+    """
+    lanes, steps = host().lanes, len(a.columns)
+    vectors = len(c.columns) // lanes
+    width = panel_width(vectors)
+    whole = vectors // width * width
+    calls = []
+    for first, last, wide in ((0, whole, width), (whole, vectors, vectors - whole)):
+        if first == last:
+            continue
+        starts = np.arange(first, last, wide) * lanes
+        jobs = np.zeros((len(repeats), len(starts), 3 + wide), np.int64)
+        jobs[..., 0] = repeats[:, :1]
+        jobs[..., 1] = repeats[:, 1:2] + b.columns[starts]
+        if bias is not None:
+            jobs[biased_repeat, :, 2] = BIAS_LEAD + bias_start + starts
+        jobs[..., 3:] = repeats[:, 2:, None] + c.columns[::lanes][first:last].reshape(-1, wide)
+        blocks = -(-steps * wide * lanes // _BLOCK_FLOATS)
+        calls.append(
+            call(
+                f"product_{wide}",
+                a=a.memory,
+                a_rows=a.rows,
+                a_steps=a.columns,
+                b=b.memory,
+                b_step=int(b.rows[min(1, steps - 1)]),
+                c=c.memory,
+                c_rows=c.rows,
+                rows=len(a.rows),
+                steps=steps,
+                block=-(-steps // blocks),
+                jobs=jobs,
+                job_count=len(repeats) * len(starts),
+                bias=_NO_BIAS if bias is None else bias,
+                accumulate=accumulate,
+            )
+        )
+    return calls
+
+
+def shuffle(source: Matrix, target: Matrix, **copies: int) -> Call:
+    return call(
+        "shuffle",
+        source=source.memory,
+        source_rows=np.ascontiguousarray(source.rows),
+        source_columns=np.ascontiguousarray(source.columns),
+        target=target.memory,
+        target_rows=np.ascontiguousarray(target.rows),
+        target_columns=np.ascontiguousarray(target.columns),
+        rows=len(source.rows),
+        columns=len(source.columns),
+        **(copies or {"copies": 1, "copy_step": 0}),
+    )
+
+
+def shared_shuffle(source: Matrix, target: Matrix, threads: int, thread: int) -> Call:
+    """One thread's part of a copy. A private source is summed over every thread."""
+    copies = {}
+    if isinstance(source.memory, Private):
+        copies = {"copies": threads, "copy_step": source.memory.step}
+        source = source._replace(memory=source.memory.all)
+    part = share(len(source.columns), threads, thread)
+    source, target = (
+        it._replace(columns=it.columns[part.start : part.stop]) for it in (source, target)
+    )
+    return shuffle(source, target, **copies)

@@ -1,0 +1,233 @@
+"""Convolution by Winograd's algorithm, which needs a quarter of a 3x3 filter's multiplications.
+
+Forward: V = input(x), M = V U at each of a tile's points, y = output(M), where U = filter(weights).
+Backward is the transpose of each step, so dM serves both gradients: dU = V' dM and dV = dM U'.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cnn_cli.backends.cpu.calls import RESUME, Call, Private, call, scratch
+from cnn_cli.backends.cpu.convolution import Convolution, Frame
+from cnn_cli.backends.cpu.layout import LINE, aligned_zeros, grid, pitch_of, share, staggered
+from cnn_cli.backends.cpu.machine import host
+from cnn_cli.backends.cpu.products import Matrix, multiply, packed, packed_floats, plain
+from cnn_cli.backends.cpu.winograd_matrices import FILTER_SIZES, SPAN, UNIT_POINT
+from cnn_cli.nn.ops import Convolve
+
+POINTS = SPAN * SPAN
+
+# In vector multiply-adds: transforming a tile's vector, and a vector of weights for one step.
+_TILE_COST = 330
+_WEIGHT_COST = 250
+
+
+def pays(op: Convolve, images: int) -> bool:
+    """Whether Winograd's algorithm applies, and is cheaper for a thread that has `images`."""
+    size = op.window.rows.size
+    if op.groups > 1 or op.window.size != (size, size) or op.window.stride != (1, 1):
+        return False
+    if size not in FILTER_SIZES:
+        return False
+    channels = op.x.shape.channels
+    into, out = (pitch_of(tensor.shape.channels) // host().lanes for tensor in (op.x, op.y))
+    down, across = _origins(op)
+    tile = POINTS * channels * out + _TILE_COST * (into + out)
+    cost = len(down) * len(across) * tile + _WEIGHT_COST * channels * out / images
+    return cost < op.y.shape.pixels * op.window.taps * channels * out
+
+
+def _origins(op: Convolve) -> list[np.ndarray]:
+    """Where tiles start along each axis. With dilation, tiles interleave."""
+    side = SPAN - op.window.rows.size + 1
+    return [
+        grid((-(-length // (side * gap)), side * gap), (gap, 1))
+        for length, gap in zip(op.y.shape.extent, op.window.dilation, strict=True)
+    ]
+
+
+class _Squares(NamedTuple):
+    """Squares of vectors that start at `starts` in `memory`."""
+
+    memory: Any
+    starts: np.ndarray
+    down: int
+    across: int
+
+
+def _transform(name: str, source: _Squares, target: _Squares, pitch: int) -> Call:
+    arguments = {
+        f"{side}{part}": value
+        for side, squares in (("source", source), ("target", target))
+        for part, value in zip(("", "_tiles", "_down", "_across"), squares, strict=True)
+    }
+    return call(f"winograd_{name}", tiles=len(source.starts), pitch=pitch, **arguments)
+
+
+class _Planes(NamedTuple):
+    """A matrix for each point of a tile, `step` floats apart."""
+
+    matrix: Matrix
+    step: int
+
+    @property
+    def squares(self) -> _Squares:
+        return _Squares(self.matrix.memory, self.matrix.rows, SPAN * self.step, self.step)
+
+    def first(self, columns: int) -> Matrix:
+        return self.matrix._replace(columns=self.matrix.columns[:columns])
+
+
+class _Filters(NamedTuple):
+    """Packed weights, or their gradients: a plane for each tap, and one for each point."""
+
+    taps: Any
+    points: _Planes
+
+
+class Winograd(Convolution):
+    def arrange(self) -> None:
+        op = self.op
+        self.size = op.window.rows.size
+        self.origins = _origins(op)
+        side = SPAN - self.size + 1
+        height, width = (len(starts) * side for starts in self.origins)
+        outer = op.window.rows.reach(height), op.window.columns.reach(width)
+        origin = op.window.rows.before, op.window.columns.before
+        self.x_frame = Frame(op.x.shape.extent, outer, origin, self.x_pitch)
+        self.y_frame = Frame(op.y.shape.extent, (height, width), (0, 0), self.y_pitch)
+        self.tiles = len(self.origins[0]) * len(self.origins[1])
+        # Weights too large for the cache have to serve more tiles each time that they are read.
+        self.block = 32 if self.channels * self.filters <= 64 * 64 else 64
+        self.fewest = -(-self.block // self.tiles)
+
+        taps = op.window.taps
+        inner = grid((self.channels * taps, 1))
+        outer_rows = grid((self.filters, self.channels * taps))
+        self.u = self._filters(self.channels, self.y_pitch, aligned_zeros)
+        matrix, step = self.u.points
+        rows = (matrix.rows[:, None] + grid((taps, step))).ravel()
+        by_filter = Matrix(self.u.taps, rows, matrix.columns[: self.filters])
+        self.inward.append((Matrix(self.weights, inner, outer_rows), by_filter))
+        if self.dy:
+            self.du = self._filters(self.channels, self.y_pitch, lambda n: Private(self.threads, n))
+            target = Matrix(self.gradients, inner, outer_rows)
+            self.outward.append((by_filter._replace(memory=self.du.taps), target))
+        if self.dx:
+            self.ut = self._filters(self.filters, self.x_pitch, aligned_zeros)
+            matrix, step = self.ut.points
+            columns = (matrix.columns[: self.channels, None] + grid((taps, step))).ravel()
+            target = Matrix(self.ut.taps, matrix.rows, columns)
+            self.inward.append((Matrix(self.weights, outer_rows, inner), target))
+
+    def _filters(self, rows: int, columns: int, allocate: Any) -> _Filters:
+        step = staggered(packed_floats(rows, columns))
+        points = _Planes(packed(allocate(POINTS * step), rows, columns), step)
+        return _Filters(allocate(self.op.window.taps * step), points)
+
+    def _sides(self, filters: _Filters, start: int) -> tuple[_Squares, _Squares]:
+        step, starts = filters.points.step, np.array([start], np.int64)
+        taps = _Squares(filters.taps, starts, self.size * step, step)
+        return taps, filters.points.squares._replace(starts=starts)
+
+    def transform(self, thread: int) -> list[Call]:
+        calls = []
+        for filters in [self.u, self.ut] if self.dx else [self.u]:
+            lines = share(filters.points.step // LINE, self.threads, thread)
+            taps, points = self._sides(filters, lines.start * LINE)
+            calls.append(_transform(f"filter_{self.size}", taps, points, len(lines) * LINE))
+        return calls
+
+    def finish(self, thread: int) -> list[Call]:
+        taps, points = self._sides(self.du, 0)
+        return [_transform(f"filter_{self.size}_back", points, taps, self.du.points.step)]
+
+    def _tiles(self, frame: Frame, memory: Any, images: int, block: range) -> _Squares:
+        down, across = self.origins
+        starts = (
+            grid((images, frame.image))[:, None, None]
+            + down[:, None] * frame.row
+            + across * frame.pitch
+        )
+        gap_down, gap_across = self.op.window.dilation
+        starts = starts.ravel()[block.start : block.stop]
+        return _Squares(memory, starts, gap_down * frame.row, gap_across * frame.pitch)
+
+    def _areas(self, images: int, frames: list[Frame]) -> list[Any]:
+        most = max(len(block) for block in self._cuts(images))
+        planes = [POINTS * _plane(None, most, pitch).step for pitch in (self.x_pitch, self.y_pitch)]
+        return scratch(*planes, *(frame.floats(images) for frame in frames))
+
+    def _cuts(self, images: int) -> list[range]:
+        tiles = images * self.tiles
+        count = max(tiles // self.block, 1)
+        return [share(tiles, count, index) for index in range(count)]
+
+    def _blocks(self, images: int, v: Any, m: Any) -> Iterator[tuple[range, _Planes, _Planes]]:
+        for block in self._cuts(images):
+            yield block, _plane(v, len(block), self.x_pitch), _plane(m, len(block), self.y_pitch)
+
+    def forward(self, images: int) -> list[Call]:
+        *planes, x_area, y_area = self._areas(images, [self.x_frame, self.y_frame])
+        x, calls = self.x_frame.enter(self.x, x_area, images)
+        y, crop = self.y_frame.leave(y_area, self.y, images)
+        u = self.u.points
+        for block, v, m in self._blocks(images, *planes):
+            inputs = self._tiles(self.x_frame, x, images, block)
+            outputs = self._tiles(self.y_frame, y, images, block)
+            calls.append(_transform("input", inputs, v.squares, self.x_pitch))
+            calls += multiply(
+                v.first(self.channels),
+                u.matrix,
+                m.matrix,
+                repeats=_each_point(v, u, m),
+                bias=self.bias,
+                biased_repeat=UNIT_POINT * SPAN + UNIT_POINT,
+            )
+            calls.append(_transform(f"output_{self.size}", m.squares, outputs, self.y_pitch))
+        return calls + crop
+
+    def through(self, images: int) -> list[Call]:
+        frames = [self.x_frame, self.y_frame, self.x_frame]
+        *planes, x_area, dy_area, dx_area = self._areas(images, frames)
+        x, calls = self.x_frame.enter(self.x, x_area, images)
+        dy, pad = self.y_frame.enter(self.dy, dy_area, images)
+        calls += pad
+        crop: list[Call] = []
+        if self.dx:
+            dx, crop = self.x_frame.leave(dx_area, self.dx, images)
+            calls.append(call("zero", target=dx, floats=images * self.x_frame.image))
+        for block, v, m in self._blocks(images, *planes):
+            inputs = self._tiles(self.x_frame, x, images, block)
+            outputs = self._tiles(self.y_frame, dy, images, block)
+            calls.append(_transform("input", inputs, v.squares, self.x_pitch))
+            calls.append(_transform(f"output_{self.size}_back", outputs, m.squares, self.y_pitch))
+            memory, tiles, channels = v.first(self.channels)
+            du = self.du.points
+            calls += multiply(
+                Matrix(memory, channels, tiles),
+                m.matrix,
+                du.matrix,
+                repeats=_each_point(v, m, du),
+                accumulate=True if block.start else RESUME,
+            )
+            if self.dx:
+                ut = self.ut.points
+                calls += multiply(
+                    m.first(self.filters), ut.matrix, v.matrix, repeats=_each_point(m, ut, v)
+                )
+                calls.append(
+                    _transform("input_back", v.squares, inputs._replace(memory=dx), self.x_pitch)
+                )
+        return calls + crop
+
+
+def _plane(memory: Any, tiles: int, pitch: int) -> _Planes:
+    row = staggered(pitch) if pitch > 64 else pitch
+    return _Planes(plain(memory, tiles, pitch, row), staggered(tiles * row))
+
+
+def _each_point(*operands: _Planes) -> np.ndarray:
+    return np.outer(np.arange(POINTS), [planes.step for planes in operands])

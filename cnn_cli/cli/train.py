@@ -1,0 +1,100 @@
+"""cnn train"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from cnn_cli.cli.options import Gpu, Json, Threads, parse_pair
+from cnn_cli.geometry import MAX_SIZE
+
+
+def train(
+    data: Annotated[
+        str,
+        typer.Argument(metavar="DATA", help="digits, a folder of IDX files, or an .npz file."),
+    ] = "digits",
+    arch: Annotated[
+        str, typer.Option(help="A preset (auto, lenet5, resnet9, resnet18), a file, or layers.")
+    ] = "auto",
+    epochs: Annotated[
+        int | None, typer.Option(min=1, max=MAX_SIZE, help="Passes over the data.")
+    ] = None,
+    seconds: Annotated[
+        float | None,
+        typer.Option("--time", metavar="SECONDS", gt=0, help="Fit the schedule into this time."),
+    ] = None,
+    batch_size: Annotated[
+        int | None, typer.Option(min=1, max=MAX_SIZE, help="Pictures in a step.")
+    ] = None,
+    lr: Annotated[float | None, typer.Option(gt=0, help="The peak learning rate.")] = None,
+    optimizer: Annotated[
+        Literal["adamw", "sgd"], typer.Option(help="SGD has Nesterov momentum.")
+    ] = "adamw",
+    weight_decay: Annotated[
+        float | None, typer.Option(min=0, help="For conv and dense weights.")
+    ] = None,
+    augment: Annotated[
+        str,
+        typer.Option(
+            metavar="LIST",
+            help="auto, none, or some of flip,shift:2,rotate:10,zoom:0.1,shear:0.15.",
+        ),
+    ] = "auto",
+    size: Annotated[
+        str | None, typer.Option(metavar="N|HxW", help="Resize the pictures first.")
+    ] = None,
+    val: Annotated[
+        float | None,
+        typer.Option(
+            metavar="FRACTION", min=0, lt=1, help="How much to validate on.  [default: 0.1]"
+        ),
+    ] = None,
+    patience: Annotated[
+        int | None, typer.Option(min=1, help="Stop after this many epochs with no gain.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Decides every random choice.")] = 0,
+    precision: Annotated[
+        Literal["auto", "fp32", "bf16"], typer.Option(help="auto is fp32, or bf16 with --gpu.")
+    ] = "auto",
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The model file.")
+    ] = Path("model.safetensors"),
+    gpu: Gpu = False,
+    threads: Threads = None,
+    json: Json = False,
+) -> None:
+    """Train a classifier and save it.
+
+    \b
+      cnn train
+      cnn train mnist/ --arch lenet5 --epochs 5
+      cnn train shapes.npz --time 60 -o shapes.safetensors
+      cnn train --arch "conv(8,3), relu, maxpool(2), flatten, dense" --json
+
+    Settings that are left out are chosen to suit the data.
+    """
+    from cnn_cli.cli.training_view import TrainingView
+    from cnn_cli.training import workflow
+    from cnn_cli.training.recipes import Request
+
+    request = Request(
+        data=data,
+        arch=arch,
+        epochs=epochs,
+        seconds=seconds,
+        batch=batch_size,
+        rate=lr,
+        optimizer=optimizer,
+        weight_decay=weight_decay,
+        augment=augment,
+        size=parse_pair("--size", size) if size else None,
+        held_out=val,
+        patience=patience,
+        seed=seed,
+        precision=precision,
+        gpu=gpu,
+        threads=threads,
+    )
+    with TrainingView(as_json=json) as view:
+        workflow.train(request, output, view.show)

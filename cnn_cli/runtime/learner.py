@@ -1,0 +1,82 @@
+"""Training steps on a back end, and the arrays that steer them."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from cnn_cli.backends.devices import Array, to_host
+from cnn_cli.backends.plan import SCHEDULE_COLUMNS, Backend, Feed, Learning, Plan, Store
+from cnn_cli.nn.network import Network
+from cnn_cli.runtime.scoring import Scaling
+
+
+class Rule(NamedTuple):
+    """How a gradient is found and applied."""
+
+    optimizer: Literal["sgd", "adamw"]
+    weight_decay: float
+    second_decay: float
+    smoothing: float
+
+
+class Epoch(NamedTuple):
+    """An epoch's random choices: see `Feed` and `Learning`."""
+
+    order: np.ndarray
+    warps: np.ndarray | None
+    keys: np.ndarray
+
+
+class Learner:
+    """Takes steps through epochs that all have the length and kind of `first`."""
+
+    def __init__(
+        self,
+        images: np.ndarray,
+        labels: np.ndarray,
+        network: Network,
+        store: Store,
+        backend: Backend,
+        scaling: Scaling,
+        rule: Rule,
+        first: Epoch,
+    ) -> None:
+        self._xp = xp = backend.xp
+        steps, samples = len(first.keys), len(first.order)
+
+        def zeros(*shape: int) -> Array:
+            return xp.zeros(shape, backend.dtype)
+
+        self.learning = Learning(
+            labels=xp.asarray(labels),
+            schedule=zeros(steps, SCHEDULE_COLUMNS),
+            keys=xp.zeros(steps, np.uint32),
+            losses=zeros(samples),
+            hits=zeros(samples),
+            gradients=zeros(store.trained),
+            first_moments=zeros(store.trained),
+            second_moments=zeros(store.trained),
+            **rule._asdict(),
+        )
+        warps = None if first.warps is None else zeros(samples, 6)
+        feed = Feed(xp.asarray(images), *scaling, xp.zeros(samples, np.int32), warps)
+        cursor = xp.zeros(1, np.int32)
+        self._plan = Plan(network, samples // steps, store, feed, cursor, self.learning)
+        self.program = backend.compile(self._plan)
+        self.begin(first)
+
+    def begin(self, epoch: Epoch) -> None:
+        feed = self._plan.feed
+        for target, values in zip((feed.order, feed.warps, self.learning.keys), epoch, strict=True):
+            if values is not None:
+                target[...] = self._xp.asarray(values)
+        self._plan.cursor[0] = self._step = 0
+
+    def take(self, schedule: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A step for each row of `schedule`. Returns each sample's loss, and 1 if it was right."""
+        first, batch = self._step, self._plan.batch
+        self._step += len(schedule)
+        self.learning.schedule[first : self._step] = self._xp.asarray(schedule)
+        self.program.run(len(schedule))
+        samples = slice(first * batch, self._step * batch)
+        return to_host(self.learning.losses[samples]), to_host(self.learning.hits[samples])

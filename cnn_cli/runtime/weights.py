@@ -1,0 +1,48 @@
+"""A network's weights: their first values, and their flat form on a back end."""
+
+import math
+
+import numpy as np
+
+from cnn_cli.backends.devices import to_host
+from cnn_cli.backends.plan import Backend, Store
+from cnn_cli.nn.network import Network
+
+Weights = dict[str, np.ndarray]
+
+_ALIGNMENT = 16
+"""Each parameter starts on a whole vector, so the update has no remainder to handle."""
+
+
+def initial_weights(network: Network, rng: np.random.Generator) -> Weights:
+    """Uniform weights with a variance of 1 / fan-in (LeCun's), zero biases, and unit gains."""
+    weights = {}
+    for name, shape, role in network.parameters:
+        if role == "weight":
+            limit = math.sqrt(3 / math.prod(shape[1:]))
+            weights[name] = (2 * rng.random(shape, np.float32) - 1) * np.float32(limit)
+        else:
+            weights[name] = np.full(shape, role in ("gain", "variance"), np.float32)
+    return weights
+
+
+def to_store(network: Network, weights: Weights, backend: Backend) -> Store:
+    offsets, ends, size = {}, [], 0
+    for roles in (("weight",), ("bias", "gain"), ("mean", "variance")):
+        for parameter in network.parameters:
+            if parameter.role in roles:
+                offsets[parameter.name] = size
+                size += -(-parameter.size // _ALIGNMENT) * _ALIGNMENT
+        ends.append(size)
+    values = np.zeros(size, backend.dtype)
+    for name, start in offsets.items():
+        values[start : start + weights[name].size] = weights[name].ravel()
+    return Store(backend.xp.asarray(values), offsets, decayed=ends[0], trained=ends[1])
+
+
+def from_store(network: Network, store: Store) -> Weights:
+    values = to_host(store.values)
+    return {
+        parameter.name: store.view(parameter, values).reshape(parameter.shape).astype(np.float32)
+        for parameter in network.parameters
+    }

@@ -1,0 +1,82 @@
+"""Default settings. They follow the data's size and count, and the network, never a name."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from cnn_cli.nn.auto import is_small_grey
+from cnn_cli.nn.layers import BatchNorm
+from cnn_cli.nn.network import Network
+from cnn_cli.runtime.learner import Rule
+from cnn_cli.training.augment import Augmentation, parse_augmentation
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for. None leaves a setting to the recipe."""
+
+    data: str = "digits"
+    arch: str = "auto"
+    epochs: int | None = None
+    seconds: float | None = None
+    batch: int | None = None
+    rate: float | None = None
+    optimizer: Literal["sgd", "adamw"] = "adamw"
+    weight_decay: float | None = None
+    augment: str = "auto"
+    size: tuple[int, int] | None = None
+    held_out: float | None = None
+    patience: int | None = None
+    seed: int = 0
+    precision: str = "auto"
+    gpu: bool = False
+    threads: int | None = None
+
+
+class Recipe(NamedTuple):
+    epochs: int | None
+    """None: until the time is up."""
+    batch: int
+    rate: float
+    momentum: float
+    rule: Rule
+    augmentation: Augmentation
+
+
+class _Kind(NamedTuple):
+    samples: int
+    """How many pictures a run should see, within `epochs`."""
+    epochs: tuple[int, int]
+    augment: str
+
+
+_SMALL_GREY = _Kind(150_000, (3, 30), "shift:1,rotate:8,zoom:0.08")
+_OTHER = _Kind(400_000, (8, 40), "flip,shift")
+
+# For each optimiser: the peak rate with batch norm and without it, and the weight decay.
+_OPTIMIZERS = {"adamw": (0.01, 0.004, 0.05), "sgd": (0.1, 0.04, 5e-4)}
+
+
+def choose_recipe(request: Request, network: Network, count: int) -> Recipe:
+    """The settings for training `network` on `count` pictures."""
+    shape = network.input.shape
+    kind = _SMALL_GREY if is_small_grey(shape) else _OTHER
+    fewest, most = kind.epochs
+    epochs = min(max(round(kind.samples / count), fewest), most)
+    normed_rate, plain_rate, decay = _OPTIMIZERS[request.optimizer]
+    normed = any(isinstance(placed.layer, BatchNorm) for placed in network.placed)
+    augment = kind.augment if request.augment == "auto" else request.augment
+    return Recipe(
+        epochs=request.epochs or (None if request.seconds else epochs),
+        batch=min(
+            request.batch or (128 if count >= 20_000 else 64 if count >= 2000 else 32), count
+        ),
+        rate=request.rate or (normed_rate if normed else plain_rate),
+        momentum=0.9,
+        rule=Rule(
+            request.optimizer,
+            weight_decay=decay if request.weight_decay is None else request.weight_decay,
+            second_decay=0.99,
+            smoothing=0.0,
+        ),
+        augmentation=parse_augmentation(augment, shape.extent),
+    )

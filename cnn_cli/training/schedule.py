@@ -1,0 +1,34 @@
+"""The learning rate and its companions, step by step."""
+
+import numpy as np
+
+from cnn_cli.backends import plan as columns
+
+_WARM_UP = 0.2
+"""The share of the run over which the rate rises."""
+_FLOOR = 0.002
+
+
+def schedule_rows(
+    progress: np.ndarray,
+    first_step: int,
+    *,
+    peak_rate: float,
+    momentum: float,
+    second_decay: float,
+    steps_per_epoch: int,
+) -> np.ndarray:
+    """`Learning.schedule` for steps that lie at `progress`, from 0 to 1, through the run.
+
+    The rate rises in a straight line to its peak, then falls in one to nearly nothing.
+    """
+    steps = first_step + 1 + np.arange(len(progress))
+    rows = np.empty((len(progress), columns.SCHEDULE_COLUMNS), np.float32)
+    rows[:, columns.RATE] = peak_rate * np.interp(progress, [0, _WARM_UP, 1], [0.04, 1, _FLOOR])
+    rows[:, columns.MOMENTUM] = momentum
+    rows[:, columns.FIRST_DEBIAS] = 1 / (1 - momentum**steps)
+    rows[:, columns.SECOND_DEBIAS] = 1 / (1 - second_decay**steps)
+    # Batch norm forgets its first values at once, and on a small data set anything older than an
+    # epoch; otherwise a short run would be scored with statistics from before it learned.
+    rows[:, columns.NORM_MOMENTUM] = 1 / np.minimum(steps, min(steps_per_epoch, 10))
+    return rows
