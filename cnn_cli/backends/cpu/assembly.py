@@ -73,10 +73,8 @@ class Assembly:
             threads=threads,
             give_way=yield_address(),
         )
+        self.kernels: set[str] = set()
         self.threads = [self._assemble(thread) for thread in range(threads)]
-        self.kernels = {
-            call.kernel for each, n in self._variants() for call in self._calls(each, n)
-        }
 
     def _counts(self, stretch: _Stretch) -> set[int]:
         return {
@@ -141,6 +139,7 @@ class Assembly:
         """The calls' words for a thread's first image, and what each further image adds to them."""
         words = []
         for name, arguments in calls:
+            self.kernels.add(name)
             address, parameters = self._library.kernels[name]
             assert len(arguments) == len(parameters), (name, set(arguments) ^ set(parameters))
             words += [(address, 0), (len(parameters) + 2, 0)]

@@ -3,6 +3,7 @@
 import json
 import sys
 import zipfile
+from collections.abc import Callable
 from io import BytesIO
 
 import llvmlite.binding as llvm
@@ -27,32 +28,34 @@ from cnn_cli.backends.cpu.machine import host
 
 
 def compile_kernels(archive: zipfile.ZipFile) -> None:
-    target, index = target_machine(host()), {}
+    target = target_machine(host())
     for name, function in KERNELS.items():
-        parameters = parameter_types(function)
-        native = cfunc(types.void(*parameters.values()), **OPTIONS)(function)
-        module = llvm.parse_assembly(native.inspect_llvm())
-        entry = entry_point(f"cnn_{name}", native.native_name, list(parameters.values()))
-        module.link_in(llvm.parse_assembly(entry))
-        for defined in module.functions:
-            if not defined.is_declaration and defined.name != f"cnn_{name}":
-                defined.linkage = llvm.Linkage.internal
-                defined.add_function_attribute("alwaysinline")
-        _make_standalone(module, target)
-        archive.writestr(name, target.emit_object(module))
-        index[name] = list(parameters)
+        archive.writestr(name, target.emit_object(standalone_module(name, function, target)))
+    index = {name: list(parameter_types(function)) for name, function in KERNELS.items()}
     archive.writestr("index.json", json.dumps(index))
 
 
-def _make_standalone(module: llvm.ModuleRef, target: llvm.TargetMachine) -> None:
-    """Inline the kernel into Numba's wrapper, whose code for raising exceptions then falls away."""
+def standalone_module(
+    name: str, function: Callable[..., None], target: llvm.TargetMachine
+) -> llvm.ModuleRef:
+    """The kernel as the single function `cnn_NAME`, which needs neither Numba nor Python."""
+    parameters = list(parameter_types(function).values())
+    native = cfunc(types.void(*parameters), **OPTIONS)(function)
+    module = llvm.parse_assembly(native.inspect_llvm())
+    module.link_in(llvm.parse_assembly(entry_point(f"cnn_{name}", native.native_name, parameters)))
+    # Once the kernel is inlined into Numba's wrapper, the code for raising exceptions falls away.
+    for defined in module.functions:
+        if not defined.is_declaration and defined.name != f"cnn_{name}":
+            defined.linkage = llvm.Linkage.internal
+            defined.add_function_attribute("alwaysinline")
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_unrolling = tuning.loop_vectorization = False
     builder = llvm.create_pass_builder(target, tuning)
     builder.getModulePassManager().run(module, builder)
     needed = {it.name for it in module.functions if it.is_declaration}
-    if foreign := {name for name in needed - set(C_FUNCTIONS) if not name.startswith("llvm.")}:
-        raise RuntimeError(f"a kernel calls {sorted(foreign)}")
+    if foreign := {it for it in needed - set(C_FUNCTIONS) if not it.startswith("llvm.")}:
+        raise RuntimeError(f"{name} calls {sorted(foreign)}")
+    return module
 
 
 if __name__ == "__main__":

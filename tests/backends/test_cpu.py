@@ -1,0 +1,138 @@
+"""What is particular to the tuned CPU back end: its choice of kernels, threads and cache."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from cnn_cli.backends.cpu import library
+from cnn_cli.backends.cpu.backend import CpuBackend
+from cnn_cli.backends.cpu.machine import host
+from tests.backends.cases import FLOAT64, Case, assert_close, between
+
+DEEP = Case(
+    "conv(32,3,pad=1), bn, relu, res(conv(32,3,pad=1), bn, gelu), avgpool(2), "
+    "conv(96,3,pad=1), bn, tanh, dropout(0.1), dense(70), tanh, dense",
+    (24, 20, 3),
+    batch=37,
+)
+
+
+def cpu(threads=2):
+    return CpuBackend(threads, notify=print)
+
+
+@pytest.mark.parametrize(
+    ("case", "kernels"),
+    [
+        (between("conv(48,3)", 32, (10, 10), 19), {"winograd_output_3", "winograd_input_back"}),
+        (between("conv(33,5,pad=2)", 31, (9, 8)), {"winograd_output_5", "winograd_filter_5_back"}),
+        (between("conv(48,3,pad=2,dilation=2)", 47, (15, 16), 3), {"winograd_output_3_back"}),
+        (between("conv(17,3,pad=1,groups=17)"), {"depthwise", "depthwise_back"}),
+        (between("bn, relu, maxpool(2)"), {"max_pool", "pool_back", "norm_back", "update"}),
+    ],
+    ids=str,
+)
+def test_the_cases_reach_the_kernels_that_they_are_for(case, kernels):
+    assert kernels <= case.train(cpu()).program.step.kernels
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5, 16, 64])
+def test_any_number_of_threads_gives_the_reference_result(threads):
+    settings = {"steps": 2, "rate": 0.01}
+    step, expected = DEEP.train(cpu(threads), **settings), DEEP.train(FLOAT64, **settings)
+    assert_close(step.gradients, expected.gradients, 1e-4)
+    assert_close(step.weights, expected.weights, 1e-4)
+
+
+def test_batch_norm_keeps_a_small_variance_beside_a_large_mean():
+    case = Case("bn, dense", (16, 16, 3), batch=8)
+    images = case.images + np.float32(1000)
+    expected = case.train(FLOAT64, images=images)
+    assert_close(case.train(cpu(), images=images).gradients, expected.gradients, 1e-3)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """An empty cache folder, and a compiler that counts its runs."""
+    library.load(print)
+    archive, path, runs = library.cache_file().read_bytes(), tmp_path / "cnn" / "cpu.zip", []
+    monkeypatch.setattr(library, "cache_file", lambda: path)
+    monkeypatch.setattr(library, "_compile", lambda: runs.append(1) or archive)
+    monkeypatch.setattr(library, "_loaded", {})
+
+    def start():
+        """As a new process would. Returns the notices."""
+        library._loaded.clear()
+        notices = []
+        case, backend = between("relu"), CpuBackend(1, notices.append)
+        assert_close(case.log_probabilities(backend), case.log_probabilities(FLOAT64), 1e-4)
+        return notices
+
+    return path, runs, start
+
+
+def test_only_the_first_run_compiles_and_says_so(cache):
+    _, runs, start = cache
+    assert "Compiling" in start()[0]
+    assert start() == []
+    assert len(runs) == 1
+
+
+@pytest.mark.parametrize("damage", ["empty", "cut", "flipped"])
+def test_a_damaged_cache_is_rebuilt(cache, damage):
+    path, runs, start = cache
+    start()
+    whole = path.read_bytes()
+    middle = len(whole) // 2
+    flipped = whole[:middle] + bytes(byte ^ 1 for byte in whole[middle : middle + 200])
+    damaged = {"empty": b"", "cut": whole[:middle], "flipped": flipped + whole[middle + 200 :]}
+    path.write_bytes(damaged[damage])
+    start()
+    assert len(runs) == 2
+    assert path.read_bytes() == whole
+
+
+def test_with_nowhere_to_write_it_compiles_afresh(cache):
+    path, runs, start = cache
+    path.parent.write_text("a file where the folder would go")
+    start()
+    start()
+    assert len(runs) == 2
+
+
+def test_each_vector_width_has_its_own_cache(monkeypatch):
+    if host().lanes == 4:
+        pytest.skip("this processor has only the narrowest vectors")
+    wide = library.cache_file()
+    monkeypatch.setenv("CNN_VECTOR_BITS", "128")
+    host.cache_clear()
+    narrow = library.cache_file()
+    host.cache_clear()
+    assert narrow != wide
+
+
+def test_kernels_compile_to_neon():
+    program = """
+import llvmlite.binding as llvm
+from cnn_cli.backends.cpu import machine
+machine.host = lambda: machine.Machine("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon", 4, 32)
+from cnn_cli.backends.cpu.kernels import build, registry
+llvm.initialize_all_targets()
+llvm.initialize_all_asmprinters()
+target = build.target_machine(machine.host())
+for name, function in registry.KERNELS.items():
+    module = build.standalone_module(name, function, target)
+    for defined in module.functions:
+        assert "llvm.x86" not in defined.name
+    module.triple, module.data_layout = machine.host().triple, str(target.target_data)
+    if name == "product_4":
+        print(target.emit_assembly(module))
+    assert target.emit_object(module)
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    if "No available targets" in result.stderr:
+        pytest.skip("this build of LLVM cannot compile for Arm")
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("fmla\tv") >= 24
