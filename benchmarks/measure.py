@@ -5,8 +5,6 @@ import os
 import platform
 import subprocess
 import sys
-import tempfile
-import time
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
@@ -30,21 +28,30 @@ class Outcome(NamedTuple):
     megabytes: float
 
 
+# A process inherits its parent's peak memory, so a tiny one starts it and takes the measurements.
+_METER = """
+import os, sys, time
+started = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(f"\\n{time.perf_counter() - started} {usage.ru_maxrss / 1024}")
+sys.exit(status != 0)
+"""
+
+
 def run(command: list, environment: dict | None = None) -> Outcome:
     """A whole process: its JSON lines, its time and its peak memory."""
     inherited = {key: it for key, it in os.environ.items() if not key.startswith("OPENBLAS_")}
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
-        started = time.perf_counter()
-        process = subprocess.Popen(
-            list(map(str, command)), stdout=out, stderr=err, env=inherited | (environment or {})
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        out.seek(0), err.seek(0)
-        if status:
-            raise RuntimeError(f"{command} failed: {err.read()}")
-        records = [json.loads(line) for line in out if line.startswith("{")]
-    return Outcome(records, seconds, usage.ru_maxrss / 1024)
+    result = subprocess.run(
+        [sys.executable, "-S", "-c", _METER, *map(str, command)],
+        env=inherited | (environment or {}),
+        capture_output=True,
+        text=True,
+    )
+    if result.returncode:
+        raise RuntimeError(f"{command} failed: {result.stderr}")
+    *lines, measured = result.stdout.splitlines()
+    records = [json.loads(line) for line in lines if line.startswith("{")]
+    return Outcome(records, *map(float, measured.split()))
 
 
 def learnable(job: Job, steps: int) -> tuple[np.ndarray, np.ndarray]:

@@ -220,7 +220,7 @@ def module():
             CUDARuntimeError=CUDARuntimeError,
         ),
         Device=lambda id=0: SimpleNamespace(
-            id=id, compute_capability="90", synchronize=lambda: None
+            id=id, compute_capability="75", synchronize=lambda: None
         ),
     )
     return cupy

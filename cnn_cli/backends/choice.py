@@ -13,7 +13,13 @@ def choose_backend(
 ) -> Backend:
     """The fastest one for the device. `notify` hears of anything that takes a while."""
     if gpu:
-        return ReferenceBackend(array_module(gpu))
+        from cnn_cli.backends.cuda.backend import CudaBackend, obstacle
+
+        cupy = array_module(gpu)
+        if not (reason := obstacle(cupy)):
+            return CudaBackend(cupy, precision, notify)
+        notify(f"Using plain CuPy in fp32, which is slower than the tuned kernels: {reason}.")
+        return ReferenceBackend(cupy)
     if precision == "bf16":
         raise UsageError("--precision bf16 needs --gpu", "The CPU kernels compute in float32.")
     from cnn_cli.backends.cpu.backend import CpuBackend

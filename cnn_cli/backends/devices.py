@@ -38,6 +38,14 @@ def to_host(array: Array) -> Any:
     return array.get() if hasattr(array, "get") else array
 
 
+def copy_in(target: Array, values: Any) -> None:
+    """Fill `target` from NumPy values of its shape. On a device this compiles no kernel."""
+    if hasattr(target, "set"):
+        target.set(values.astype(target.dtype, order="C", copy=False))
+    else:
+        target[...] = values
+
+
 def usable_cores() -> int:
     """How many cores this process may run on."""
     if hasattr(os, "sched_getaffinity"):

@@ -1,9 +1,14 @@
-"""Rewrites a network's ops into fewer passes over memory, for the tuned back ends."""
+"""Rewrites a network's ops into fewer passes over fewer buffers, for the tuned back ends."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
+from cnn_cli.backends.plan import Plan
 from cnn_cli.geometry import Window
 from cnn_cli.nn.ops import Activate, Add, Convolve, Drop, Flatten, Fork, Op, Pool, Tensor
+
+Buffer = TypeVar("Buffer")
 
 # These never decrease, so a max pool may run before them, on a quarter of the values.
 _MONOTONIC = (None, "relu", "sigmoid", "tanh")
@@ -54,11 +59,26 @@ def _without_flatten(ops: list[Op]) -> list[Op]:
     return ops
 
 
-def needing_gradients(ops: list[Op]) -> set[Tensor]:
-    """The tensors that depend on a parameter."""
-    tensors: set[Tensor] = set()
+def share_buffers(
+    plan: Plan, ops: list[Op], make: Callable[[Tensor, bool], Buffer]
+) -> tuple[dict[Tensor, Buffer], dict[Tensor, Buffer]]:
+    """Buffers for the tensors and for their gradients, from `make(tensor, is_gradient)`.
+
+    Ops that change nothing share a buffer, and a tensor that no parameter affects has no gradient.
+    """
+    network = plan.network
+    values, learned = {network.input: make(network.input, False)}, set[Tensor]()
     for op in ops:
+        outputs = [op.y, op.other] if isinstance(op, Fork) else [op.y]
+        passes_on = isinstance(op, Fork) or (isinstance(op, Drop) and not plan.learning)
+        values |= dict.fromkeys(outputs, values[op.x] if passes_on else make(op.y, False))
         learns = isinstance(op, Convolve) or (isinstance(op, Activate) and op.norm is not None)
-        if learns or op.x in tensors or (isinstance(op, Add) and op.other in tensors):
-            tensors |= {op.y, op.other} if isinstance(op, Fork) else {op.y}
-    return tensors
+        if learns or op.x in learned or (isinstance(op, Add) and op.other in learned):
+            learned.update(outputs)
+    if not plan.learning:
+        return values, {}
+    gradients = {network.output: make(network.output, True)}
+    for op in reversed(ops):
+        for tensor in learned.intersection([op.x, op.other] if isinstance(op, Add) else [op.x]):
+            gradients[tensor] = gradients[op.y] if isinstance(op, Add) else make(tensor, True)
+    return values, gradients

@@ -99,4 +99,7 @@ class Backend(Protocol):
     """The type of the plan's floating-point arrays."""
     description: str
 
+    def hold(self, images: Any) -> Array:
+        """A NumPy array of images, put where a feed can read it."""
+
     def compile(self, plan: Plan) -> Program: ...

@@ -27,6 +27,9 @@ class ReferenceBackend:
         self.dtype = dtype
         self.description = "NumPy" if xp is np else "the GPU, through CuPy"
 
+    def hold(self, images: np.ndarray) -> Array:
+        return self.xp.asarray(images)
+
     def compile(self, plan: Plan) -> "ReferenceProgram":
         return ReferenceProgram(self.xp, plan)
 
@@ -44,7 +47,7 @@ class ReferenceProgram:
         with np.errstate(all="ignore"):
             for self.step in range(first, first + steps):
                 self._take_step()
-        self.plan.cursor[0] = first + steps
+        self.plan.cursor[...] = first + steps
 
     def _take_step(self) -> None:
         plan = self.plan

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from cnn_cli.backends.devices import Array, to_host
+from cnn_cli.backends.devices import Array, copy_in, to_host
 from cnn_cli.backends.plan import SCHEDULE_COLUMNS, Backend, Feed, Learning, Plan, Store
 from cnn_cli.nn.network import Network
 from cnn_cli.runtime.scoring import Scaling
@@ -41,7 +41,7 @@ class Learner:
         rule: Rule,
         first: Epoch,
     ) -> None:
-        self._xp = xp = backend.xp
+        xp = backend.xp
         steps, samples = len(first.keys), len(first.order)
 
         def zeros(*shape: int) -> Array:
@@ -59,7 +59,7 @@ class Learner:
             **rule._asdict(),
         )
         warps = None if first.warps is None else zeros(samples, 6)
-        feed = Feed(xp.asarray(images), *scaling, xp.zeros(samples, np.int32), warps)
+        feed = Feed(backend.hold(images), *scaling, xp.zeros(samples, np.int32), warps)
         cursor = xp.zeros(1, np.int32)
         self._plan = Plan(network, samples // steps, store, feed, cursor, self.learning)
         self.program = backend.compile(self._plan)
@@ -69,14 +69,15 @@ class Learner:
         feed = self._plan.feed
         for target, values in zip((feed.order, feed.warps, self.learning.keys), epoch, strict=True):
             if values is not None:
-                target[...] = self._xp.asarray(values)
-        self._plan.cursor[0] = self._step = 0
+                copy_in(target, values)
+        self._plan.cursor.fill(0)
+        self._step = 0
 
     def take(self, schedule: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A step for each row of `schedule`. Returns each sample's loss, and 1 if it was right."""
         first, batch = self._step, self._plan.batch
         self._step += len(schedule)
-        self.learning.schedule[first : self._step] = self._xp.asarray(schedule)
+        copy_in(self.learning.schedule[first : self._step], schedule)
         self.program.run(len(schedule))
         samples = slice(first * batch, self._step * batch)
         return to_host(self.learning.losses[samples]), to_host(self.learning.hits[samples])

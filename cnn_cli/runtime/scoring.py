@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from cnn_cli.backends.choice import choose_backend
-from cnn_cli.backends.devices import Array, to_host
+from cnn_cli.backends.devices import Array, copy_in, to_host
 from cnn_cli.backends.plan import Backend, Feed, Plan, Store
 from cnn_cli.backends.reference import ReferenceBackend, log_softmax
 from cnn_cli.formats.models import Model, Preprocessing
@@ -42,7 +42,7 @@ class Evaluator:
         xp, count, batch = backend.xp, len(images), min(batch, len(images))
         # The last batch is filled up with images whose logits are then left out.
         order = np.arange(-(-count // batch) * batch, dtype=np.int32) % count
-        feed = Feed(xp.asarray(images), *scaling, xp.asarray(order))
+        feed = Feed(backend.hold(images), *scaling, xp.asarray(order))
         logits = xp.zeros((len(order), network.classes), backend.dtype)
         self._plan = Plan(network, batch, store, feed, xp.zeros(1, np.int32), logits=logits)
         self._program = backend.compile(self._plan)
@@ -53,7 +53,7 @@ class Evaluator:
 
     def log_probabilities(self) -> np.ndarray:
         plan = self._plan
-        plan.cursor[0] = 0
+        plan.cursor.fill(0)
         self._program.run(len(plan.feed.order) // plan.batch)
         logits = to_host(plan.logits)[: len(self.images)]
         with np.errstate(invalid="ignore"):
@@ -94,6 +94,6 @@ class Scorer:
         results = []
         for first in range(0, len(pixels), self.batch):
             part = pixels[first : first + self.batch]
-            self._evaluator.images[: len(part)] = self._backend.xp.asarray(part)
+            copy_in(self._evaluator.images[: len(part)], part)
             results.append(np.exp(self._evaluator.log_probabilities()[: len(part)]))
         return np.concatenate(results)

@@ -1,11 +1,17 @@
+import os
+
 import numpy as np
 import pytest
 
 from cnn_cli.backends.cpu.backend import CpuBackend
 from cnn_cli.backends.cpu.machine import host
+from cnn_cli.backends.cuda.backend import CudaBackend
 from cnn_cli.backends.devices import array_module
 from cnn_cli.backends.reference import ReferenceBackend
 from cnn_cli.errors import CnnError
+
+# Triton reads this as it is imported. Kernels for a real card are compiled in other processes.
+os.environ["TRITON_INTERPRET"] = "1"
 
 
 def real_cupy():
@@ -15,9 +21,27 @@ def real_cupy():
         pytest.skip(error.message)
 
 
-@pytest.fixture(scope="session", params=["numpy", "stand-in", "cpu", "cpu-256", "cpu-128", "cupy"])
+@pytest.fixture(
+    scope="session",
+    params=["numpy", "stand-in", "cpu", "cpu-256", "cpu-128", "interpreter", "cupy", "cuda"],
+)
 def backend_name(request):
     return request.param
+
+
+@pytest.fixture
+def cupy():
+    return real_cupy()
+
+
+@pytest.fixture
+def interpreter():
+    """The GPU back end's launches, run by Triton's interpreter on the CPU."""
+    pytest.importorskip("torch")
+    pytest.importorskip("triton")
+    from tests.backends.interpreter import InterpretedBackend
+
+    return InterpretedBackend
 
 
 @pytest.fixture
@@ -31,6 +55,10 @@ def backend(backend_name, request, monkeypatch):
         assert cupy.calls
     elif backend_name == "cupy":
         yield ReferenceBackend(real_cupy())
+    elif backend_name == "cuda":
+        yield CudaBackend(real_cupy(), "fp32", notify=print)
+    elif backend_name == "interpreter":
+        yield request.getfixturevalue("interpreter")(np.float32)
     else:
         monkeypatch.setenv("CNN_VECTOR_BITS", backend_name.partition("-")[2] or "512")
         host.cache_clear()

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+from cnn_cli.backends import code_cache
 from cnn_cli.backends.cpu import library
 from cnn_cli.backends.cpu.backend import CpuBackend
 from cnn_cli.backends.cpu.machine import host
@@ -57,9 +58,9 @@ def test_batch_norm_keeps_a_small_variance_beside_a_large_mean():
 def cache(tmp_path, monkeypatch):
     """An empty cache folder, and a compiler that counts its runs."""
     library.load(print)
-    archive, path, runs = library.cache_file().read_bytes(), tmp_path / "cnn" / "cpu.zip", []
+    members, path, runs = code_cache.read(library.cache_file()), tmp_path / "cnn" / "cpu.zip", []
     monkeypatch.setattr(library, "cache_file", lambda: path)
-    monkeypatch.setattr(library, "_compile", lambda: runs.append(1) or archive)
+    monkeypatch.setattr(code_cache, "build", lambda _: runs.append(1) or members)
     monkeypatch.setattr(library, "_loaded", {})
 
     def start():

@@ -23,6 +23,9 @@ class CpuBackend:
         self.library = library.load(notify)
         self.pool = ThreadPoolExecutor(threads)
 
+    def hold(self, images: np.ndarray) -> np.ndarray:
+        return images
+
     def compile(self, plan: Plan) -> "CpuProgram":
         return CpuProgram(self, plan)
 

@@ -20,7 +20,7 @@ from cnn_cli.backends.cpu.convolution import Convolution, Depthwise, Direct, Ope
 from cnn_cli.backends.cpu.layout import LINE, grid, pitch_of, share
 from cnn_cli.backends.cpu.pointwise import Activation, Pooling
 from cnn_cli.backends.cpu.products import Matrix, shuffle
-from cnn_cli.backends.fusion import fuse, needing_gradients
+from cnn_cli.backends.fusion import fuse, share_buffers
 from cnn_cli.backends.plan import Learning, Plan
 from cnn_cli.backends.reference import average_shares
 from cnn_cli.nn import ops
@@ -35,7 +35,7 @@ class Lowering:
         self._ops = fuse(plan.network.ops, training=plan.learning is not None)
         self._convolutions: list[Convolution] = []
         self._activations: list[Activation] = []
-        self._allot()
+        self._values, self._gradients = share_buffers(plan, self._ops, self._slot)
         forward: list[Pass] = [EachImage(self._load)]
         backward: list[Pass] = []
         for op in self._ops:
@@ -79,29 +79,15 @@ class Lowering:
         images = self.plan.batch // self.threads if self.plan.learning else 1024
         return winograd.Winograd if winograd.pays(op, images) else Direct
 
-    def _allot(self) -> None:
-        """Give each tensor and each gradient a slot. Ops that change nothing share theirs."""
-        plan, first = self.plan, self._ops[0]
+    def _slot(self, tensor: Tensor, _is_gradient: bool) -> Slot:
+        first, (height, width, channels) = self._ops[0], tensor.shape
         # A product reads its left side one value at a time, so pixels need no spare lanes there.
-        compact = isinstance(first, ops.Convolve) and self._algorithm(first) is Direct
-        self._values = {
-            plan.network.input: Slot(plan.network.input.shape.size)
-            if compact
-            else _slot(plan.network.input)
-        }
-        for op in self._ops:
-            if isinstance(op, ops.Fork):
-                self._values[op.y] = self._values[op.other] = self._values[op.x]
-            elif isinstance(op, ops.Drop) and not plan.learning:
-                self._values[op.y] = self._values[op.x]
-            else:
-                self._values[op.y] = _slot(op.y)
-        wanted = needing_gradients(self._ops) | {plan.network.output} if plan.learning else set()
-        self._gradients = {tensor: _slot(tensor) for tensor in wanted}
-        for op in reversed(self._ops):
-            if isinstance(op, ops.Add):
-                for tensor in {op.x, op.other} & wanted:
-                    self._gradients[tensor] = self._gradients[op.y]
+        compact = (
+            isinstance(first, ops.Convolve)
+            and tensor is first.x
+            and self._algorithm(first) is Direct
+        )
+        return Slot(height * width * (channels if compact else pitch_of(channels)))
 
     def _lower(self, op: ops.Op) -> tuple[list[Pass], list[Pass]]:
         """The op's forward and backward passes."""
@@ -237,10 +223,6 @@ class Lowering:
             )
             calls.append(update)
         return calls
-
-
-def _slot(tensor: Tensor) -> Slot:
-    return Slot(tensor.shape.pixels * pitch_of(tensor.shape.channels))
 
 
 def _passes(forward: Any, backward: Any) -> tuple[list[Pass], list[Pass]]:

@@ -2,13 +2,12 @@
 
 import json
 import sys
-import zipfile
 from collections.abc import Callable
-from io import BytesIO
 
 import llvmlite.binding as llvm
 from numba import cfunc, types
 
+from cnn_cli.backends import code_cache
 from cnn_cli.backends.cpu.kernels import (  # noqa: F401
     activate,
     batch,
@@ -27,12 +26,13 @@ from cnn_cli.backends.cpu.library import C_FUNCTIONS, target_machine
 from cnn_cli.backends.cpu.machine import host
 
 
-def compile_kernels(archive: zipfile.ZipFile) -> None:
+def compile_kernels() -> code_cache.Members:
     target = target_machine(host())
-    for name, function in KERNELS.items():
-        archive.writestr(name, target.emit_object(standalone_module(name, function, target)))
     index = {name: list(parameter_types(function)) for name, function in KERNELS.items()}
-    archive.writestr("index.json", json.dumps(index))
+    return {"index.json": json.dumps(index).encode()} | {
+        name: target.emit_object(standalone_module(name, function, target))
+        for name, function in KERNELS.items()
+    }
 
 
 def standalone_module(
@@ -59,7 +59,4 @@ def standalone_module(
 
 
 if __name__ == "__main__":
-    contents = BytesIO()
-    with zipfile.ZipFile(contents, "w") as output:
-        compile_kernels(output)
-    sys.stdout.buffer.write(contents.getvalue())
+    sys.stdout.buffer.write(code_cache.pack(compile_kernels()))

@@ -1,0 +1,63 @@
+"""The resnet18 preset's forward pass beside ONNX Runtime: python -m benchmarks.inference"""
+
+import io
+import time
+import warnings
+from statistics import median
+
+import numpy as np
+import onnxruntime
+import torch
+
+from benchmarks.measure import describe_machine
+from cnn_cli.backends.devices import usable_cores
+from cnn_cli.formats.models import Model, Preprocessing
+from cnn_cli.nn.network import Network
+from cnn_cli.nn.ops import Shape
+from cnn_cli.nn.presets import resolve
+from cnn_cli.runtime.scoring import Scorer
+from cnn_cli.runtime.weights import initial_weights
+from tests.torch_network import with_weights
+
+BATCH, SHAPE, CLASSES, ROUNDS = 16, Shape(224, 224, 3), 1000, 7
+
+
+def main() -> None:
+    rng = np.random.default_rng(0)
+    network = Network(resolve("resnet18", SHAPE), SHAPE, CLASSES)
+    weights, pixels = initial_weights(network, rng), rng.random((BATCH, *SHAPE), np.float32)
+    untouched = Preprocessing((0,) * 3, (1,) * 3, 1, "resize")
+    model = Model(network, weights, tuple(map(str, range(CLASSES))), untouched, "nothing")
+    scorer = Scorer(model, gpu=False, threads=None, expected=BATCH)
+
+    module = torch.nn.Sequential(with_weights(network, weights)[0].float(), torch.nn.Softmax(1))
+    planes, exported = np.ascontiguousarray(pixels.transpose(0, 3, 1, 2)), io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            module.eval(), torch.from_numpy(planes), exported, input_names=["x"], dynamo=False
+        )
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = usable_cores()
+    session = onnxruntime.InferenceSession(exported.getvalue(), options)
+
+    runs = {
+        "cnn": lambda: scorer.probabilities(pixels),
+        "ONNX Runtime": lambda: session.run(None, {"x": planes})[0],
+    }
+    np.testing.assert_allclose(*(run() for run in runs.values()), rtol=1e-3)
+    speeds = {name: [] for name in runs}
+    for _ in range(ROUNDS):
+        for name, run in runs.items():
+            # ONNX Runtime's idle threads spin for a while, and would slow whatever came next.
+            time.sleep(0.3)
+            run()
+            started = time.perf_counter()
+            run(), run()
+            speeds[name].append(2 * BATCH / (time.perf_counter() - started))
+    ours, theirs = map(median, speeds.values())
+    print(describe_machine("onnxruntime"))
+    print(f"cnn {ours:.0f}/s | ONNX Runtime {theirs:.0f}/s | {ours / theirs:.2f}x")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,117 @@
+"""Runs a plan on the GPU: the step is captured once as a CUDA graph, then replayed."""
+
+from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+
+from cnn_cli.backends.cuda.compiler import Binary, binaries
+from cnn_cli.backends.cuda.launch import BFLOAT16, Card, Launch
+from cnn_cli.backends.cuda.lowering import Lowering
+from cnn_cli.backends.devices import Array
+from cnn_cli.backends.plan import Plan
+
+_OLDEST_CAPABILITY = 80
+"""Older cards have no bfloat16 tensor cores."""
+_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+"""The driver's number for that attribute of a function."""
+_SIDE_STREAMS = 3
+_DATA_SHARE = 0.6
+"""How much of the card's free memory a data set may take."""
+
+
+def obstacle(cupy: Any) -> str | None:
+    """Why the tuned kernels cannot run here, if they cannot."""
+    capability = int(cupy.cuda.Device().compute_capability)
+    if capability < _OLDEST_CAPABILITY:
+        return f"this card is sm_{capability}, and they need sm_{_OLDEST_CAPABILITY}"
+    return (
+        None if find_spec("triton") else "they need Triton, which the cuda extras install on Linux"
+    )
+
+
+class CudaBackend:
+    dtype: Any = np.float32
+
+    def __init__(self, cupy: Any, precision: str, notify: Callable[[str], None]) -> None:
+        self.xp, device = cupy, cupy.cuda.Device()
+        self.activations = np.float32 if precision == "fp32" else BFLOAT16
+        about = cupy.cuda.runtime.getDeviceProperties(device.id)
+        self.card = Card(
+            int(device.compute_capability),
+            about["multiProcessorCount"],
+            about["sharedMemPerBlockOptin"],
+        )
+        self.description = (
+            f"{about['name'].decode()} in {'fp32' if precision == 'fp32' else 'bf16'}"
+        )
+        self.announce = cache(
+            lambda: notify("Compiling this network's GPU kernels; later runs skip this.")
+        )
+
+    def hold(self, images: np.ndarray) -> Array:
+        """On the card if they fit; else in pinned memory, which the kernels read across the bus."""
+        cupy = self.xp
+        if images.nbytes <= _DATA_SHARE * cupy.cuda.Device().mem_info[0]:
+            return cupy.asarray(images)
+        # CuPy's pool would round the size up to a power of two.
+        pinned = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(images.nbytes), 0)
+        np.frombuffer(pinned, images.dtype, images.size)[:] = images.ravel()
+        memory = cupy.cuda.UnownedMemory(pinned.ptr, images.nbytes, pinned, cupy.cuda.Device().id)
+        return cupy.ndarray(images.shape, images.dtype, cupy.cuda.MemoryPointer(memory, 0))
+
+    def compile(self, plan: Plan) -> "CudaProgram":
+        return CudaProgram(self, Lowering(plan, self.xp, self.activations, self.card))
+
+
+class CudaProgram:
+    def __init__(self, backend: CudaBackend, lowering: Lowering) -> None:
+        # The graphs hold bare addresses, so the arrays have to be kept alive here.
+        self.lowering, self._cuda = lowering, backend.xp.cuda
+        lists = lowering.before, lowering.step, lowering.after
+        variants = (launch.variant for launches in lists for launch in launches)
+        compiled = binaries(variants, backend.card.capability, backend.announce)
+        self._kernels = {
+            variant: self._load(variant.kernel, it) for variant, it in compiled.items()
+        }
+        self._before, self._step, self._after = map(self.capture, lists)
+
+    def run(self, steps: int) -> None:
+        for graph in [self._before, *[self._step] * steps, self._after]:
+            graph.launch()
+
+    def capture(self, launches: list[Launch]) -> Any:
+        main, *others = (self._cuda.Stream(non_blocking=True) for _ in range(1 + _SIDE_STREAMS))
+        sides, unfinished = cycle(others), list[Any]()
+
+        def join() -> None:
+            while unfinished:
+                main.wait_event(unfinished.pop())
+
+        main.begin_capture()
+        for launch in launches:
+            if launch.joins:
+                join()
+            stream = next(sides) if launch.aside else main
+            if launch.aside:
+                stream.wait_event(main.record())
+            function, binary = self._kernels[launch.variant]
+            # Triton's kernels take two scratch pointers after their own arguments.
+            arguments = (*(launch.arguments[name] for name in binary.arrays), None, None)
+            function(launch.grid, (32 * launch.warps,), arguments, binary.shared, stream)
+            if launch.aside:
+                unfinished.append(stream.record())
+        join()
+        return main.end_capture()
+
+    def _load(self, name: str, binary: Binary) -> tuple[Any, Binary]:
+        module = self._cuda.Module()
+        module.load(binary.cubin)
+        function = module.get_function(name)
+        self._cuda.driver.funcSetAttribute(
+            function.ptr, _MAX_DYNAMIC_SHARED_SIZE_BYTES, binary.shared
+        )
+        return function, binary

@@ -1,0 +1,27 @@
+"""Formulas and constants that every back end uses, in the form that Triton needs."""
+
+from types import FunctionType
+from typing import Any
+
+import triton
+import triton.language as tl
+
+from cnn_cli.backends import activations, dropout, plan
+
+DENSITY_AT_ZERO = tl.constexpr(activations.DENSITY_AT_ZERO)
+ADAM_EPS = tl.constexpr(plan.ADAM_EPS)
+SCHEDULE_COLUMNS = tl.constexpr(plan.SCHEDULE_COLUMNS)
+RATE = tl.constexpr(plan.RATE)
+MOMENTUM = tl.constexpr(plan.MOMENTUM)
+FIRST_DEBIAS = tl.constexpr(plan.FIRST_DEBIAS)
+SECOND_DEBIAS = tl.constexpr(plan.SECOND_DEBIAS)
+NORM_MOMENTUM = tl.constexpr(plan.NORM_MOMENTUM)
+
+
+def _adopted(function: Any) -> Any:
+    """Triton wants a function's globals to hold its language, and constants of its own type."""
+    return triton.jit(FunctionType(function.__code__, globals() | {"Any": tl.tensor}))
+
+
+draw = _adopted(dropout.draw)
+normal_tail = _adopted(activations.normal_tail)

@@ -1,0 +1,108 @@
+"""A kernel launch, described without Triton or a device."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cnn_cli.backends.devices import Array
+from cnn_cli.geometry import Axis
+
+BFLOAT16 = np.uint16
+"""NumPy has no such type, and only kernels look inside these arrays."""
+
+_POINTERS = {
+    "float32": "*fp32",
+    "uint16": "*bf16",
+    "int8": "*i8",
+    "uint8": "*u8",
+    "int32": "*i32",
+    "uint32": "*u32",
+}
+
+
+class Card(NamedTuple):
+    capability: int
+    """90 for sm_90."""
+    processors: int
+    shared_bytes: int
+    """The most shared memory that one program may have."""
+
+
+class Slide(NamedTuple):
+    """A window along one axis: tap t of output o reads (o * step + start + t * gap) / divisor."""
+
+    inputs: int
+    outputs: int
+    taps: int
+    step: int
+    start: int
+    gap: int
+    divisor: int
+
+    @classmethod
+    def along(cls, axis: Axis, inputs: int, outputs: int) -> "Slide":
+        return cls(inputs, outputs, axis.size, axis.stride, -axis.before, axis.dilation, 1)
+
+    def backwards(self) -> "Slide":
+        """From each input to the outputs that it reaches."""
+        return Slide(self.outputs, self.inputs, self.taps, 1, -self.start, -self.gap, self.step)
+
+
+class Variant(NamedTuple):
+    """What a kernel is compiled for."""
+
+    kernel: str
+    pointers: tuple[tuple[str, str], ...]
+    constants: tuple[tuple[str, Any], ...]
+    warps: int
+    stages: int
+
+
+class Launch(NamedTuple):
+    kernel: str
+    grid: tuple[int, ...]
+    arguments: dict[str, Any]
+    """Arrays, each starting on a multiple of 16 bytes, and compile-time constants."""
+    warps: int = 4
+    stages: int = 1
+    aside: bool = False
+    """Later launches do not wait for this one, until one `joins`."""
+    joins: bool = False
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        return {name: value for name, value in self.arguments.items() if hasattr(value, "dtype")}
+
+    @property
+    def variant(self) -> Variant:
+        arrays = self.arrays
+        pointers = tuple((name, _POINTERS[array.dtype.name]) for name, array in arrays.items())
+        constants = tuple(item for item in self.arguments.items() if item[0] not in arrays)
+        return Variant(self.kernel, pointers, constants, self.warps, self.stages)
+
+
+def count_of(total: int, each: int) -> int:
+    return -(-total // each)
+
+
+def power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+def pitch_of(channels: int) -> int:
+    return count_of(channels, 8) * 8
+
+
+def elementwise(kernel: str, size: int, **arguments: Any) -> Launch:
+    block = 1024 if size >= 2**17 else 256
+    return Launch(kernel, (count_of(size, block),), arguments | {"SIZE": size, "BLOCK": block})
+
+
+def by_pixel(kernel: str, card: Card, pixels: int, pitch: int, **arguments: Any) -> Launch:
+    """Few enough programs that their sums are cheap to combine, each taking several turns."""
+    lanes = min(power_of_two(pitch), 128)
+    columns = count_of(pitch, lanes)
+    rows = (2048 if pixels * pitch >= 2048 * 4 * card.processors else 1024) // lanes
+    turns = count_of(count_of(pixels, rows) * columns, 8 * card.processors)
+    constants = {"PITCH": pitch, "ROWS": rows, "LANES": lanes, "TURNS": turns}
+    return Launch(kernel, (count_of(pixels, rows * turns), columns), arguments | constants)

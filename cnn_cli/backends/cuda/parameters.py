@@ -1,0 +1,109 @@
+"""A plan's parameters in the layout that the kernels use, and the way in and out of it."""
+
+from typing import Any
+
+import numpy as np
+
+from cnn_cli.backends.cuda.launch import Launch, elementwise, pitch_of
+from cnn_cli.backends.devices import Array
+from cnn_cli.backends.plan import Plan
+from cnn_cli.nn.ops import Activate, Convolve, Op, Parameter, Tensor
+
+
+class Packed:
+    """Flat arrays in which `places` gives each value's index in the plan's store; -1 is padding.
+
+    Weights come first, then biases and gains, then statistics. A norm's gains lie just before its
+    biases, and its means just before its variances.
+    """
+
+    def __init__(
+        self, plan: Plan, ops: list[Op], pitches: dict[Tensor, int], xp: Any, dtype: Any
+    ) -> None:
+        self._plan, self._spans = plan, dict[str, slice]()
+        convolutions = [op for op in ops if isinstance(op, Convolve)]
+        norms = [op.norm for op in ops if isinstance(op, Activate) and op.norm]
+        trained = [op.bias for op in convolutions if op.bias]
+        trained += [part for norm in norms for part in (norm.gain, norm.bias)]
+        statistics = [part for norm in norms for part in (norm.mean, norm.variance)]
+        groups = (
+            [(op.weight, _weight_places(op, pitches[op.x])) for op in convolutions],
+            *([(it, _vector_places(it)) for it in vectors] for vectors in (trained, statistics)),
+        )
+        parts, ends, size = [], [], 0
+        for group in groups:
+            for parameter, places in group:
+                self._spans[parameter.name] = slice(size, size := size + places.size)
+                parts.append(np.where(places < 0, -1, places + plan.store.offsets[parameter.name]))
+            ends.append(size)
+        self._decayed, self._trained, _ = ends
+        self.places = xp.asarray(np.concatenate(parts, dtype=np.int32))
+        self.values = xp.zeros(size, np.float32)
+        self.rounded = xp.zeros(max(self._decayed, 1), dtype)
+        if plan.learning:
+            # A statistic has no gradient, so its place there holds the sums that it is made from.
+            self.gradients = xp.zeros(size, np.float32)
+            self.moments = [xp.zeros(self._trained, np.float32) for _ in range(2)]
+
+    def view(self, flat: Array, first: Parameter, last: Parameter | None = None) -> Array:
+        return flat[self._spans[first.name].start : self._spans[(last or first).name].stop]
+
+    def bring_in(self) -> list[Launch]:
+        values, learning = self._plan.store.values, self._plan.learning
+        pairs = [(values, self.values), (values, self.rounded)]
+        if learning:
+            pairs += zip(
+                (learning.first_moments, learning.second_moments), self.moments, strict=True
+            )
+        return [
+            elementwise("gather", len(y), x=x, places=self.places, y=y, X_ROW=0, Y_ROW=len(y))
+            for x, y in pairs
+        ]
+
+    def take_out(self) -> list[Launch]:
+        if not (learning := self._plan.learning):
+            return []
+        pairs = [
+            (self.values, self._plan.store.values),
+            (self.gradients[: self._trained], learning.gradients),
+            *zip(self.moments, (learning.first_moments, learning.second_moments), strict=True),
+        ]
+        return [elementwise("scatter", len(x), x=x, places=self.places, y=y) for x, y in pairs]
+
+    def update(self) -> Launch:
+        learning = self._plan.learning
+        assert learning
+        return elementwise(
+            "update",
+            self._trained,
+            values=self.values,
+            rounded=self.rounded,
+            gradients=self.gradients,
+            first_moments=self.moments[0],
+            second_moments=self.moments[1],
+            places=self.places,
+            schedule=learning.schedule,
+            cursor=self._plan.cursor,
+            ADAM=learning.optimizer == "adamw",
+            WEIGHT_DECAY=float(learning.weight_decay),
+            SECOND_DECAY=learning.second_decay,
+            DECAYED=self._decayed,
+        )._replace(joins=True)
+
+
+def _weight_places(op: Convolve, pitch: int) -> np.ndarray:
+    """Taps x channels x filters. Groups become blocks on the diagonal of one dense matrix."""
+    filters = op.y.shape.channels
+    stored = np.arange(op.weight.size, dtype=np.int32).reshape(
+        op.groups, filters // op.groups, -1, op.window.taps
+    )
+    _, wide, deep, taps = stored.shape
+    places = np.full((taps, pitch, pitch_of(filters)), -1, np.int32)
+    for group, block in enumerate(stored):
+        places[:, group * deep : (group + 1) * deep, group * wide : (group + 1) * wide] = block.T
+    return places.ravel()
+
+
+def _vector_places(parameter: Parameter) -> np.ndarray:
+    places = np.arange(pitch_of(parameter.size), dtype=np.int32)
+    return np.where(places < parameter.size, places, -1)

@@ -1,0 +1,82 @@
+"""Convolutions as launches: what each one gathers, and the tiles that it is cut into."""
+
+from typing import Any
+
+from cnn_cli.backends.cuda.launch import Card, Launch, Slide, count_of, pitch_of, power_of_two
+from cnn_cli.backends.devices import Array
+from cnn_cli.geometry import Axis
+from cnn_cli.nn.ops import Convolve
+
+
+class Products:
+    def __init__(self, op: Convolve, pitch: int, images: int, card: Card) -> None:
+        self._card, self._images = card, images
+        self._slides = list(map(Slide.along, op.window, op.x.shape.extent, op.y.shape.extent))
+        self._x_pitch, self._y_pitch = pitch, pitch_of(op.y.shape.channels)
+        if op.window.size == op.x.shape.extent and not any(op.window.padding):
+            # As one long pixel, a dense layer's input gradient visits no tap in vain.
+            self._slides, self._x_pitch = [Slide.along(Axis(1), 1, 1)] * 2, pitch * op.window.taps
+
+    def forward(self, x: Array, weights: Array, bias: Array, y: Array) -> Launch:
+        arrays = {"x": x, "weights": weights, "bias": bias, "y": y}
+        return self._convolve(self._sizes(backward=False) | arrays | {"BACKWARD": False})
+
+    def input_gradient(self, dy: Array, weights: Array, dx: Array) -> Launch:
+        arrays = {"x": dy, "weights": weights, "bias": None, "y": dx}
+        return self._convolve(self._sizes(backward=True) | arrays | {"BACKWARD": True})
+
+    def weight_gradient(self, x: Array, dy: Array, gradients: Array) -> Launch:
+        arguments = self._sizes(backward=False) | {"x": x, "dy": dy, "gradients": gradients}
+        m, n, k = (arguments[size] for size in "MNK")
+        tile_m, tile_n, tile_k = _tile(m, 128 // x.itemsize), _tile(n, 128), _tile(k, 128)
+        tiles = count_of(k, tile_k) * count_of(n, tile_n)
+        # The sum over pixels is split until the card is full, since the result has few tiles.
+        splits = max(min(2 * self._card.processors // tiles, m // (4 * tile_m)), 1)
+        span = count_of(count_of(m, splits), tile_m) * tile_m
+        arguments |= {"TILE_M": tile_m, "TILE_N": tile_n, "TILE_K": tile_k, "SPAN": span}
+        stages = self._stages(tile_m * (tile_n + tile_k) * x.itemsize, span // tile_m)
+        warps = 8 if tile_n * tile_k >= 128 * 128 else 4
+        return Launch(
+            "weight_gradient", (tiles, count_of(m, span)), arguments, warps, stages, aside=True
+        )
+
+    def _sizes(self, backward: bool) -> dict[str, Any]:
+        down, across = (slide.backwards() if backward else slide for slide in self._slides)
+        read, written = (
+            (self._y_pitch, self._x_pitch) if backward else (self._x_pitch, self._y_pitch)
+        )
+        return {
+            "DOWN": down,
+            "ACROSS": across,
+            "PITCH": read,
+            "M": self._images * down.outputs * across.outputs,
+            "N": written,
+            "K": down.taps * across.taps * read,
+        }
+
+    def _convolve(self, arguments: dict[str, Any]) -> Launch:
+        m, n, k = (arguments[size] for size in "MNK")
+        itemsize = arguments["x"].itemsize
+        tile_m, tile_n = _tile(m, 128), _tile(n, 128)
+        # Smaller tiles read more in all, but a small layer gains more from filling the card.
+        while (
+            count_of(m, tile_m) * count_of(n, tile_n) < self._card.processors * 0.9
+            and max(tile_m, tile_n) > 32
+        ):
+            tile_m, tile_n = (tile_m // 2, tile_n) if tile_m > tile_n else (tile_m, tile_n // 2)
+        tile_k = _tile(k, (128 if tile_m + tile_n > 64 else 512) // itemsize)
+        arguments |= {"TILE_M": tile_m, "TILE_N": tile_n, "TILE_K": tile_k}
+        stages = self._stages(tile_k * (tile_m + tile_n) * itemsize, count_of(k, tile_k))
+        warps = 8 if tile_m * tile_n >= 128 * 128 else 4
+        return Launch(
+            "convolve", (count_of(m, tile_m) * count_of(n, tile_n),), arguments, warps, stages
+        )
+
+    def _stages(self, stage_bytes: int, iterations: int) -> int:
+        """How many steps of the loop are in flight at once."""
+        return max(min(3, iterations, self._card.shared_bytes // stage_bytes - 1), 1)
+
+
+def _tile(size: int, most: int) -> int:
+    """Tensor cores take no side shorter than 16."""
+    return min(max(power_of_two(size), 16), most)

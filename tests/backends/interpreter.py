@@ -1,0 +1,33 @@
+"""A back end that runs the GPU's launches under Triton's interpreter, on NumPy arrays."""
+
+import numpy as np
+import torch
+
+from cnn_cli.backends.cuda.kernels.build import find_kernel
+from cnn_cli.backends.cuda.launch import Card
+from cnn_cli.backends.cuda.lowering import Lowering
+from cnn_cli.backends.reference import ReferenceBackend
+
+# So few processors make even small layers loop, split their sums and span several programs.
+SMALL_CARD = Card(capability=80, processors=2, shared_bytes=99 * 1024)
+
+
+class InterpretedBackend(ReferenceBackend):
+    def __init__(self, activations):
+        super().__init__(np)
+        self.activations = activations
+
+    def compile(self, plan):
+        return InterpretedProgram(Lowering(plan, np, self.activations, SMALL_CARD))
+
+
+class InterpretedProgram:
+    def __init__(self, lowering):
+        self.lowering = lowering
+
+    def run(self, steps):
+        for launch in self.lowering.before + self.lowering.step * steps + self.lowering.after:
+            # The interpreter copies whole allocations, so each view has to look like one.
+            tensors = {name: torch.from_numpy(array) for name, array in launch.arrays.items()}
+            with np.errstate(all="ignore"):
+                find_kernel(launch.kernel)[launch.grid](**launch.arguments | tensors)

@@ -1,0 +1,106 @@
+"""What is particular to the tuned GPU back end: compiling, bfloat16, replay and memory."""
+
+import numpy as np
+import pytest
+
+from cnn_cli.backends import code_cache
+from cnn_cli.backends.choice import choose_backend
+from cnn_cli.backends.cuda import backend as cuda
+from cnn_cli.backends.cuda.compiler import binaries
+from cnn_cli.backends.cuda.launch import BFLOAT16, Card
+from cnn_cli.backends.cuda.lowering import Lowering
+from cnn_cli.backends.reference import ReferenceBackend
+from cnn_cli.runtime.learner import Rule
+from tests.backends.cases import FLOAT64, Case, assert_close
+
+ADAMW = Rule("adamw", weight_decay=0.01, second_decay=0.99, smoothing=0.1)
+EVERY_KERNEL = Case(
+    "conv(40,3,pad=1), bn, relu, maxpool(2), res(conv(40,3,pad=1), gelu), "
+    "conv(9,3,stride=2), avgpool(2), flatten, bn, dropout(0.1), dense",
+    (20, 20, 3),
+    batch=8,
+)
+LARGE = [
+    Case(
+        "conv(32,3), tanh, conv(64,3), silu, avgpool(2), dense(130), tanh, dense", (28, 28, 1), 67
+    ),
+    Case(
+        "conv(64,3,pad=1), bn, gelu, res(conv(200,3,pad=1), bn, tanh, conv(64,1)), "
+        "conv(256,3,stride=2), bn, silu, gap, dense",
+        (23, 17, 3),
+        batch=129,
+    ),
+]
+
+
+class Recorder(ReferenceBackend):
+    """Lowers plans for a card without running them."""
+
+    def __init__(self, card, activations):
+        super().__init__(np)
+        self.card, self.activations, self.launches = card, activations, []
+
+    def compile(self, plan):
+        lowering = Lowering(plan, np, self.activations, self.card)
+        self.launches += lowering.before + lowering.step + lowering.after
+        return super().compile(plan)
+
+
+@pytest.mark.parametrize(
+    ("card", "activations"),
+    [(Card(80, 108, 99 * 1024), np.float32), (Card(90, 132, 227 * 1024), BFLOAT16)],
+    ids=["sm_80", "sm_90"],
+)
+def test_every_kernel_compiles_once(card, activations, tmp_path, monkeypatch):
+    pytest.importorskip("triton")
+    monkeypatch.setattr(code_cache, "folder", lambda: tmp_path)
+    recorder, announcements = Recorder(card, activations), []
+    EVERY_KERNEL.train(recorder, rule=ADAMW, warps=np.tile([1.0, 0, 0, 0, 1, 0], (8, 1)))
+    variants = {launch.variant for launch in recorder.launches}
+    assert {variant.kernel for variant in variants} == {
+        *("convolve", "weight_gradient", "channel_sums", "activate", "norm_gradients"),
+        *("activate_back", "clear", "add", "gather", "scatter", "drop", "load_images"),
+        *("update", "advance", "score"),
+    }
+    first, again = (
+        binaries(variants, card.capability, lambda: announcements.append(1)) for _ in "12"
+    )
+    assert first == again
+    assert first.keys() == variants
+    assert len(announcements) == 1
+    assert all(it.cubin.startswith(b"\x7fELF") for it in first.values())
+    assert max(it.shared for it in first.values()) <= card.shared_bytes
+
+
+def test_a_small_network_trains_under_the_interpreter(interpreter):
+    case = Case("conv(8,3), bn, relu, maxpool(2), dense", (6, 6, 1), batch=6)
+    settings = {"rule": ADAMW, "steps": 8, "rate": 0.05}
+    losses = case.train(interpreter(np.float32), **settings).losses
+    assert losses[-6:].mean() < losses[:6].mean() / 2
+    assert_close(losses, case.train(FLOAT64, **settings).losses, 1e-3)
+
+
+def test_an_old_card_gets_the_reference_and_a_notice(strict_cupy):
+    notices = []
+    backend = choose_backend(gpu=True, threads=None, precision="auto", notify=notices.append)
+    assert backend.xp is strict_cupy
+    assert "sm_75" in notices[0]
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 3e-2)])
+@pytest.mark.parametrize("case", LARGE, ids=str)
+def test_layers_that_fill_the_card_match_the_reference(cupy, case, precision, tolerance):
+    backend, exact = cuda.CudaBackend(cupy, precision, print), ReferenceBackend(cupy, np.float64)
+    assert_close(case.log_probabilities(backend), case.log_probabilities(exact), tolerance)
+    step, expected = (case.train(it, steps=3, rate=0.001) for it in (backend, exact))
+    assert_close(step.losses, expected.losses, tolerance)
+    assert_close(step.gradients, expected.gradients, tolerance)
+    assert_close(step.weights, expected.weights, tolerance)
+
+
+def test_data_that_does_not_fit_is_read_from_pinned_memory(cupy, monkeypatch):
+    monkeypatch.setattr(cuda, "_DATA_SHARE", 0)
+    backend = cuda.CudaBackend(cupy, "fp32", print)
+    held = backend.hold(EVERY_KERNEL.images)
+    assert cupy.cuda.runtime.pointerGetAttributes(held.data.ptr).hostPointer
+    assert_close(EVERY_KERNEL.train(backend).gradients, EVERY_KERNEL.train(FLOAT64).gradients, 1e-4)
