@@ -114,6 +114,14 @@ class Window(NamedTuple):
     def taps(self) -> int:
         return self.rows.size * self.columns.size
 
+    def check_poolable(self) -> None:
+        """Padding never counts in a pool, so each window must hold something else."""
+        if any(max(axis.before, axis.after) >= axis.size for axis in self):
+            raise CnnError(
+                f"a {by(self.size)} window would hold nothing but padding",
+                "Make the padding smaller than the size.",
+            )
+
     def output(self, extent: Pair) -> Pair:
         """The output's height and width; an error if the window does not fit."""
         height, width = self.rows.outputs(extent[0]), self.columns.outputs(extent[1])

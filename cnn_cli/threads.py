@@ -8,6 +8,11 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+def in_flight(threads: int) -> int:
+    """The most items that `in_order` has started and not yet handed on."""
+    return 1 if threads == 1 else 2 * threads + 1
+
+
 def in_order(
     work: Callable[[Item], Result], items: Sequence[Item], threads: int
 ) -> Iterator[Result]:
@@ -22,7 +27,7 @@ def in_order(
     try:
         for item in items:
             waiting.append(pool.submit(work, item))
-            if len(waiting) > 2 * threads:
+            if len(waiting) == in_flight(threads):
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()

@@ -1,5 +1,6 @@
 """The arguments and options that `convolve` and `pool` share."""
 
+import os
 import re
 from typing import Annotated, Any, Literal
 
@@ -15,6 +16,11 @@ class MatrixCommand(TyperCommand):
         return super().parse_args(
             ctx, [f" {arg}" if matrix.fullmatch(arg) else arg for arg in args]
         )
+
+    def invoke(self, ctx: Any) -> Any:
+        # Strips have threads of their own. BLAS's would spin beside them from NumPy's import on.
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        return super().invoke(ctx)
 
 
 def flag(name: str, help: str) -> Any:

@@ -1,4 +1,4 @@
-"""Running `convolve` or `pool`: saving each result in turn, and telling how it went."""
+"""Running `convolve` or `pool`: telling how it went."""
 
 import sys
 from collections import Counter
@@ -12,9 +12,8 @@ from cnn_cli.backends.devices import array_module, usable_cores
 from cnn_cli.cli.terminal import notice, on_terminal, plain, print_json, report
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.filtering import workflow
-from cnn_cli.filtering.destinations import Target, Task, output_folder, plan, save
+from cnn_cli.filtering.destinations import Target, Task, output_folder, plan, saving
 from cnn_cli.filtering.job import Job
-from cnn_cli.filtering.rendering import Rendered
 from cnn_cli.filtering.strips import Engine
 from cnn_cli.formats.text import SEPARATORS
 
@@ -65,47 +64,46 @@ class _Recorder:
     def record(self, outcome: workflow.Outcome) -> None:
         input = outcome.task.input
         name = input.name.strip() if outcome.task.data else input.name
-        if outcome.error:
-            self._fail(name, outcome.error)
-            return
         for line in outcome.explanation:
             notice(line)
         if outcome.preview is not None:
             from cnn_cli.cli.preview import draw
 
             draw(outcome.preview)
-        for target, rendered in outcome.files:
+        for result in outcome.results:
             try:
-                self._deliver(name, target, rendered)
+                self._deliver(name, result)
             except CnnError as error:
                 self._fail(name, error)
+        if outcome.error:
+            self._fail(name, outcome.error)
         for note in outcome.notes:
             notice(f"note: {input.label}: {note}" if self.batch else f"note: {note}")
 
-    def _deliver(self, name: str, target: Target, rendered: Rendered | None) -> None:
-        if target.path is None:
-            assert rendered
-            self._print(name, rendered)
+    def _deliver(self, name: str, result: workflow.Result) -> None:
+        (path, derived), summary, data, error = result
+        if error:
+            raise error
+        if path is None:
+            assert data is not None
+            self._print(name, data)
             return
-        if rendered:
-            save(rendered.data, target.path, target.derived, self.job.force)
-        self.counts["written" if rendered else "already there"] += 1
+        if data is not None:
+            with saving(path, derived, self.job.force) as stream:
+                stream.write(data)
+        self.counts["written" if summary else "already there"] += 1
         if self.as_json:
-            print_json({"input": name, "output": str(target.path), "error": None})
+            print_json({"input": name, "output": str(path), "error": None})
         elif not (self.batch and self.folder):
-            notice(
-                f"wrote {target.path} ({rendered.summary})" if rendered else f"kept {target.path}"
-            )
+            notice(f"wrote {path} ({summary})" if summary else f"kept {path}")
 
-    def _print(self, name: str, rendered: Rendered) -> None:
+    def _print(self, name: str, unwritten: memoryview) -> None:
         if self.as_json:
-            print_json(
-                {"input": name, "output": "-", "error": None, "text": rendered.data.decode()}
-            )
+            text = str(unwritten, "utf-8")
+            print_json({"input": name, "output": "-", "error": None, "text": text})
             return
         if self.batch:
             print(f"# {plain(name)}", flush=True)
-        unwritten = memoryview(rendered.data)
         while unwritten:
             # A pipe that closes part-way takes less, and objects only to the next write.
             unwritten = unwritten[sys.stdout.buffer.write(unwritten) :]

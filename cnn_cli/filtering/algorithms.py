@@ -1,29 +1,45 @@
-"""Ways to cross-correlate a padded strip, each written once for NumPy and CuPy."""
+"""Ways to cross-correlate a padded strip, each written once for NumPy and CuPy.
 
-from collections.abc import Iterable
+Each has a `cost` for an output value, in passes over a float32 strip that is in the cache.
+"""
+
+from collections.abc import Callable, Iterable
+from math import log2
 from typing import Any
 
 import numpy as np
 
 from cnn_cli.backends.devices import Array
 from cnn_cli.filtering.strips import along, tap
-from cnn_cli.geometry import Window
+from cnn_cli.geometry import Axis, Window
 
-# Rough costs, in passes over a strip.
-FFT_PASSES = 120
-FFT_LEAST_WORK = 1 << 24
-# An FFT spreads a NaN, or the rounding error of one huge value, over the whole strip.
-FFT_LARGEST_VALUE = 1 << 24
+# Measured on one core of a Zen 5.
+MULTIPLY_ADDS_A_PASS = 8
+FFT_PASSES = 100
+INT16_PASS = 0.4
+LEAST_WORK = 1 << 22
+"""Below this many values times passes, the simplest algorithm is quick enough."""
+LARGEST_SAFE = 1 << 24
+"""Spectra and matrix products spread a NaN, or a huge value's rounding, beyond its windows."""
+MOST_RANK = 8
 
 
-class Taps:
-    """One pass for each weight that is not zero. Integer weights keep integer strips exact."""
-
+class Algorithm:
+    cost: float
     least_rows = 1
+    planar = False
+    """Whether it is quicker when each channel lies apart in memory."""
+
+    def __call__(self, xp: Any, block: Array) -> Array:
+        raise NotImplementedError
+
+
+class Taps(Algorithm):
+    """One pass for each weight that is not zero. Integer weights keep integer strips exact."""
 
     def __init__(self, weights: np.ndarray, window: Window) -> None:
         self.weights, self.window = weights, window
-        self.passes = int(np.count_nonzero(weights))
+        self.cost = 2 * int(np.count_nonzero(weights)) - int(np.count_nonzero(abs(weights) == 1))
 
     def __call__(self, xp: Any, block: Array) -> Array:
         places = np.argwhere(self.weights).tolist()
@@ -33,22 +49,12 @@ class Taps:
         return _weighted_sum(xp, terms)
 
 
-class Separable:
+class Separable(Algorithm):
     """A column of weights, then a row, for a kernel that is their product."""
 
     def __init__(self, column: np.ndarray, row: np.ndarray, window: Window) -> None:
         self.column, self.row, self.window = column, row, window
-        self.passes = len(column) * window.columns.stride + len(row)
-        self.least_rows = window.rows.span // (2 * window.rows.stride) + 1
-
-    @classmethod
-    def of(cls, weights: np.ndarray, window: Window) -> "Separable | None":
-        y, x = np.unravel_index(abs(weights).argmax(), weights.shape)
-        if not weights[y, x]:
-            return None
-        column, row = weights[:, x], weights[y] / weights[y, x]
-        exact = np.allclose(np.outer(column, row), weights, rtol=1e-13, atol=0)
-        return cls(column, row, window) if exact else None
+        self.cost = 2 * (len(column) * window.columns.stride + len(row))
 
     def __call__(self, xp: Any, block: Array) -> Array:
         (down, across), (height, width) = self.window, block.shape[:2]
@@ -58,34 +64,106 @@ class Separable:
         return _weighted_sum(xp, terms)
 
 
-class Fourier:
-    """A product of spectra, whose cost does not grow with the kernel."""
+class RunningSums(Algorithm):
+    """For equal weights. The cost grows with the logarithm of their number."""
 
-    def __init__(self, weights: np.ndarray, window: Window, exact: Taps | Separable) -> None:
-        self.weights, self.window, self.exact = weights, window, exact
-        self.passes = FFT_PASSES * window.rows.stride * window.columns.stride
-        self.least_rows = 3 * window.rows.span // window.rows.stride + 1
+    def __init__(self, weight: float, window: Window) -> None:
+        self.weight, self.window = weight, window
+        down, across = (_run_passes(axis) for axis in window)
+        self.cost = 1.5 * (down * window.columns.stride + across) + 1
 
     def __call__(self, xp: Any, block: Array) -> Array:
-        if not float(xp.abs(block).max()) < FFT_LARGEST_VALUE:
-            return self.exact(xp, block)
-        spread = np.zeros(self.window.span)
-        spread[:: self.window.rows.dilation, :: self.window.columns.dilation] = self.weights
-        shape = _quick_length(block.shape[0]), _quick_length(block.shape[1])
-        spectrum = xp.fft.rfft2(xp.asarray(spread), shape).conj()
-        planes = []
-        for channel in range(block.shape[2]):
-            plane = block[:, :, channel].astype(np.float64)
-            product = xp.fft.irfft2(xp.fft.rfft2(plane, shape) * spectrum, shape)
-            kept = product[: block.shape[0], : block.shape[1]]
-            planes.append(tap(kept, self.window, 0, 0).astype(block.dtype))
-        return xp.stack(planes, axis=2)
+        return combine_windows(xp.add, block, self.window) * block.dtype.type(self.weight)
 
 
-class Products:
+class Bands(Algorithm):
+    """A sum of separable kernels, with each pass a product by a banded matrix.
+
+    Most of the matrix is zeros, but BLAS keeps its sums in registers, which NumPy's passes cannot.
+    """
+
+    def __init__(self, factors: list[tuple[np.ndarray, np.ndarray]], window: Window) -> None:
+        self.factors, self.window = factors, window
+        down, across = (axis.reach(_tile(axis)) / MULTIPLY_ADDS_A_PASS + 2 for axis in window)
+        self.cost = len(factors) * (down * window.columns.stride + across + 1) + 2
+        self.least_rows = _tile(window.rows)
+        self._matrices: dict[tuple[int, int, np.dtype], Array] = {}
+
+    def __call__(self, xp: Any, block: Array) -> Array:
+        height, width, channels = block.shape
+        total: Array = None
+        for term in range(len(self.factors)):
+            # Each pass runs down its input and turns it, so the second runs along the rows.
+            turned = self._down(xp, block.reshape(height, -1), term, 0)
+            planes = self._down(xp, turned.reshape(width, -1), term, 1)
+            total = planes if total is None else xp.add(total, planes, out=total)
+        return total.reshape(channels, -1, planes.shape[1]).transpose(1, 2, 0)
+
+    def _down(self, xp: Any, values: Array, term: int, dimension: int) -> Array:
+        axis = self.window[dimension]
+        if (key := (term, dimension, values.dtype)) not in self._matrices:
+            band = _band(self.factors[term][dimension], axis)
+            self._matrices[key] = xp.asarray(band.astype(values.dtype))
+        matrix, count = self._matrices[key], (len(values) - axis.span) // axis.stride + 1
+        tile = min(matrix.shape[1], count)
+        matrix, tiles = matrix[: axis.reach(tile), :tile], count // tile
+        result = xp.empty((values.shape[1], count), values.dtype)
+        windows = xp.lib.stride_tricks.sliding_window_view(values, len(matrix), axis=0)
+        places = result[:, : tiles * tile].reshape(-1, tiles, tile).transpose(1, 0, 2)
+        xp.matmul(windows[:: tile * axis.stride], matrix, out=places)
+        if count % tile:
+            xp.matmul(windows[-1], matrix, out=result[:, -tile:])
+        return result
+
+
+class Fourier(Algorithm):
+    """A product of spectra, whose cost hardly grows with the kernel."""
+
+    planar = True
+
+    def __init__(self, weights: np.ndarray, window: Window, precise: bool) -> None:
+        self.weights, self.window, self.precise = weights, window, precise
+        self.cost = FFT_PASSES * (1 + precise / 2) * window.rows.stride * window.columns.stride
+        self.least_rows = (
+            _quick_length(4 * window.rows.span) - window.rows.span
+        ) // window.rows.stride + 1
+        self._spectra: dict[tuple[int, int], Array] = {}
+
+    def __call__(self, xp: Any, block: Array) -> Array:
+        height, width, channels = block.shape
+        shape = _quick_length(height), _quick_length(width)
+        real = np.float64 if self.precise else block.dtype
+        if (spectrum := self._spectra.get(shape)) is None:
+            spread = np.zeros(self.window.span)
+            spread[:: self.window.rows.dilation, :: self.window.columns.dilation] = self.weights
+            spectrum = xp.fft.rfft2(xp.asarray(spread), shape).conj()
+            self._spectra[shape] = spectrum = spectrum.astype(np.result_type(real, np.complex64))
+        down, across = along(self.window.rows, 0, height), along(self.window.columns, 0, width)
+        result = xp.empty((channels, *block[down, across].shape[:2]), block.dtype)
+        for channel in range(channels):
+            # Without a norm, NumPy would transform float32 in float64.
+            product = xp.fft.rfft2(
+                block[..., channel].astype(real, copy=False), shape, norm="ortho"
+            )
+            product *= spectrum
+            rows = xp.fft.ifft(product, axis=0, norm="ortho")[down]
+            result[channel] = xp.fft.irfft(rows, shape[1], norm="ortho")[:, across]
+        return result.transpose(1, 2, 0)
+
+
+class Guarded(Algorithm):
+    """A quick algorithm, except on a strip with a value that it would spread."""
+
+    def __init__(self, quick: Algorithm, safe: Algorithm) -> None:
+        self.quick, self.safe = quick, safe
+        self.cost, self.least_rows, self.planar = quick.cost + 2, quick.least_rows, quick.planar
+
+    def __call__(self, xp: Any, block: Array) -> Array:
+        return (self.quick if float(xp.abs(block).max()) < LARGEST_SAFE else self.safe)(xp, block)
+
+
+class Products(Algorithm):
     """A layer: for each tap, a matrix product from channels to filters."""
-
-    least_rows = 1
 
     def __init__(self, weights: np.ndarray, window: Window) -> None:
         self.matrices, self.window = weights.transpose(2, 3, 1, 0), window
@@ -93,23 +171,98 @@ class Products:
     def __call__(self, xp: Any, block: Array) -> Array:
         matrices = xp.asarray(np.ascontiguousarray(self.matrices, block.dtype))
         height, width, channels = tap(block, self.window, 0, 0).shape
-        total = xp.zeros((height * width, matrices.shape[3]), block.dtype)
-        for y, x in np.ndindex(self.window.size):
-            total += tap(block, self.window, y, x).reshape(-1, channels) @ matrices[y, x]
+        # Taps of few channels are set side by side, since a product over three values is slow.
+        places, at_once = list(np.ndindex(self.window.size)), max(32 // channels, 1)
+        matrices = matrices.reshape(len(places), channels, -1)
+        total = xp.zeros((height * width, matrices.shape[2]), block.dtype)
+        for first in range(0, len(places), at_once):
+            taps = [tap(block, self.window, *place) for place in places[first : first + at_once]]
+            columns = xp.stack([each.transpose(2, 0, 1) for each in taps]).reshape(-1, len(total))
+            total += columns.T @ matrices[first : first + at_once].reshape(len(columns), -1)
         return total.reshape(height, width, -1)
 
 
-Algorithm = Taps | Separable | Fourier | Products
+def cheapest(
+    weights: np.ndarray, window: Window, outputs: int, largest: float, precise: bool
+) -> Algorithm:
+    """The algorithm for HxW weights, on values no larger than `largest`.
+
+    Small jobs take a pass for each weight, so that a 0 is exactly 0.
+    """
+    taps = Taps(weights, window)
+    if outputs * taps.cost < LEAST_WORK:
+        return taps
+    factors = factorise(weights)
+    safe: list[Algorithm] = [taps]
+    if len(factors) == 1:
+        safe.append(Separable(*factors[0], window))
+    if weights.min() == weights.max():
+        safe.append(RunningSums(weights[0, 0], window))
+    best = min(safe, key=lambda each: each.cost)
+    quick: list[Algorithm] = [Fourier(weights, window, precise)]
+    if factors:
+        quick.append(Bands(factors, window))
+    if not largest < LARGEST_SAFE:
+        quick = [Guarded(each, best) for each in quick]
+    return min(best, *quick, key=lambda each: each.cost)
 
 
-def cheapest(weights: np.ndarray, window: Window, outputs: int) -> Taps | Separable | Fourier:
-    """The algorithm for HxW weights. Small jobs stay direct, so that a 0 is exactly 0."""
-    best: Taps | Separable = Taps(weights, window)
-    if best.passes > 9 and (halves := Separable.of(weights, window)):
-        best = halves if halves.passes < best.passes else best
-    fourier = Fourier(weights, window, best)
-    worthwhile = fourier.passes < best.passes and outputs * best.passes > FFT_LEAST_WORK
-    return fourier if worthwhile else best
+def factorise(weights: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Columns and rows whose products add up to the weights; none if that would take many.
+
+    This is Gaussian elimination, which unlike an SVD can stop early and keeps zeros.
+    """
+    factors: list[tuple[np.ndarray, np.ndarray]] = []
+    rest = weights
+    while len(factors) < MOST_RANK and rest.any():
+        y, x = np.unravel_index(abs(rest).argmax(), rest.shape)
+        factors.append((rest[:, x], rest[y] / rest[y, x]))
+        rest = rest - np.outer(*factors[-1])
+        if abs(rest).sum() <= 1e-13 * abs(weights).sum():
+            return factors
+    return []
+
+
+def combine_windows(combine: Callable[..., Array], block: Array, window: Window) -> Array:
+    """Each window's sum or extreme: down its columns, then along what is left."""
+    for axis in window:
+        block = _combine_runs(combine, block, axis).swapaxes(0, 1)
+    return block
+
+
+def _combine_runs(combine: Callable[..., Array], values: Array, axis: Axis) -> Array:
+    """Runs of 2, 4, 8... are built from shorter ones. Nothing is subtracted, so no NaN spreads."""
+    last_start = len(values) - axis.span
+    total, used, run = None, 0, 1
+    while used < axis.size:
+        left = (axis.size - used) // run
+        doubles = left > 1 and _run_passes(axis) < axis.size - 1
+        for _ in range(left % 2 if doubles else left):
+            part = values[used * axis.dilation :][: last_start + 1 : axis.stride]
+            total, used = part if total is None else combine(total, part), used + run
+        if doubles:
+            shift = run * axis.dilation
+            values, run = combine(values[:-shift], values[shift:]), 2 * run
+    return total
+
+
+def _run_passes(axis: Axis) -> float:
+    """A doubling covers every place, so with a stride it may be quicker to take each tap."""
+    doubling = int(log2(axis.size)) * min(axis.stride, 8) + axis.size.bit_count() - 1
+    return min(doubling, axis.size - 1)
+
+
+def _tile(axis: Axis) -> int:
+    """How many outputs one banded matrix gives."""
+    return 16 * min(axis.span // (64 * axis.stride) + 1, 8)
+
+
+def _band(weights: np.ndarray, axis: Axis) -> np.ndarray:
+    outputs = np.arange(_tile(axis))
+    matrix = np.zeros((axis.reach(len(outputs)), len(outputs)))
+    taps = np.arange(axis.size)[:, None] * axis.dilation
+    matrix[taps + outputs * axis.stride, outputs] = weights[:, None]
+    return matrix
 
 
 def _weighted_sum(xp: Any, terms: Iterable[tuple[Array, float]]) -> Array:
@@ -129,5 +282,6 @@ def _weighted_sum(xp: Any, terms: Iterable[tuple[Array, float]]) -> Array:
 
 
 def _quick_length(least: int) -> int:
-    """The next length that is a power of two times 1, 3, 5, 9 or 15."""
-    return min(odd << (-(-least // odd) - 1).bit_length() for odd in (1, 3, 5, 9, 15))
+    """The next length that is a power of two times a few threes and fives."""
+    odd_parts = (1, 3, 5, 9, 15, 25, 45)
+    return min(odd << (-(-least // odd) - 1).bit_length() for odd in odd_parts)

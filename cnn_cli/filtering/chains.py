@@ -12,12 +12,11 @@ from cnn_cli.filtering.kernels import Kernel
 from cnn_cli.filtering.levels import Display
 from cnn_cli.filtering.pooling import Pooling
 from cnn_cli.filtering.strips import Frame
+from cnn_cli.formats.picture import luma
+from cnn_cli.formats.rows import mapped
 from cnn_cli.geometry import Padding, Pair
 
 Stage = Convolution | Pooling
-
-# ITU-R BT.601, as in Pillow and OpenCV.
-_LUMA = (0.299, 0.587, 0.114)
 
 
 class Chain(NamedTuple):
@@ -49,7 +48,7 @@ class Chain(NamedTuple):
         display = Display()
         for stage in self.stages:
             if isinstance(stage, Convolution):
-                channels = frame.colours.shape[2] if len(display.low) == 1 else len(display.low)
+                channels = frame.colour_count if len(display.low) == 1 else len(display.low)
                 display = display.after(stage.weights_for(channels), stage.activation)
         return display
 
@@ -93,10 +92,13 @@ class Arithmetic:
 
 
 def to_gray(frame: Frame) -> Frame:
-    colours = frame.colours
-    if colours.shape[2] == 1:
+    if frame.colour_count == 1:
         return frame
-    if colours.shape[2] != 3:
-        raise CnnError(f"--gray needs 3 colour channels, not {colours.shape[2]}")
-    gray = sum(colours[..., index, None] * frame.real(share) for index, share in enumerate(_LUMA))
-    return frame._replace(values=np.concatenate([gray, frame.values[..., 3:]], axis=2))
+    if frame.colour_count != 3:
+        raise CnnError(f"--gray needs 3 colour channels, not {frame.colour_count}")
+
+    def convert(rows: np.ndarray) -> np.ndarray:
+        gray = luma(rows, frame.real)
+        return np.concatenate([gray, rows[..., 3:]], axis=2) if frame.has_alpha else gray
+
+    return frame._replace(values=mapped(frame.values, convert, frame.real, 1 + frame.has_alpha))

@@ -7,10 +7,11 @@ import numpy as np
 
 from cnn_cli.backends.devices import Array
 from cnn_cli.errors import CnnError
-from cnn_cli.filtering.algorithms import Algorithm, Products, Taps, cheapest
+from cnn_cli.filtering.algorithms import INT16_PASS, Algorithm, Products, Taps, cheapest
 from cnn_cli.filtering.kernels import Kernel, RandomKernel, random_weights
-from cnn_cli.filtering.strips import Border, Engine, Frame, Padded, check_growth, slide, tap
+from cnn_cli.filtering.strips import Border, Engine, Frame, Padded, Pass, check_growth, slide, tap
 from cnn_cli.formats.fitting import on_white
+from cnn_cli.formats.rows import each_strip, held, mapped
 from cnn_cli.geometry import Window
 
 ACTIVATIONS = {
@@ -42,7 +43,7 @@ class Convolution:
 
     def prepare(self, frame: Frame) -> tuple[Kernel, Frame, Padded]:
         """The weights and the frame as they meet, and the frame's padding."""
-        kernel = self.weights_for(frame.colours.shape[2])
+        kernel = self.weights_for(frame.colour_count)
         if kernel.kind == "layer":
             frame = _for_layer(kernel, frame)
         padding, border = kernel.padding, "zero" if self.border is None else self.border
@@ -50,6 +51,8 @@ class Convolution:
             padding = "same" if frame.is_picture else "valid"
             border = "edge" if self.border is None else border
         window = Window.over(frame.extent, kernel.size, kernel.stride, padding, kernel.dilation)
+        if border == "mean":
+            frame = frame._replace(values=held(frame.values, 1))
         return kernel, frame, Padded(frame.values, window, _border(frame, border))
 
     def apply(self, frame: Frame, engine: Engine) -> Frame:
@@ -57,10 +60,10 @@ class Convolution:
         window, xp = padded.window, engine.xp
         channels = kernel.filters if kernel.kind == "layer" else frame.values.shape[2]
         check_growth("the result", (*padded.output, channels), frame.values.size)
-        parts: list[Algorithm] = [Products(kernel.weights, window)]
-        if kernel.kind != "layer":
-            outputs = padded.output[0] * padded.output[1] * channels
-            parts = [cheapest(part[0], window, outputs) for part in kernel.weights]
+        largest = frame.largest
+        if not isinstance(padded.border, str):
+            largest = max(largest, float(abs(padded.border).max()))
+        parts, unit = _algorithms(kernel, frame, padded, largest, channels)
         veil = _Transparency(kernel, self.scale, frame, window) if frame.has_alpha else None
 
         def compute(block: Array) -> Array:
@@ -70,19 +73,45 @@ class Convolution:
                 results = [part(xp, block) for part in parts]
             values = results[0]
             if kernel.kind == "magnitude":
-                values = xp.hypot(*(each.astype(frame.real, copy=False) for each in results))
+                x, y = (each.astype(frame.real, copy=False) for each in results)
+                values = _length(xp, x, y, largest)
+            if unit not in (None, 1):
+                values = values.astype(frame.real) * frame.real(unit)
             values = self.finish(xp, values, frame.real)
             return xp.concatenate([values, alpha], axis=2) if veil else values
 
-        dtype = np.int16 if _fits_int16(kernel, parts, frame, padded.border) else frame.real
-        least_rows = max(part.least_rows for part in parts)
-        return frame._replace(values=slide(padded, compute, dtype, engine, channels, least_rows))
+        stays_whole = unit == 1 and kernel.kind == "plain" and not self._has_finish
+        work = Pass(
+            compute,
+            takes=np.int16 if unit else frame.real,
+            gives=np.int16 if stays_whole else frame.real,
+            channels=channels,
+            values_per_output=channels,
+            least_rows=max(part.least_rows for part in parts),
+            planar=frame.has_alpha or any(part.planar for part in parts),
+        )
+        return frame._replace(
+            values=slide(padded, work, engine), largest=self._bound(kernel, largest)
+        )
+
+    @property
+    def _has_finish(self) -> bool:
+        return self.scale != 1 or any(self.kernel.bias) or bool(self.activation)
+
+    def _bound(self, kernel: Kernel, largest: float) -> float:
+        """On the size of the results, given one on the inputs."""
+        gain = float(abs(kernel.weights).sum(axis=(1, 2, 3)).max()) * abs(self.scale)
+        bound = largest * gain * (1 + (kernel.kind == "magnitude")) + max(map(abs, kernel.bias))
+        if not bound < np.finfo(np.float32).max:
+            return np.inf
+        return 1 if self.activation in ("sigmoid", "tanh") else bound
 
     def finish(self, xp: Any, sums: Array, real: type[np.floating]) -> Array:
         """Scale, bias and activation."""
-        if self.scale == 1 and not any(self.kernel.bias) and not self.activation:
+        if not self._has_finish:
             return sums
-        values = sums.astype(real) * real(self.scale) + xp.asarray(self.kernel.bias, real)
+        values = sums.astype(real, copy=False) * real(self.scale)
+        values += xp.asarray(self.kernel.bias, real)
         return ACTIVATIONS[self.activation](xp, values) if self.activation else values
 
 
@@ -95,7 +124,7 @@ class _Transparency:
         # The tolerance admits weights typed to two places, such as nine of 0.11.
         self.is_blur = kernel.weights.min() >= 0 and abs(self.sums[0] * scale - 1) < 0.011
         self.only_moves = np.count_nonzero(kernel.weights) == 1
-        self.most_opaque = float(frame.values[..., -1].max()) or 1.0
+        self.most_opaque = frame.most_opaque or 1.0
 
     def correlate(self, xp: Any, parts: list[Algorithm], block: Array) -> tuple[list[Array], Array]:
         """Each part's colours, and the alpha to go with them."""
@@ -119,11 +148,18 @@ class _Transparency:
 def _for_layer(kernel: Kernel, frame: Frame) -> Frame:
     """The frame with the channels that a layer takes, and no alpha."""
     if frame.has_alpha:
-        colours = on_white(frame.colours, frame.values[..., -1:], frame.white)
+        level = frame.white
+        colours = mapped(
+            frame.values,
+            lambda rows: on_white(rows[..., :-1], rows[..., -1:], level),
+            channels=frame.colour_count,
+        )
         frame = frame._replace(values=colours, has_alpha=False)
     wanted, given = kernel.weights.shape[1], frame.values.shape[2]
     if frame.is_picture and (wanted, given) == (3, 1):
-        return frame._replace(values=frame.values.repeat(3, axis=2))
+        return frame._replace(
+            values=mapped(frame.values, lambda rows: rows.repeat(3, 2), channels=3)
+        )
     if wanted != given:
         raise CnnError(
             f"the kernel {kernel.name} takes {wanted} channel{'s' * (wanted != 1)}, not {given}",
@@ -133,25 +169,57 @@ def _for_layer(kernel: Kernel, frame: Frame) -> Frame:
 
 
 def _border(frame: Frame, border: str | float) -> Border:
-    colours = frame.colours
-    alpha = frame.values[..., -1:] if frame.has_alpha else np.ones(())
     if border == "mean":
-        # Leaving NaN out keeps it to its own windows.
-        counted = np.isfinite(colours) * alpha
-        totals = (np.where(counted > 0, colours, 0) * counted).sum(axis=(0, 1))
-        fill = totals / np.maximum(counted.sum(axis=(0, 1)), 1e-30)
+        fill = _mean(frame)
     elif isinstance(border, str) and border != "zero":
         return border
     else:
-        fill = np.full(colours.shape[2], 0.0 if border == "zero" else border)
-    return np.append(fill, alpha.max()) if frame.has_alpha else fill
+        fill = np.full(frame.colour_count, 0.0 if border == "zero" else border)
+    return np.append(fill, frame.most_opaque) if frame.has_alpha else fill
 
 
-def _fits_int16(kernel: Kernel, parts: list[Algorithm], frame: Frame, border: Border) -> bool:
-    """Whether every sum is a small whole number, which halves the memory that a pass touches."""
-    if frame.values.dtype != np.uint8 or not all(isinstance(part, Taps) for part in parts):
-        return False
-    fill = np.zeros(1) if isinstance(border, str) else border
-    whole = not (kernel.weights % 1).any() and not (fill % 1).any()
-    largest = max(255, abs(fill).max()) * max(np.add(*kernel.masses()).max(), 1)
-    return whole and bool(largest <= np.iinfo(np.int16).max)
+def _mean(frame: Frame) -> np.ndarray:
+    """Of each channel. Leaving NaN out keeps it to its own windows."""
+
+    def sums(top: int, rows: np.ndarray) -> np.ndarray:
+        colours = rows[..., : frame.colour_count]
+        counted = np.isfinite(colours) * (rows[..., -1:] if frame.has_alpha else np.ones(()))
+        terms = np.where(counted > 0, colours, 0) * counted, counted
+        return np.array([each.sum(axis=0, dtype=np.float64).sum(axis=0) for each in terms])
+
+    total, count = np.sum(list(each_strip(frame.values, sums, 1)), axis=0)
+    return total / np.maximum(count, 1e-30)
+
+
+def _length(xp: Any, x: Array, y: Array, largest: float) -> Array:
+    """hypot is five times as slow, and needed only where a square may overflow or vanish."""
+    return xp.sqrt(x * x + y * y) if 1 <= largest < 1e12 else xp.hypot(x, y)
+
+
+def _algorithms(
+    kernel: Kernel, frame: Frame, padded: Padded, largest: float, channels: int
+) -> tuple[list[Algorithm], float | None]:
+    """One for each part of the kernel; and if they work in int16, what a 1 of theirs is worth."""
+    window, weights = padded.window, kernel.weights[:, 0]
+    if kernel.kind == "layer":
+        return [Products(kernel.weights, window)], None
+    outputs = padded.output[0] * padded.output[1] * channels
+    precise = frame.has_alpha or largest == np.inf
+    parts = [cheapest(part, window, outputs, largest, precise) for part in weights]
+    whole_border = isinstance(padded.border, str) or not (padded.border % 1).any()
+    if frame.values.dtype.kind in "iu" and whole_border and (unit := _unit(weights, largest)):
+        taps: list[Algorithm] = [Taps(np.rint(part / unit), window) for part in weights]
+        if INT16_PASS * taps[0].cost <= parts[0].cost:
+            return taps, unit
+    return parts, None
+
+
+def _unit(weights: np.ndarray, largest: float) -> float | None:
+    """What the weights are whole multiples of, if the sums of those multiples fit in int16."""
+    sizes = abs(weights)
+    for unit in (1.0, float(sizes[sizes > 0].min(initial=np.inf))):
+        multiples = sizes / unit
+        fits = largest * max(multiples.sum(axis=(1, 2)).max(), 1) <= np.iinfo(np.int16).max
+        if fits and (abs(multiples - np.rint(multiples)) <= 1e-14 * multiples).all():
+            return unit
+    return None

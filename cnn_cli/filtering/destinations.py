@@ -1,10 +1,10 @@
 """Where each result goes, settled before anything is written."""
 
-import filecmp
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from cnn_cli.errors import CnnError, UsageError, suggest
 from cnn_cli.filtering.job import Job
@@ -197,18 +197,28 @@ def is_done(target: Target, job: Job) -> bool:
     return job.skip_existing and target.path is not None and os.path.isfile(target.path)
 
 
-def save(data: bytes, path: Path, derived: bool, force: bool) -> None:
+def is_stream(target: Target) -> bool:
+    """Whether it is stdout, a device or a pipe, where nothing can be taken back."""
+    return target.path is None or (os.path.exists(target.path) and not os.path.isfile(target.path))
+
+
+@contextmanager
+def saving(path: Path, derived: bool, force: bool) -> Iterator[BinaryIO]:
     def keep_other_contents(finished: Path) -> None:
-        if derived and not force and path.exists() and not filecmp.cmp(finished, path, False):
+        if force or not derived or not path.exists():
+            return
+        from filecmp import cmp
+
+        if not cmp(finished, path, shallow=False):
             raise CnnError(
                 f"{path} exists, with other contents",
                 "Add --force to replace it, or --skip-existing to keep it.",
             )
 
-    if derived:
+    if derived and not os.path.isdir(path.parent):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise CnnError(f"cannot make the folder {path.parent}: {error.strerror}") from error
     with write_whole(path, keep_other_contents) as stream:
-        stream.write(data)
+        yield stream

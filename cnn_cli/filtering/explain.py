@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice
+from math import prod
 
 import numpy as np
 
@@ -31,20 +32,20 @@ def explain(stage: Stage, frame: Frame, result: Frame) -> Iterator[str]:
     window = padded.window
     top, bottom, left, right = window.padding
     margins = f", padded by {top} above, {bottom} below, {left} left, {right} right"
-    yield f"input {by(frame.colours.shape)}{margins if any(window.padding) else ''}:"
+    yield f"input {by(frame.shape)}{margins if any(window.padding) else ''}:"
     yield from inputs
     if isinstance(stage, Convolution):
         for index, weights in enumerate(kernel.weights[:MOST_CHANNELS], 1):
             part = "filter" if kernel.kind == "layer" else "part"
             yield f"kernel {kernel.name}{f', {part} {index}' * (len(kernel.weights) > 1)}:"
             yield from _grids(_cells(weights.transpose(1, 2, 0)), weights.shape[1:], len(weights))
-    yield f"{by(window.size)} windows, stride {by(window.stride)}, give {by(result.colours.shape)}:"
+    yield f"{by(window.size)} windows, stride {by(window.stride)}, give {by(result.shape)}:"
     if frame.has_alpha:
         yield "  (where pixels are transparent they count for less, which these sums leave out)"
-    count = result.colours.size
+    count = prod(result.shape)
     shown = count if count <= ALL_RESULTS else FIRST_RESULTS
-    for y, x, channel in islice(np.ndindex(result.colours.shape), shown):
-        place = f"  [{y},{x}{f',{channel}' * (result.colours.shape[2] > 1)}] "
+    for y, x, channel in islice(np.ndindex(result.shape), shown):
+        place = f"  [{y},{x}{f',{channel}' * (result.colour_count > 1)}] "
         if isinstance(stage, Convolution):
             yield place + _products(stage, kernel, _patch(padded, y, x), channel)
         else:
@@ -65,7 +66,7 @@ def _cells(values: np.ndarray) -> list[list[list[str]]]:
 
 def _shown(padded: Padded, frame: Frame, inside: Padded | None = None) -> Iterator[str]:
     """The padded input; `inside` is NaN where padding holds no value and is drawn as a dot."""
-    channels = frame.colours.shape[2]
+    channels = frame.colour_count
     planes = _cells(padded.rows(0, MOST_SIDE, np.float64)[..., :channels])
     if inside:
         for y, x in np.argwhere(np.isnan(inside.rows(0, MOST_SIDE, float)[:, :MOST_SIDE, 0])):
@@ -128,6 +129,6 @@ def _pooled(stage: Pooling, frame: Frame, place: tuple[int, int, int], result: F
         for index, axis in zip(place, stage.window(frame.extent), strict=False)
     ]
     rows, columns = (slice(max(start, 0), start + size) for start, size in starts)
-    values = frame.colours[rows, columns, place[2]]
+    values = frame.values[rows, columns, place[2]]
     terms = [*map(_number, values.flat[:MOST_TERMS]), *["..."] * (values.size > MOST_TERMS)]
-    return f"{stage.mode}({', '.join(terms)}) = {_number(result.colours[place])}"
+    return f"{stage.mode}({', '.join(terms)}) = {_number(result.values[place])}"

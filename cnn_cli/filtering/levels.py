@@ -1,14 +1,15 @@
 """How signed values become pixels without misleading."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from cnn_cli.filtering.kernels import Kernel
-from cnn_cli.filtering.strips import CPU_STRIP_VALUES, Frame
+from cnn_cli.filtering.strips import Frame
 from cnn_cli.formats.picture import white
-from cnn_cli.threads import in_order
+from cnn_cli.formats.rows import Rows, copy, each_strip, interleaved, mapped
 
 
 class Display(NamedTuple):
@@ -70,47 +71,57 @@ def choose_levels(
     return Levels(dtype, gain * display.gain, absolute=range == "abs")
 
 
-def value_span(frames: Sequence[Frame]) -> tuple[float, float]:
-    """The least and greatest finite value that can be seen."""
-    low, high = np.inf, -np.inf
+def value_span(frames: Sequence[Frame], threads: int) -> tuple[float, float]:
+    """The least and greatest finite value that can be seen; equal if only rounding parts them."""
+    low, high, noise = np.inf, -np.inf, 0.0
     for frame in frames:
-        seen = np.isfinite(frame.colours)
-        if frame.has_alpha:
-            seen &= frame.values[..., -1:] > 0
-        if (values := frame.colours[seen]).size:
-            low, high = min(low, float(values.min())), max(high, float(values.max()))
-    return low, high
+        for least, most in each_strip(frame.values, partial(_strip_span, frame), threads):
+            low, high = min(low, least), max(high, most)
+        if frame.largest < np.inf and frame.values.dtype.kind == "f":
+            noise = max(noise, 8 * float(np.finfo(frame.real).eps) * frame.largest)
+    return (low, low) if high - low <= noise else (low, high)
 
 
-def to_pixels(frame: Frame, levels: Levels, threads: int) -> np.ndarray:
+def _strip_span(frame: Frame, top: int, rows: np.ndarray) -> tuple[float, float]:
+    values = rows[..., : frame.colour_count]
+    if frame.has_alpha or frame.largest == np.inf:
+        values = values[np.isfinite(values) & (rows[..., -1:] > 0 if frame.has_alpha else True)]
+    return (float(values.min()), float(values.max())) if values.size else (np.inf, -np.inf)
+
+
+def to_pixels(frame: Frame, levels: Levels) -> Rows:
     """The frame as integers. NaN is black."""
-    top, values = white(levels.dtype), frame.values
-    pixels = np.empty(values.shape, levels.dtype)
-    colours = frame.colours.shape[2]
+    top, colours = white(levels.dtype), frame.colour_count
     # An offset far from zero, as when stretching a narrow range, would cancel badly in float32.
     real = np.float64 if abs(levels.offset) > top else frame.real
     gain = np.asarray(levels.gain, real)
-    step = max(CPU_STRIP_VALUES // values[0].size, 1)
+    unchanged = bool((gain == 1).all()) and not (levels.offset or levels.absolute)
 
-    def convert(start: int) -> None:
-        rows = slice(start, start + step)
-        with np.errstate(all="ignore"):
-            strip = np.multiply(values[rows, :, :colours], gain, dtype=real)
-        if levels.offset:
+    def from_integers(rows: np.ndarray) -> np.ndarray:
+        if not np.can_cast(rows.dtype, levels.dtype):
+            rows = rows.clip(*np.array([0, min(top, np.iinfo(rows.dtype).max)], rows.dtype))
+        return interleaved(rows, levels.dtype)
+
+    def convert(rows: np.ndarray) -> np.ndarray:
+        strip = rows[..., :colours].astype(real)
+        if not unchanged:
+            strip *= gain
             strip += real(levels.offset)
         if levels.absolute:
             np.abs(strip, out=strip)
-        np.fmin(np.fmax(strip, 0, out=strip), top, out=strip)
-        pixels[rows, :, :colours] = np.rint(strip, out=strip)
+        if frame.largest == np.inf:
+            np.fmax(strip, 0, out=strip)
+        pixels = np.empty(rows.shape, levels.dtype)
+        copy(pixels[..., :colours], np.rint(strip.clip(0, top, out=strip), out=strip))
         if frame.has_alpha:
-            pixels[rows, :, -1] = np.rint(values[rows, :, -1].clip(0, 1) * top)
+            pixels[..., -1] = np.rint(rows[..., -1].clip(0, 1) * top)
+        return pixels
 
-    for _ in in_order(convert, range(0, len(values), step), threads):
-        pass
-    return pixels
+    is_whole = unchanged and frame.values.dtype.kind in "iu"
+    return mapped(frame.values, from_integers if is_whole else convert, levels.dtype)
 
 
-def clipped_share(frame: Frame, levels: Levels) -> float:
-    """Roughly how much of the frame lies beyond black or white."""
-    sample = frame.colours[:: len(frame.values) // 61 + 1] * np.asarray(levels.gain, np.float64)
+def clipped_share(colours: np.ndarray, levels: Levels) -> float:
+    """Roughly how much of a strip lies beyond black or white."""
+    sample = colours[:: len(colours) // 4 + 1] * np.asarray(levels.gain, np.float32)
     return float(np.mean((sample < -0.5) | (sample > white(levels.dtype) + 0.5)))

@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 
 from cnn_cli.backends.devices import Array
-from cnn_cli.errors import CnnError
-from cnn_cli.filtering.strips import Engine, Frame, Padded, along, check_growth, slide
-from cnn_cli.geometry import Padding, Pair, Window, by
+from cnn_cli.filtering.algorithms import combine_windows
+from cnn_cli.filtering.strips import Engine, Frame, Padded, Pass, check_growth, slide, tap
+from cnn_cli.formats.picture import with_opaque_alpha
+from cnn_cli.geometry import Axis, Padding, Pair, Window, by
 
 _COMBINE = {"max": "maximum", "min": "minimum", "avg": "add"}
 # Beyond this many terms, a float32 sum of 16-bit pixels is no longer exact.
 _FLOAT32_TERMS = 256
+_TALL = 64
+_MOST_SWAPPED = 25
 
 
 @dataclass(frozen=True)
@@ -33,84 +36,105 @@ class Pooling:
     def window(self, extent: Pair) -> Window:
         size = self.size or extent
         window = Window.over(extent, size, self.stride or size, self.padding, ceil=self.ceil)
-        if any(max(axis.before, axis.after) >= axis.size for axis in window):
-            raise CnnError(
-                f"with that much padding, a {by(size)} window would hold nothing else",
-                "Make --padding smaller than --size.",
-            )
+        window.check_poolable()
         return window
 
     def apply(self, frame: Frame, engine: Engine) -> Frame:
         window = self.window(frame.extent)
-        if not frame.has_alpha:
-            return frame._replace(values=_pool(frame, self.mode, window, engine))
-        # A window with any visible pixel has a minimum, which must stay visible.
-        alpha_mode = "max" if self.mode == "min" else self.mode
-        alpha = frame._replace(values=frame.values[..., -1:], has_alpha=False)
-        parts = _pool(frame, self.mode, window, engine), _pool(alpha, alpha_mode, window, engine)
-        return frame._replace(values=np.concatenate(parts, axis=2))
+        if window.rows.size < _TALL or self.mode == "median":
+            return _pool(frame, self.mode, window, engine)
+        # Narrowing the rows first spares holding all of those under a window.
+        narrow = _pool(
+            frame._replace(real=np.float64), self.mode, window._replace(rows=Axis(1)), engine
+        )
+        return _pool(
+            narrow._replace(real=frame.real), self.mode, window._replace(columns=Axis(1)), engine
+        )
 
 
-def _pool(frame: Frame, mode: str, window: Window, engine: Engine) -> np.ndarray:
-    """The pooled colours. Where some pixels do not count, a last channel holds their weights."""
+def _pool(frame: Frame, mode: str, window: Window, engine: Engine) -> Frame:
     values, xp = frame.values, engine.xp
     reach = [a.reach(count) for a, count in zip(window, window.output(frame.extent), strict=True)]
     overhangs = any(
         axis.before or far > length
         for axis, far, length in zip(window, reach, frame.extent, strict=True)
     )
-    weighted = frame.has_alpha or (overhangs and mode in ("avg", "median"))
-    if weighted and not frame.has_alpha:
-        values = np.concatenate([values, np.ones_like(values[..., :1])], axis=2)
-    # Repeating the edge changes no maximum or minimum; a weight of zero changes nothing else.
-    padded = Padded(values, window, np.zeros(values.shape[2]) if weighted else "edge")
-    dtype: Any = frame.real if weighted or mode in ("avg", "median") else values.dtype
-    if mode == "avg" and window.taps > _FLOAT32_TERMS:
-        dtype = np.float64
+    # Padding that would count is marked by a last channel, which is 0 there and 1 elsewhere.
+    marked = overhangs and (frame.has_alpha or mode in ("avg", "median"))
+    values = with_opaque_alpha(values, 1) if marked else values
+    # Repeating the edge changes no maximum or minimum.
+    padded = Padded(values, window, np.zeros(values.shape[2]) if marked else "edge")
+    is_exact = mode != "avg" and not (marked or frame.has_alpha)
+    gives = values.dtype if is_exact and (mode != "median" or window.taps % 2) else frame.real
+    takes = np.float64 if mode == "avg" and window.taps > _FLOAT32_TERMS else gives
 
     def compute(block: Array) -> Array:
-        colours, weights = (block[..., :-1], block[..., -1:]) if weighted else (block, None)
-        if mode == "median":
-            return _median(xp, colours, weights, window)
-        if weights is None:
-            pooled = _reduce(xp, mode, colours, window)
-            return pooled / window.taps if mode == "avg" else pooled
-        total = _reduce(xp, "avg", weights, window)
-        if mode == "avg":
-            return xp.where(total > 0, _reduce(xp, mode, colours * weights, window) / total, 0)
-        losing = -np.inf if mode == "max" else np.inf
-        pooled = _reduce(xp, mode, xp.where(weights > 0, colours, losing), window)
-        return xp.where(total > 0, pooled, 0)
+        inside = block[..., -1:] if marked else None
+        colours = block[..., : frame.colour_count]
+        if not frame.has_alpha:
+            return _summary(xp, mode, colours, inside, window)
+        alpha = block[..., frame.colour_count, None]
+        # A window with any visible pixel has a minimum, which must stay visible.
+        pooled_alpha = _summary(xp, "max" if mode == "min" else mode, alpha, inside, window)
+        return xp.concatenate([_summary(xp, mode, colours, alpha, window), pooled_alpha], axis=2)
 
     per_output = values.shape[2] * (window.taps if mode == "median" else 1)
     check_growth("a row of windows", (padded.output[1], per_output), values.size)
-    return slide(padded, compute, dtype, engine, per_output)
+    if mode == "median" and np.dtype(takes).itemsize == 1 and window.taps <= _MOST_SWAPPED:
+        per_output = values.shape[2]
+    planar = marked or frame.has_alpha
+    work = Pass(compute, takes, gives, frame.values.shape[2], per_output, planar=planar)
+    return frame._replace(values=slide(padded, work, engine))
 
 
-def _reduce(xp: Any, mode: str, block: Array, window: Window) -> Array:
-    """Each window's extreme or sum: down its columns, then along what is left."""
+def _summary(xp: Any, mode: str, values: Array, weights: Array | None, window: Window) -> Array:
+    """Of each window, where a pixel counts by its weight."""
+    if mode == "median":
+        return _median(xp, values, weights, window)
     combine = getattr(xp, _COMBINE[mode])
-    for dimension, axis in enumerate(window):
-        length, before = block.shape[dimension], (slice(None),) * dimension
-        total = block[(*before, along(axis, 0, length))].copy()
-        for index in range(1, axis.size):
-            combine(total, block[(*before, along(axis, index, length))], out=total)
-        block = total
-    return block
+    if weights is None:
+        pooled = combine_windows(combine, values, window)
+        return pooled / window.taps if mode == "avg" else pooled
+    total = combine_windows(xp.add, weights, window)
+    if mode == "avg":
+        return xp.where(total > 0, combine_windows(combine, values * weights, window) / total, 0)
+    losing = -np.inf if mode == "max" else np.inf
+    pooled = combine_windows(combine, xp.where(weights > 0, values, losing), window)
+    return xp.where(total > 0, pooled, 0)
 
 
 def _median(xp: Any, colours: Array, weights: Array | None, window: Window) -> Array:
     """As numpy.median: the mean of the middle two, and NaN if the window holds one."""
+    if weights is None and window.taps <= _MOST_SWAPPED:
+        ranked = _sort_by_swaps(xp, [tap(colours, window, *at) for at in np.ndindex(window.size)])
+        low, high = ranked[(window.taps - 1) // 2], ranked[window.taps // 2]
+        return high if window.taps % 2 else low / 2 + high / 2
     if weights is None:
         weights = xp.ones_like(colours[..., :1])
     # What does not count is sorted to the end, where only NaN comes after it.
-    ordered = xp.sort(_windows(xp, xp.where(weights > 0, colours, np.inf), window), axis=3)
-    counts = _reduce(xp, "avg", (weights > 0).astype(np.int64), window)[..., None]
+    real = np.result_type(colours.dtype, np.float32)
+    counted = xp.where(weights > 0, colours.astype(real, copy=False), np.inf)
+    ordered = xp.sort(_windows(xp, counted, window), axis=3)
+    counts = combine_windows(xp.add, (weights > 0).astype(np.int64), window)[..., None]
     counts = xp.broadcast_to(counts, (*ordered.shape[:3], 1))
     low = xp.take_along_axis(ordered, xp.maximum(counts - 1, 0) // 2, 3)
     high = xp.take_along_axis(ordered, counts // 2, 3)
     middle = xp.where(counts > 0, low / 2 + high / 2, 0)[..., 0]
     return xp.where(xp.isnan(ordered[..., -1]), np.nan, middle)
+
+
+def _sort_by_swaps(xp: Any, planes: list[Array]) -> list[Array]:
+    """Batcher's merge exchange on whole planes. Every result depends on every plane's NaN."""
+    bits = (len(planes) - 1).bit_length()
+    for bit in (1 << power for power in reversed(range(bits))):
+        upper, wanted, gap = 1 << (bits - 1), 0, bit
+        while gap:
+            for low in range(len(planes) - gap):
+                if low & bit == wanted:
+                    pair = planes[low], planes[low + gap]
+                    planes[low], planes[low + gap] = xp.minimum(*pair), xp.maximum(*pair)
+            upper, wanted, gap = upper // 2, bit, upper - bit
+    return planes
 
 
 def _windows(xp: Any, block: Array, window: Window) -> Array:

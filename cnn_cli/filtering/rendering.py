@@ -1,7 +1,7 @@
-"""Filtered frames as the bytes of a picture, an array or a text matrix."""
+"""Filtered frames written as a picture, an array or a text matrix."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from cnn_cli.filtering.job import Job
 from cnn_cli.filtering.kernels import Kernel
 from cnn_cli.filtering.levels import (
     Display,
+    Levels,
     choose_levels,
     clipped_share,
     to_pixels,
@@ -17,9 +18,10 @@ from cnn_cli.filtering.levels import (
 )
 from cnn_cli.filtering.strips import Frame
 from cnn_cli.formats import text
-from cnn_cli.formats.arrays import encode_array
-from cnn_cli.formats.fitting import encode_picture, flattened, pixel_type
-from cnn_cli.formats.picture import Encoding, Picture, white
+from cnn_cli.formats.arrays import write_array
+from cnn_cli.formats.fitting import flattened, pixel_type, write_picture
+from cnn_cli.formats.picture import Encoding, Picture, white, with_opaque_alpha
+from cnn_cli.formats.rows import Pixels, held, mapped, whole
 from cnn_cli.formats.sources import PICTURE_FORMATS, Source
 from cnn_cli.geometry import Pair, by
 
@@ -37,34 +39,49 @@ class Map(NamedTuple):
     users_kernel: Kernel | None
 
 
-class Rendered(NamedTuple):
-    data: bytes
-    summary: str
-    """Its size, for people."""
-
-
 class Renderer:
     """Turns the maps of one source into files, noting whatever the user should be told."""
 
     def __init__(self, source: Source, job: Job, threads: int) -> None:
         self.source, self.job, self.threads = source, job, threads
         self.notes: list[str] = []
+        self._clipped: dict[str, tuple[Kernel, list[tuple[float, int]]]] = {}
+        """For each map that is watched, the share of each strip that is clipped, and its rows."""
 
-    def render(self, maps: list[Map], format: str) -> Rendered:
+    def all_notes(self) -> list[str]:
+        """Once everything is written."""
+        for kernel, strips in self._clipped.values():
+            if strips:
+                shares, rows = zip(*sorted(strips), strict=True)
+                self._note_clipping(kernel, float(np.average(shares, weights=rows)))
+        return list(dict.fromkeys(self.notes))
+
+    def render(self, maps: list[Map], format: str, stream: BinaryIO) -> str:
+        """Write the file, and give its size in words for people."""
         if format not in PICTURE_FORMATS:
-            return self._numbers(maps, format)
+            return self._numbers(maps, format, stream)
         picture_format = PICTURE_FORMATS[format]
         types = [
             pixel_type(picture_format, frame.dtype, self.job.depth, self.notes)
             for frame in self.source.picture.frames
         ]
+        maps = self._rereadable(maps) if types[0].kind == "u" else maps
         picture = self._sheet(maps, types[0]) if self.job.sheet else self._picture(maps[0], types)
         encoding = Encoding(self.job.quality, self.threads)
         count = len(picture.frames)
-        return Rendered(
-            encode_picture(picture, picture_format, encoding, self.notes),
-            by(picture.pixels.shape) + f", {count} frames" * (count > 1),
-        )
+        write_picture(picture, picture_format, stream, encoding, self.notes)
+        return by(picture.pixels.shape) + f", {count} frames" * (count > 1)
+
+    def _rereadable(self, maps: list[Map]) -> list[Map]:
+        """Stretching reads a map twice, first to find its span."""
+        return [
+            map._replace(
+                frames=[f._replace(values=held(f.values, self.threads)) for f in map.frames]
+            )
+            if len(map.frames) == 1 and self._range(map, 0) == "stretch"
+            else map
+            for map in maps
+        ]
 
     def preview(self, maps: list[Map]) -> np.ndarray:
         """The first frame in 8 bits, as HxWx1 or HxWx3."""
@@ -74,7 +91,7 @@ class Renderer:
 
     def _picture(self, map: Map, types: list[np.dtype]) -> Picture:
         original = self.source.picture
-        span = self._span([map])
+        span = self._span([map]) if any(dtype.kind == "u" for dtype in types) else (0, 0)
         frames = [
             self._with_alpha(map, index, self._pixels(map, index, dtype, span), white(dtype))
             for index, dtype in enumerate(types)
@@ -84,15 +101,14 @@ class Renderer:
         if map.from_layer or frames[0].shape[2] != original.pixels.shape[2]:
             picture = replace(picture, profile=None, colour_chunks=())
         if calibration := original.calibration:
-            down, across = np.divide(calibration.resolution, map.stride).tolist()
-            picture = replace(picture, calibration=calibration._replace(resolution=(down, across)))
+            picture = replace(picture, calibration=calibration._replace(stride=map.stride))
         return picture
 
-    def _with_alpha(self, map: Map, index: int, values: np.ndarray, opaque: float) -> np.ndarray:
+    def _with_alpha(self, map: Map, index: int, values: Pixels, opaque: float) -> Pixels:
         """Puts back an alpha channel that was set aside because it was all opaque."""
         if map.from_layer or not self.source.picture.has_alpha or map.frames[index].has_alpha:
             return values
-        return np.dstack([values, np.full(values.shape[:2], opaque, values.dtype)])
+        return with_opaque_alpha(values, opaque)
 
     def _range(self, map: Map, index: int) -> str:
         has_levels = self.source.picture.frames[index].dtype in (np.uint8, np.uint16)
@@ -105,17 +121,14 @@ class Renderer:
                 for map in maps
                 for index, frame in enumerate(map.frames)
                 if self._range(map, index) == "stretch"
-            ]
+            ],
+            self.threads,
         )
 
-    def _pixels(
-        self, map: Map, index: int, dtype: np.dtype, span: tuple[float, float]
-    ) -> np.ndarray:
+    def _pixels(self, map: Map, index: int, dtype: np.dtype, span: tuple[float, float]) -> Pixels:
         frame, original = map.frames[index], self.source.picture.frames[index]
         if dtype.kind == "f":
-            values = frame.values.astype(dtype)
-            values[..., : frame.colours.shape[2]] /= 1 if map.display.squashed else frame.white
-            return values
+            return _scaled(frame, dtype, 1 if map.display.squashed else frame.white, 1)
         # An array of other numbers has no white of its own, so its values are taken as levels.
         has_white = self.source.is_picture or original.dtype in (np.uint8, np.uint16)
         range = self._range(map, index)
@@ -124,11 +137,23 @@ class Renderer:
         )
         if range == "stretch" and not self.job.range and span[0] < span[1]:
             self.notes.append(f"stretched so that {span[0]:.6g} is black and {span[1]:.6g} white")
-        if original.dtype.kind == "f" and np.isnan(frame.values).any():
-            self.notes.append("NaN is drawn as black")
-        if range == "clip" and not self.job.range and map.users_kernel and index == 0:
-            self._note_clipping(map.users_kernel, clipped_share(frame, levels))
-        return to_pixels(frame, levels, self.threads)
+        watches_clipping = range == "clip" and not self.job.range and index == 0
+        return to_pixels(self._watched(map, frame, levels, watches_clipping), levels)
+
+    def _watched(self, map: Map, frame: Frame, levels: Levels, for_clipping: bool) -> Frame:
+        """The frame, whose strips are looked at on their way for what calls for a note."""
+        clipped: list[tuple[float, int]] | None = None
+        if for_clipping and map.users_kernel:
+            _, clipped = self._clipped.setdefault(map.name, (map.users_kernel, []))
+
+        def watch(rows: np.ndarray) -> np.ndarray:
+            if frame.largest == np.inf and np.isnan(rows).any():
+                self.notes.append("NaN is drawn as black")
+            if clipped is not None:
+                clipped.append((clipped_share(rows[..., : frame.colour_count], levels), len(rows)))
+            return rows
+
+        return frame._replace(values=mapped(frame.values, watch))
 
     def _note_clipping(self, kernel: Kernel, share: float) -> None:
         if share > MUCH_CLIPPING:
@@ -140,10 +165,8 @@ class Renderer:
 
     def _tiles(self, maps: list[Map], dtype: np.dtype) -> list[np.ndarray]:
         span = self._span(maps)
-        tiles = [
-            flattened(Picture([self._pixels(map, 0, dtype, span)], map.frames[0].has_alpha))
-            for map in maps
-        ]
+        pictures = (Picture([self._pixels(m, 0, dtype, span)], m.frames[0].has_alpha) for m in maps)
+        tiles = [whole(flattened(picture), self.threads) for picture in pictures]
         if odd := next((tile.shape[2] for tile in tiles if tile.shape[2] not in (1, 3)), None):
             raise CnnError(f"a map of {odd} channels cannot be drawn", "Write .npy.")
         return tiles
@@ -159,7 +182,7 @@ class Renderer:
         same_colours = sheet.shape[2] == original.pixels.shape[2] - original.has_alpha
         return Picture([sheet], profile=original.profile if same_colours else None)
 
-    def _numbers(self, maps: list[Map], format: str) -> Rendered:
+    def _numbers(self, maps: list[Map], format: str, stream: BinaryIO) -> str:
         if (count := len(maps[0].frames)) > 1:
             raise CnnError(f".{format} cannot hold {count} frames", "Write TIFF.")
         if self.job.depth:
@@ -169,33 +192,45 @@ class Renderer:
         else:
             if self.job.range:
                 self.notes.append(f"--range is for pixels, so .{format} ignores it without --depth")
-            planes, opaque = [self._signed(map.frames[0]) for map in maps], maps[0].frames[0].white
+            frames, opaque = [map.frames[0] for map in maps], maps[0].frames[0].white
+            planes = [_scaled(frame, np.dtype(frame.real), 1, opaque) for frame in frames]
         if len(maps) == 1:
             planes = [self._with_alpha(maps[0], 0, planes[0], opaque)]
-        else:
-            colours = (map.frames[0].colours.shape[2] for map in maps)
+        planes = [whole(plane, self.threads) for plane in planes]
+        if len(maps) > 1:
+            colours = (map.frames[0].colour_count for map in maps)
             planes = [plane[..., :count] for plane, count in zip(planes, colours, strict=True)]
-        return self._encode_numbers(planes, maps, format)
+        return self._write_numbers(planes, maps, format, stream)
 
-    def _signed(self, frame: Frame) -> np.ndarray:
-        values = frame.values.astype(frame.real, copy=frame.has_alpha)
-        if frame.has_alpha:
-            values[..., -1] *= frame.white
-        return values
-
-    def _encode_numbers(self, planes: list[np.ndarray], maps: list[Map], format: str) -> Rendered:
+    def _write_numbers(
+        self, planes: list[np.ndarray], maps: list[Map], format: str, stream: BinaryIO
+    ) -> str:
         sizes = " and ".join(sorted({by(plane.shape[:2]) for plane in planes}))
         if format in text.SEPARATORS:
             channels = [channel for plane in planes for channel in plane.transpose(2, 0, 1)]
             names = [m.name for m, plane in zip(maps, planes, strict=True) for _ in plane[0, 0]]
             labels = names if len(self.job.chains) > 1 else []
             matrix = text.format_matrix(channels, text.SEPARATORS[format], labels)
-            return Rendered(matrix.encode(errors="replace"), sizes)
+            stream.write(matrix.encode(errors="replace"))
+            return sizes
         if any(plane.shape[:2] != planes[0].shape[:2] for plane in planes):
             raise CnnError(f"maps of {sizes} cannot be stacked", "Add --padding same.")
-        values = np.concatenate(planes, axis=2)
+        values = np.concatenate(planes, axis=2) if len(planes) > 1 else planes[0]
         if values.dtype.kind == "f" and self.source.picture.pixels.dtype != np.float64:
             values = values.astype(np.float32, copy=False)
         if values.shape[2] == 1 and not self.source.has_channel_axis:
             values = values[..., 0]
-        return Rendered(encode_array(values), by(values.shape))
+        write_array(values, stream)
+        return by(values.shape)
+
+
+def _scaled(frame: Frame, dtype: np.dtype, divisor: float, opaque: float) -> Pixels:
+    """The frame as floats, with its colours divided and its alpha brought to 0-`opaque`."""
+
+    def convert(rows: np.ndarray) -> np.ndarray:
+        values = rows.astype(dtype)
+        values[..., : frame.colour_count] /= divisor
+        values[..., frame.colour_count :] *= opaque
+        return values
+
+    return mapped(frame.values, convert, dtype)

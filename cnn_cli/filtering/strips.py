@@ -1,16 +1,16 @@
 """Sliding a window over a frame a strip at a time, so that the work stays in the cache."""
 
 from collections.abc import Callable
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cnn_cli.backends.devices import Array, to_host
 from cnn_cli.errors import CnnError
+from cnn_cli.formats.rows import STRIP_VALUES, Pixels, Rows, copy, margin_of, step_of, whole
 from cnn_cli.geometry import Axis, Pair, Window, by
-from cnn_cli.threads import in_order
 
-CPU_STRIP_VALUES = 1 << 17
 GPU_STRIP_VALUES = 1 << 25
 # A padded input or a result may hold this many times the input's values, and this many more.
 GROWTH, ALLOWANCE = 64, 1 << 27
@@ -23,13 +23,9 @@ class Engine(NamedTuple):
     xp: Any = np
     threads: int = 1
 
-    @property
-    def strip_values(self) -> int:
-        return CPU_STRIP_VALUES if self.xp is np else GPU_STRIP_VALUES
-
 
 class Frame(NamedTuple):
-    values: np.ndarray
+    values: Pixels
     """HxWxC, on the host."""
     has_alpha: bool = False
     """Whether the last channel is alpha, in 0-1."""
@@ -37,20 +33,31 @@ class Frame(NamedTuple):
     real: type[np.floating] = np.float64
     """The type to compute in."""
     white: float = 1
+    largest: float = np.inf
+    """No value is larger in size; infinite where they are not known to be finite."""
+    most_opaque: float = 1
 
     @property
     def extent(self) -> Pair:
         return self.values.shape[0], self.values.shape[1]
 
     @property
-    def colours(self) -> np.ndarray:
-        return self.values[..., :-1] if self.has_alpha else self.values
+    def colour_count(self) -> int:
+        return self.values.shape[2] - self.has_alpha
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Without alpha."""
+        return *self.extent, self.colour_count
 
 
 class Padded:
     """A frame with as much padding as its windows read, made only a few rows at a time."""
 
-    def __init__(self, values: np.ndarray, window: Window, border: Border) -> None:
+    def __init__(self, values: Pixels, window: Window, border: Border) -> None:
+        if isinstance(border, str) and border == "wrap":
+            # The first strip needs the last rows.
+            values = whole(values)
         self.values, self.window, self.border = values, window, border
         height, width, channels = values.shape
         self.output = window.output((height, width))
@@ -64,28 +71,41 @@ class Padded:
         """For each padded position, the one it copies; -1 if it holds a constant."""
         sides = axis.before, max(reach - axis.before - length, 0)
         check_growth("with its padding, a side", (length + sum(sides),), length)
-        if isinstance(self.border, str):
-            mode: Any = self.border
-            return np.pad(np.arange(length), sides, mode)[:reach]
-        return np.pad(np.arange(length), sides, constant_values=-1)[:reach]
+        places = np.arange(-sides[0], reach - sides[0])
+        if not isinstance(self.border, str):
+            return np.where((places >= 0) & (places < length), places, -1)
+        if self.border == "edge":
+            return np.minimum(np.maximum(places, 0), length - 1)
+        mode: Any = self.border
+        return np.pad(np.arange(length), sides, mode)[:reach]
 
-    def rows(self, top: int, bottom: int, dtype: Any) -> np.ndarray:
+    def rows(self, top: int, bottom: int, dtype: Any, planar: bool = False) -> np.ndarray:
+        """`planar` lays each channel apart in memory, though the axes stay HxWxC."""
         rows, columns = self._rows[top:bottom], self._columns
         first = top - self.window.rows.before
-        inside = first >= 0 and first + len(rows) <= len(self.values)
-        source = self.values[first : first + len(rows)] if inside else self.values[rows]
-        block = np.empty((len(rows), *self.shape[1:]), dtype)
+        if first >= 0 and first + len(rows) <= len(self.values):
+            source = self.values[first : first + len(rows)]
+        else:
+            real = rows[rows >= 0]
+            low, high = (real.min(), real.max()) if real.size else (0, 0)
+            source = self.values[low : high + 1][np.maximum(rows - low, 0)]
+        if planar:
+            block = np.empty((self.shape[2], len(rows), self.shape[1]), dtype).transpose(1, 2, 0)
+        else:
+            block = np.empty((len(rows), *self.shape[1:]), dtype)
         left = min(self.window.columns.before, len(columns))
         right = min(left + source.shape[1], len(columns))
-        block[:, left:right] = source[:, : right - left]
-        block[:, :left], block[:, right:] = source[:, columns[:left]], source[:, columns[right:]]
-        if not isinstance(self.border, str):
+        copy(block[:, left:right], source[:, : right - left])
+        if isinstance(self.border, str):
+            block[:, :left] = source[:, columns[:left]]
+            block[:, right:] = source[:, columns[right:]]
+        else:
             block[rows < 0] = block[:, :left] = block[:, right:] = self.border
         return block
 
 
 def check_growth(what: str, shape: tuple[int, ...], input_values: int) -> None:
-    count, limit = int(np.prod(shape, dtype=object)), GROWTH * input_values + ALLOWANCE
+    count, limit = prod(shape), GROWTH * input_values + ALLOWANCE
     if count > limit:
         raise CnnError(
             f"{what} would be {by(shape)}: {count:,} values, and the limit is {limit:,}",
@@ -93,33 +113,42 @@ def check_growth(what: str, shape: tuple[int, ...], input_values: int) -> None:
         )
 
 
-def slide(
-    padded: Padded,
-    compute: Callable[[Array], Array],
-    dtype: Any,
-    engine: Engine,
-    values_per_output: int,
-    least_rows: int = 1,
-) -> np.ndarray:
-    """Join what `compute` makes of each strip, which it gets as `dtype` on the device."""
-    (height, width), down = padded.output, padded.window.rows
-    row_values = max(width * values_per_output, down.stride * padded.shape[1] * padded.shape[2])
-    step = max(engine.strip_values // row_values, least_rows)
+class Pass(NamedTuple):
+    """What is done to each strip."""
 
-    def strip(top: int) -> np.ndarray:
+    compute: Callable[[Array], Array]
+    takes: Any
+    gives: Any
+    """The types of a strip before and after."""
+    channels: int
+    values_per_output: int
+    """What it holds at once, for each pixel of the result."""
+    least_rows: int = 1
+    planar: bool = False
+
+
+def slide(padded: Padded, work: Pass, engine: Engine) -> Pixels:
+    """The result. The CPU computes its rows as they are asked for, and a GPU all of them now."""
+    (height, width), (down, across) = padded.output, padded.window
+    on_cpu, source = engine.xp is np, padded.values
+    planar = on_cpu and (work.planar or across.stride > 1)
+
+    def fetch(top: int, bottom: int) -> np.ndarray:
         start = top * down.stride
-        block = padded.rows(start, start + down.reach(min(step, height - top)), dtype)
-        with np.errstate(all="ignore"):
-            return to_host(compute(engine.xp.asarray(block)))
+        block = padded.rows(start, start + down.reach(bottom - top), work.takes, planar)
+        return to_host(work.compute(engine.xp.asarray(block)).astype(work.gives, copy=False))
 
-    tops = range(0, height, step)
-    strips = in_order(strip, tops, engine.threads if engine.xp is np else 1)
-    first = next(strips)
-    result = np.empty((height, *first.shape[1:]), first.dtype)
-    result[:step] = first
-    for top, values in zip(tops[1:], strips, strict=True):
-        result[top : top + step] = values
-    return result
+    row_values = max(
+        width * work.values_per_output, padded.shape[1] * padded.shape[2] * down.stride // 2
+    )
+    margin = (margin_of(source) + max(down.span - down.stride, 0)) // down.stride
+    # The rows that two strips share are computed twice, so they must be the smaller part.
+    least = max(
+        work.least_rows, 2 * margin, step_of(source) // down.stride if margin_of(source) else 1
+    )
+    step = max((STRIP_VALUES if on_cpu else GPU_STRIP_VALUES) // row_values, least)
+    rows = Rows((height, width, work.channels), work.gives, fetch, source, step, margin)
+    return rows if on_cpu else whole(rows)
 
 
 def along(axis: Axis, index: int, length: int) -> slice:

@@ -1,32 +1,44 @@
-"""Running a job: each input is read, filtered and encoded, several at once in a batch."""
+"""Running a job: each input is read, filtered and written, several at once in a batch."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from io import BytesIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from cnn_cli.errors import CnnError
 from cnn_cli.filtering.chains import Chain, to_gray
 from cnn_cli.filtering.convolution import Convolution
-from cnn_cli.filtering.destinations import Target, Task, is_done
-from cnn_cli.filtering.explain import explain
+from cnn_cli.filtering.destinations import Target, Task, is_done, is_stream, saving
 from cnn_cli.filtering.job import Job
-from cnn_cli.filtering.rendering import Map, Rendered, Renderer
+from cnn_cli.filtering.rendering import Map, Renderer
 from cnn_cli.filtering.strips import Engine, Frame
 from cnn_cli.formats.picture import MAX_PIXELS, white
+from cnn_cli.formats.pictures import UnreadableError
+from cnn_cli.formats.rows import Pixels, copy, each_strip, held, mapped, read_to_end, whole
 from cnn_cli.formats.sources import TYPED, Source, read_source
 from cnn_cli.formats.text import SEPARATORS
 from cnn_cli.geometry import Pair, pair
 from cnn_cli.threads import in_order
 
 
+class Result(NamedTuple):
+    target: Target
+    summary: str | None = None
+    """Its size, for people; None for a file that is already there and is skipped."""
+    data: memoryview | None = None
+    """What is still to be written, if the target is a stream: those take their turns."""
+    error: CnnError | None = None
+    """Why it could not be saved."""
+
+
 @dataclass
 class Outcome:
-    """What came of one input. Nothing has been written yet."""
+    """What came of one input."""
 
     task: Task
-    files: list[tuple[Target, Rendered | None]] = field(default_factory=list)
-    """None stands for a file that is already there and is skipped."""
+    results: list[Result] = field(default_factory=list)
     explanation: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     preview: np.ndarray | None = None
@@ -34,6 +46,8 @@ class Outcome:
 
 
 def run(tasks: list[Task], job: Job, engine: Engine) -> Iterator[Outcome]:
+    # Once glibc has freed a block this large, it reuses smaller ones instead of mapping new pages.
+    np.empty(30 << 20, np.uint8)
     # Whole files keep the cores busier than strips do, since decoding one cannot be shared.
     at_once = min(engine.threads, len(tasks)) if engine.xp is np else 1
     each = engine._replace(threads=engine.threads // max(at_once, 1))
@@ -43,30 +57,37 @@ def run(tasks: list[Task], job: Job, engine: Engine) -> Iterator[Outcome]:
 def _attempt(task: Task, job: Job, engine: Engine) -> Outcome:
     outcome = Outcome(task)
     if task.targets and all(is_done(target, job) for target in task.targets):
-        outcome.files = [(target, None) for target in task.targets]
+        outcome.results = [Result(target) for target in task.targets]
         return outcome
     typed = task.input_format == TYPED
     name = "the input" if typed else task.input.label
     try:
-        data = task.input.read() if task.data is None else task.data
-        source = read_source(data, name, task.input_format, job.max_pixels or MAX_PIXELS)
+        stored = task.input.stored() if task.data is None else task.data
+        source = read_source(stored, name, task.input_format, job.max_pixels or MAX_PIXELS)
     except CnnError as error:
-        return Outcome(task, error=error)
+        return Outcome(task, error=_named(error))
     try:
         # NaN and infinity are results like any other.
         with np.errstate(all="ignore"):
             _filter(source, outcome, job, engine)
     except CnnError as error:
-        message = error.message if typed else f"{name}: {error.message}"
-        return Outcome(task, error=type(error)(message, error.hint))
+        outcome.error = _named(error, "" if typed or isinstance(error, UnreadableError) else name)
     except MemoryError as error:
-        return Outcome(task, error=CnnError(f"{name}: out of memory ({error})"))
+        outcome.error = CnnError(f"{name}: out of memory ({error})")
     return outcome
 
 
+def _named(error: CnnError, name: str = "") -> CnnError:
+    """A copy, whose traceback keeps no picture alive."""
+    return type(error)(f"{name}: {error.message}" if name else error.message, error.hint)
+
+
 def _filter(source: Source, outcome: Outcome, job: Job, engine: Engine) -> None:
-    task = outcome.task
-    frames = [_frame(pixels, source, task.format) for pixels in source.picture.frames]
+    task, picture = outcome.task, source.picture
+    if len(job.chains) > 1 or picture.has_alpha:
+        picture = replace(picture, frames=[held(each, 1) for each in picture.frames])
+        source = source._replace(picture=picture)
+    frames = [_frame(pixels, source, task.format) for pixels in picture.frames]
     frames = [to_gray(frame) for frame in frames] if job.gray else frames
     explanation = outcome.explanation if job.explain else None
     # Made one chain at a time, so that a bank of files never holds every result at once.
@@ -74,38 +95,86 @@ def _filter(source: Source, outcome: Outcome, job: Job, engine: Engine) -> None:
     groups = [list(maps)] if len(task.targets) == 1 else ([each] for each in maps)
     renderer = Renderer(source, job, engine.threads)
     for target, group in zip(task.targets, groups, strict=True):
-        rendered = None if is_done(target, job) else renderer.render(group, task.format)
-        outcome.files.append((target, rendered))
+        done = is_done(target, job)
+        outcome.results.append(Result(target) if done else _save(renderer, group, task, target))
         if job.preview and outcome.preview is None:
             outcome.preview = renderer.preview(group)
-    outcome.notes = list(dict.fromkeys(renderer.notes))
+    outcome.notes = renderer.all_notes()
 
 
-def _frame(pixels: np.ndarray, source: Source, format: str) -> Frame:
+def _save(renderer: Renderer, maps: list[Map], task: Task, target: Target) -> Result:
+    failure = None
+
+    def render(stream: BinaryIO) -> str:
+        nonlocal failure
+        try:
+            summary = renderer.render(maps, task.format, stream)
+            for frame in renderer.source.picture.frames:
+                read_to_end(frame)
+        except CnnError as error:
+            failure = error
+            raise
+        return summary
+
+    if target.path is None or is_stream(target):
+        buffer = BytesIO()
+        return Result(target, render(buffer), buffer.getbuffer())
+    try:
+        with saving(target.path, target.derived, renderer.job.force) as stream:
+            return Result(target, render(stream))
+    except CnnError as error:
+        if error is failure:
+            raise
+        # The fault is this file's alone, so the rest of a bank goes on.
+        return Result(target, error=_named(error))
+
+
+def _frame(pixels: Pixels, source: Source, format: str) -> Frame:
     # Text shows nine digits, which is more than float32 has.
     narrow = np.can_cast(pixels.dtype, np.float32) and format not in SEPARATORS
     real = np.float32 if narrow else np.float64
     level = white(pixels.dtype) if pixels.itemsize <= 2 else 1.0
+    frame = Frame(pixels, False, source.is_picture, real, level, largest=level)
     if pixels.dtype not in (np.uint8, np.uint16):
-        pixels = pixels.astype(real, copy=False)
-    frame = Frame(pixels, False, source.is_picture, real, level)
-    if not source.picture.has_alpha:
-        return frame
-    if (pixels[..., -1] == level).all():
-        return frame._replace(values=pixels[..., :-1])
-    values: np.ndarray = pixels.astype(real)
-    values[..., -1] /= level
-    return frame._replace(values=values, has_alpha=True)
+        pixels = mapped(pixels, lambda rows: rows.astype(real, copy=False), real)
+        frame = frame._replace(values=pixels, largest=np.inf)
+    return _with_alpha(frame) if source.picture.has_alpha else frame
+
+
+def _with_alpha(frame: Frame) -> Frame:
+    """The frame with its last channel as alpha in 0-1, or without it if all is opaque."""
+
+    def extremes(top: int, rows: np.ndarray) -> tuple[float, float]:
+        alpha = np.ascontiguousarray(rows[..., -1])
+        return alpha.min(), alpha.max()
+
+    def scaled(rows: np.ndarray) -> np.ndarray:
+        planes = copy(np.empty(np.roll(rows.shape, 1), frame.real).transpose(1, 2, 0), rows)
+        planes[..., -1] /= frame.white
+        return planes
+
+    found = np.array(list(each_strip(frame.values, extremes, 1))) / frame.white
+    if (found == 1).all():
+        colours = mapped(frame.values, lambda rows: rows[..., :-1], channels=frame.colour_count - 1)
+        return frame._replace(values=colours)
+    values = mapped(frame.values, scaled, frame.real)
+    return frame._replace(values=values, has_alpha=True, most_opaque=float(found.max()))
 
 
 def _maps(
     chain: Chain, frames: list[Frame], engine: Engine, explanation: list[str] | None
 ) -> list[Map]:
+    def computed(frame: Frame) -> Frame:
+        return frame._replace(values=whole(frame.values, engine.threads))
+
     display, stride = chain.display(frames[0]), _stride(chain)
     for stage in chain.stages:
         results = [stage.apply(frame, engine) for frame in frames]
         if explanation is not None:
-            explanation += explain(stage, frames[0], results[0])
+            from cnn_cli.filtering.explain import explain
+
+            results[0] = computed(results[0])
+            explanation += explain(stage, computed(frames[0]), results[0])
         frames = results
     if chain.filters is None:
         own = (
@@ -114,10 +183,14 @@ def _maps(
             if isinstance(stage, Convolution) and stage.kernel.users_own
         )
         return [Map(chain.name, frames, display, stride, False, next(own, None))]
+    # A layer's maps come from one product, but are written one by one.
+    frames = [computed(frame) for frame in frames] if chain.filters > 1 else frames
     return [
         Map(
             name,
-            [frame._replace(values=frame.values[..., index, None]) for frame in frames],
+            [f._replace(values=f.values[..., index, None]) for f in frames]
+            if chain.filters > 1
+            else frames,
             display.of_map(index),
             stride,
             from_layer=True,

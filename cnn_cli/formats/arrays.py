@@ -1,6 +1,7 @@
 """NumPy's .npy files."""
 
 import io
+from typing import BinaryIO
 
 import numpy as np
 
@@ -23,7 +24,8 @@ def read_array(data: bytes, name: str) -> np.ndarray:
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
-def encode_array(array: np.ndarray) -> bytes:
-    stream = io.BytesIO()
-    np.save(stream, np.ascontiguousarray(array))
-    return stream.getvalue()
+def write_array(array: np.ndarray, stream: BinaryIO) -> None:
+    # np.save would ask the stream for its position, and hide the cause of a full disk.
+    array = np.ascontiguousarray(array)
+    np.lib.format.write_array_header_1_0(stream, np.lib.format.header_data_from_array_1_0(array))
+    stream.write(array.data)

@@ -1,12 +1,15 @@
 """Fitting a picture into a format that may not hold all of it: with a notice, or not at all."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import BinaryIO
 
 import numpy as np
 
 from cnn_cli.errors import CnnError, UsageError
-from cnn_cli.formats.picture import Encoding, Picture, white
+from cnn_cli.formats.picture import Encoding, Picture, luma, white
 from cnn_cli.formats.pictures import Format
+from cnn_cli.formats.rows import Pixels, mapped
 
 _KEEPS_PROFILE = {"png": (1, 3), "jpeg": (1, 3), "tiff": (1, 3), "webp": (3,), "avif": (3,)}
 """The numbers of colour channels for which a format can carry a profile."""
@@ -28,20 +31,44 @@ def pixel_type(format: Format, source: np.dtype, depth: int | None, notes: list[
     return np.dtype(format.depths[0])
 
 
-def encode_picture(picture: Picture, format: Format, encoding: Encoding, notes: list[str]) -> bytes:
+def write_picture(
+    picture: Picture, format: Format, stream: BinaryIO, encoding: Encoding, notes: list[str]
+) -> None:
     _check(picture, format)
-    title = format.name.upper()
+    title, opaque = format.name.upper(), white(picture.pixels.dtype)
+
+    def noting(seen: Callable[[np.ndarray], np.ndarray], note: str) -> Picture:
+        """The picture, watched for an alpha value that calls for the note."""
+
+        def watch(rows: np.ndarray) -> np.ndarray:
+            if note not in notes and seen(rows[..., -1]).any():
+                notes.append(note)
+            return rows
+
+        return replace(picture, frames=[mapped(frame, watch) for frame in picture.frames])
+
     if picture.has_alpha and not format.alpha:
-        if (picture.pixels[..., -1] != white(picture.pixels.dtype)).any():
-            notes.append(f"{title} has no transparency, so the background is white")
+        note = f"{title} has no transparency, so the background is white"
+        picture = noting(lambda alpha: alpha != opaque, note)
         picture = replace(picture, frames=[flattened(picture)], has_alpha=False)
-    if picture.has_alpha and format.name == "gif" and (picture.pixels[..., -1] % 255).any():
-        notes.append("GIF has no partial transparency, so each pixel is opaque or clear")
+    if picture.has_alpha and format.name == "gif":
+        note = "GIF has no partial transparency, so each pixel is opaque or clear"
+        picture = noting(lambda alpha: alpha % 255, note)
     colours = picture.pixels.shape[2] - picture.has_alpha
+    if format.colours not in (0, colours):
+        if colours == 3:
+            notes.append(f"{title} holds only grey; PPM keeps the colours")
+        recoloured = mapped(picture.pixels, _grey_or_colour, channels=format.colours)
+        picture = replace(picture, frames=[recoloured])
     if picture.profile and colours not in _KEEPS_PROFILE.get(format.name, ()):
         notes.append(f"{title} cannot carry the colour profile, so colours may look different")
         picture = replace(picture, profile=None)
-    return format.codec.write(picture, encoding)
+    format.codec.write(picture, stream, encoding)
+
+
+def _grey_or_colour(rows: np.ndarray) -> np.ndarray:
+    """Whichever the rows are not."""
+    return rows.repeat(3, axis=2) if rows.shape[2] == 1 else np.rint(luma(rows)).astype(rows.dtype)
 
 
 def _check(picture: Picture, format: Format) -> None:
@@ -56,9 +83,9 @@ def _check(picture: Picture, format: Format) -> None:
     if max(height, width) > format.longest_side:
         limit = f"{format.longest_side:,} pixels a side"
         raise CnnError(f"{title} holds at most {limit}", "Write PNG or TIFF.")
-    if any(frame.shape != picture.pixels.shape for frame in picture.frames):
+    if len({(frame.shape, frame.dtype) for frame in picture.frames}) > 1:
         raise CnnError(f"{title} cannot hold pages that differ in size or colour", "Write TIFF.")
-    if count > 1 and any(frame.dtype != np.uint8 for frame in picture.frames):
+    if count > 1 and format.name == "avif" and picture.delays and picture.pixels.itemsize > 1:
         raise CnnError(f"animated {title} is written at 8 bits", "Add --depth 8, or write TIFF.")
 
 
@@ -67,11 +94,15 @@ def on_white(colours: np.ndarray, alpha: np.ndarray, level: float) -> np.ndarray
     return colours * alpha + level * (1 - alpha)
 
 
-def flattened(picture: Picture) -> np.ndarray:
+def flattened(picture: Picture) -> Pixels:
     """The first frame without alpha, as it looks on white."""
     pixels = picture.pixels
     if not picture.has_alpha:
         return pixels
     level = white(pixels.dtype)
-    colours = on_white(pixels[..., :-1], pixels[..., -1:] / np.float32(level), level)
-    return (colours if pixels.dtype.kind == "f" else np.rint(colours)).astype(pixels.dtype)
+
+    def flatten(rows: np.ndarray) -> np.ndarray:
+        colours = on_white(rows[..., :-1], rows[..., -1:] / np.float32(level), level)
+        return (colours if rows.dtype.kind == "f" else np.rint(colours)).astype(rows.dtype)
+
+    return mapped(pixels, flatten, channels=pixels.shape[2] - 1)

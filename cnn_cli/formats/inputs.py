@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.formats.pictures import SUFFIXES
+from cnn_cli.formats.stored import PIECE_BYTES, Stored
 
 STDIN = "-"
 WALKED_SUFFIXES = frozenset({*SUFFIXES, ".npy"})
@@ -33,6 +34,13 @@ class Input(NamedTuple):
         if sys.stdin.isatty():
             raise UsageError("- stands for stdin, but nothing is piped in")
         return sys.stdin.buffer.read()
+
+    def stored(self) -> Stored:
+        """Its bytes; or its path, if it is a large file that can be read as it is needed."""
+        on_disk = self.path and not self.problem and os.access(self.path, os.R_OK)
+        if self.path and on_disk and os.path.getsize(self.path) > PIECE_BYTES:
+            return self.path
+        return self.read()
 
     @property
     def label(self) -> str:

@@ -6,21 +6,29 @@ from typing import NamedTuple
 import numpy as np
 
 from cnn_cli.errors import CnnError
+from cnn_cli.formats.rows import Pixels, Rows, copy, mapped
 
 MAX_PIXELS = 1_000_000_000
+MILLIMETRES_PER_INCH = 25.4
+DEFAULT_DELAY = 100
+_LUMA = (0.299, 0.587, 0.114)
 
 
 class Calibration(NamedTuple):
-    """ImageJ's account of a stack, and how many pixels make one of the units that it names."""
+    """ImageJ's or OME's account of a stack, and how many pixels make a unit of length."""
 
     description: str
     resolution: tuple[float, float]
     """Down, then across."""
+    unit: int
+    """TIFF's number for it."""
+    stride: tuple[int, int] = (1, 1)
+    """How many of the pixels described lie between two of the present ones."""
 
 
 @dataclass(frozen=True)
 class Picture:
-    frames: list[np.ndarray]
+    frames: list[Pixels]
     """Upright HxWxC arrays of uint8, uint16 or floats. A TIFF's pages may differ in size."""
     has_alpha: bool = False
     """Whether the last channel of every frame is alpha, not premultiplied."""
@@ -38,8 +46,13 @@ class Picture:
     calibration: Calibration | None = None
 
     @property
-    def pixels(self) -> np.ndarray:
+    def pixels(self) -> Pixels:
         return self.frames[0]
+
+    @property
+    def timing(self) -> tuple[int, ...]:
+        """The delays, even for pages that were no animation."""
+        return self.delays or (DEFAULT_DELAY,) * len(self.frames)
 
 
 class Encoding(NamedTuple):
@@ -53,11 +66,28 @@ class Encoding(NamedTuple):
 
 def white(dtype: np.dtype) -> float:
     """The value of white, and of opaque alpha."""
-    return float(np.iinfo(dtype).max) if dtype.kind == "u" else 1.0
+    return 256.0**dtype.itemsize - 1 if dtype.kind == "u" else 1.0
 
 
 def with_channels(pixels: np.ndarray) -> np.ndarray:
     return pixels[..., None] if pixels.ndim == 2 else pixels
+
+
+def with_opaque_alpha(pixels: Pixels, opaque: float | None = None) -> Rows:
+    level = white(pixels.dtype) if opaque is None else opaque
+
+    def extend(rows: np.ndarray) -> np.ndarray:
+        extended = np.full((*rows.shape[:2], rows.shape[2] + 1), level, rows.dtype)
+        copy(extended[..., :-1], rows)
+        return extended
+
+    return mapped(pixels, extend, channels=pixels.shape[2] + 1)
+
+
+def luma(colours: np.ndarray, real: type[np.floating] = np.float32) -> np.ndarray:
+    """The grey of HxWx3 colours, as HxWx1, by ITU-R BT.601 as in Pillow and OpenCV."""
+    red, green, blue = (colours[..., index] * real(share) for index, share in enumerate(_LUMA))
+    return (red + green + blue)[..., None]
 
 
 def check_size(height: int, width: int, frames: int, max_pixels: int) -> None:

@@ -1,13 +1,18 @@
 """Reading and writing pictures: the one table from format to codec."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from importlib import import_module
-from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.picture import MAX_PIXELS, Picture
+from cnn_cli.formats.rows import whole
+from cnn_cli.formats.stored import Stored, contents
 
 __all__ = ["FORMATS", "SUFFIXES", "Format", "Picture", "format_of", "read_picture"]
 
@@ -23,6 +28,8 @@ class Format(NamedTuple):
     frames: bool = True
     longest_side: int = 2**31 - 1
     module: str = ""
+    colours: int = 0
+    """The number of colour channels, where the format allows only one."""
 
     @property
     def codec(self) -> ModuleType:
@@ -44,12 +51,22 @@ FORMATS = (
     Format("webp", (".webp",), rb"RIFF....WEBP", longest_side=16383),
     Format("gif", (".gif",), rb"GIF8[79]a", longest_side=65535),
     Format("bmp", (".bmp",), rb"BM....\0\0\0\0", alpha=False, frames=False),
-    Format("pnm", (".pnm", ".ppm", ".pgm", ".pbm"), rb"P[1-6]\s", _INTEGERS, False, False),
+    Format("ppm", (".ppm",), rb"P[36]\s", _INTEGERS, False, False, module="pnm", colours=3),
+    Format(
+        "pgm", (".pgm", ".pbm"), rb"P[1245]\s", _INTEGERS, False, False, module="pnm", colours=1
+    ),
+    Format("pnm", (".pnm",), rb"P[1-6]\s", _INTEGERS, False, False),
     Format("pfm", (".pfm",), rb"P[Ff]\s", ("float32",), False, False, module="pnm"),
     Format("avif", (".avif",), rb"....ftyp(....){0,7}?avi[fs]", _INTEGERS, longest_side=16384),
     Format("heic", (".heic", ".heif"), rb"....ftyp(he[iv][cxms]|mif1|msf1)", ()),
 )
 SUFFIXES = {suffix: format for format in FORMATS for suffix in format.suffixes}
+HEADER_BYTES = 64
+"""Enough to tell the format by."""
+
+
+class UnreadableError(CnnError):
+    """It names the file, since it may be raised long after the file was opened."""
 
 
 def format_of(data: bytes) -> Format | None:
@@ -57,25 +74,42 @@ def format_of(data: bytes) -> Format | None:
     return next((each for each in FORMATS if re.match(each.signature, data, re.DOTALL)), None)
 
 
-def read_picture(source: Path | bytes, name: str, max_pixels: int = MAX_PIXELS) -> Picture:
-    """Decode a file or its bytes. Every failure is a CnnError that names `name`."""
-    try:
-        data = source if isinstance(source, bytes) else source.read_bytes()
-    except OSError as error:
-        raise CnnError(f"cannot read {name}: {error.strerror}") from error
-    if not data:
+def read_picture(stored: Stored, name: str, max_pixels: int = MAX_PIXELS) -> Picture:
+    """Decode a file or its bytes into arrays. Every failure is a CnnError that names `name`."""
+    picture = open_picture(stored, name, max_pixels)
+    return replace(picture, frames=[whole(frame) for frame in picture.frames])
+
+
+def open_picture(stored: Stored, name: str, max_pixels: int = MAX_PIXELS) -> Picture:
+    """As `read_picture`, but frames may be Rows, which meet any damage only as they are read."""
+    with _failures_named(name, "picture"):
+        header = contents(stored, HEADER_BYTES)
+    if not header:
         raise CnnError(f"{name} is empty")
-    format = format_of(data)
+    format = format_of(header)
     if format is None:
-        known = ", ".join(each.name.upper() for each in FORMATS)
+        known = ", ".join(each.name.upper() for each in FORMATS if not each.colours)
         raise CnnError(f"{name} is not a picture, or its header is damaged", f"cnn reads {known}.")
+    guard = partial(_failures_named, name, format.name.upper())
+    with guard():
+        picture = format.codec.read(stored, max_pixels)
+    for frame in picture.frames:
+        if origin := getattr(frame, "origin", None):
+            origin.guard = guard
+    return picture
+
+
+@contextmanager
+def _failures_named(name: str, kind: str) -> Iterator[None]:
     try:
-        return format.codec.read(data, max_pixels)
+        yield
     except CnnError as error:
-        raise CnnError(f"cannot read {name}: {error.message}", error.hint) from error
+        raise UnreadableError(f"cannot read {name}: {error.message}", error.hint) from error
     except (MemoryError, ImportError):
         raise
     except Exception as error:
+        if isinstance(error, OSError) and error.filename:
+            raise UnreadableError(f"cannot read {name}: {error.strerror}") from error
         # Decoders raise errors of many types on damaged files.
         reason = str(error).strip() or type(error).__name__
-        raise CnnError(f"{name} is a damaged {format.name.upper()} file ({reason})") from error
+        raise UnreadableError(f"{name} is a damaged {kind} file ({reason})") from error

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from cnn_cli.errors import CnnError
 from cnn_cli.formats import arrays, pictures, text
 from cnn_cli.formats.picture import Picture, with_channels
+from cnn_cli.formats.stored import Stored, contents
 from cnn_cli.geometry import by
 
 PICTURE_FORMATS = {format.name: format for format in pictures.FORMATS}
@@ -44,17 +45,18 @@ def sniff(data: bytes) -> str:
     return "npy" if data.startswith(arrays.SIGNATURE) else "txt"
 
 
-def read_source(data: bytes, name: str, expected: str, max_pixels: int) -> Source:
+def read_source(stored: Stored, name: str, expected: str, max_pixels: int) -> Source:
     """Decode by contents; `expected` matters only where they announce no format."""
     if expected == TYPED:
-        return Source(Picture([text.parse_typed(os.fsdecode(data), name)]), "txt")
-    if not data:
+        return Source(Picture([text.parse_typed(os.fsdecode(contents(stored)), name)]), "txt")
+    if not (header := contents(stored, pictures.HEADER_BYTES)):
         raise CnnError(f"{name} is empty")
-    format = sniff(data)
+    format = sniff(header)
     if format == "txt" and expected not in text.SEPARATORS:
         format = expected
     if format in PICTURE_FORMATS:
-        return Source(pictures.read_picture(data, name, max_pixels), format)
+        return Source(pictures.open_picture(stored, name, max_pixels), format)
+    data = contents(stored)
     if format == "npy":
         array = arrays.read_array(data, name)
         if array.ndim not in (2, 3):

@@ -60,11 +60,7 @@ class MaxPool(Layer):
     def pool(self, x: Tensor) -> ops.Pool:
         stride = self.stride or self.size
         window = Window.over(x.shape.extent, self.size, stride, self.pad, ceil=self.ceil)
-        if any(max(axis.before, axis.after) >= axis.size for axis in window):
-            raise CnnError(
-                f"a {by(window.size)} window would hold nothing but padding",
-                "Make pad smaller than the size.",
-            )
+        window.check_poolable()
         return ops.Pool(x, _slide(x, window, x.shape.channels), window, self.mode)
 
 

@@ -4,12 +4,10 @@ import numpy as np
 
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.models import Model
-from cnn_cli.formats.picture import Picture, white, with_channels
+from cnn_cli.formats.picture import Picture, luma, white, with_channels
 from cnn_cli.geometry import by
 from cnn_cli.runtime.digit import frame_digit
 from cnn_cli.runtime.planes import resize
-
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def prepare_picture(picture: Picture, model: Model) -> np.ndarray:
@@ -78,7 +76,7 @@ def _with_channel_count(pixels: np.ndarray, wanted: int) -> np.ndarray:
     if wanted > 2:
         colour = np.broadcast_to(colour, (*pixels.shape[:2], 3))
     elif present > 2:
-        colour = colour @ _LUMA[:, None]
+        colour = luma(colour)
     if wanted % 2:
         return colour
     return np.dstack([colour, np.ones_like(pixels[..., 0]) if present % 2 else pixels[..., -1]])

@@ -49,7 +49,7 @@ def test_explain_leaves_padding_out_of_each_window(cnn):
     ("options", "status", "words"),
     [
         (["--size", 5], 1, "larger than its 4x4"),
-        (["--padding", 2], 1, "Make --padding smaller"),
+        (["--padding", 2], 1, "Make the padding smaller"),
         (["--mode", "mx"], 2, "'max'"),
         (["--global", "--size", 2], 2, "--global takes no"),
     ],

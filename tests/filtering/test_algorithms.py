@@ -3,7 +3,17 @@ import pytest
 from scipy import signal
 
 from cnn_cli.backends.devices import to_host
-from cnn_cli.filtering.algorithms import Fourier, Products, Separable, Taps, cheapest
+from cnn_cli.filtering.algorithms import (
+    Bands,
+    Fourier,
+    Guarded,
+    Products,
+    RunningSums,
+    Separable,
+    Taps,
+    cheapest,
+    factorise,
+)
 from cnn_cli.filtering.named import named_weights
 from cnn_cli.geometry import Window
 
@@ -14,45 +24,82 @@ def xp(request):
 
 
 def every_algorithm(weights, window):
-    taps = Taps(weights, window)
-    layer = Products(weights[None, None], window)
-    return taps, Separable.of(weights, window), Fourier(weights, window, taps), layer
+    """Those that can apply these weights."""
+    taps, factors = Taps(weights, window), factorise(weights)
+    yield taps
+    yield Guarded(Fourier(weights, window, precise=False), taps)
+    yield Guarded(Bands(factors, window), taps)
+    if len(factors) == 1:
+        yield Separable(*factors[0], window)
+    if np.ptp(weights) == 0:
+        yield RunningSums(weights[0, 0], window)
 
 
-def test_every_algorithm_agrees_with_scipy(xp):
+def seeded_cases(count):
     rng = np.random.default_rng(0)
-    for _ in range(40):
-        size, stride, dilation = (tuple(rng.integers(1, top, 2).tolist()) for top in (7, 4, 4))
-        weights = np.outer(rng.normal(size=size[0]), rng.normal(size=size[1]))
+    for case in range(count):
+        size, stride, dilation = (tuple(rng.integers(1, top, 2).tolist()) for top in (14, 4, 3))
+        rank = case % 4
+        weights = rng.normal(size=(size[0], rank)) @ rng.normal(size=(rank, size[1]))
         window = Window.over((1, 1), size, stride, 0, dilation)
-        block = rng.normal(size=[axis.reach(int(rng.integers(1, 8))) for axis in window])
-        spread = np.zeros(window.span)
-        spread[:: dilation[0], :: dilation[1]] = weights
-        expected = signal.correlate2d(block, spread, "valid")[:: stride[0], :: stride[1]]
-        for algorithm in every_algorithm(weights, window):
-            result = to_host(algorithm(xp, xp.asarray(block[..., None])))
-            np.testing.assert_allclose(result[..., 0], expected, atol=1e-10)
+        extent = [axis.reach(int(rng.integers(1, 40))) for axis in window]
+        block = rng.normal(size=(*extent, rng.integers(1, 4)))
+        yield rng, weights if rank else np.full(size, 0.3), window, block
+
+
+def by_scipy(block, weights, window):
+    spread = np.zeros(window.span)
+    spread[:: window.rows.dilation, :: window.columns.dilation] = weights
+    maps = signal.correlate(block, spread[..., None], "valid", "fft")
+    return maps[:: window.rows.stride, :: window.columns.stride]
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-10), (np.float32, 1e-4)])
+def test_every_algorithm_agrees_with_scipy(xp, dtype, tolerance):
+    for _, weights, window, block in seeded_cases(40):
+        expected = by_scipy(block, weights, window)
+        on_device = xp.asarray(block.astype(dtype))
+        layer = Products(np.eye(block.shape[2])[..., None, None] * weights, window)
+        for algorithm in (*every_algorithm(weights, window), layer):
+            result = to_host(algorithm(xp, on_device))
+            assert (result.shape, result.dtype) == (expected.shape, dtype)
+            np.testing.assert_allclose(result, expected, atol=tolerance)
 
 
 @pytest.mark.parametrize("odd", [np.nan, np.inf, -3e38])
 def test_an_odd_value_reaches_only_its_own_windows(xp, odd):
-    block = np.ones((9, 9, 1))
-    block[4, 4] = odd
-    for algorithm in every_algorithm(np.ones((3, 3)), Window.over((9, 9), 3)):
-        touched = ~np.isclose(to_host(algorithm(xp, xp.asarray(block)))[..., 0], 9)
-        assert touched[2:5, 2:5].all()
-        assert touched.sum() == 9
+    for rng, weights, window, block in seeded_cases(16):
+        clean, marker = by_scipy(block, weights, window), np.zeros_like(block)
+        place = rng.integers(block.size)
+        block.flat[place], marker.flat[place] = odd, 1
+        reached = by_scipy(marker, np.ones_like(weights), window) > 0.5
+        for algorithm in every_algorithm(weights, window):
+            result = to_host(algorithm(xp, xp.asarray(block)))
+            np.testing.assert_array_equal(~np.isclose(result, clean), reached)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "rank"),
+    [("gaussian", [5], 1), ("log", [3], 2), ("unsharp", [4], 2), ("gabor", [8, 30], 3)],
+)
+def test_named_kernels_have_few_factors(name, arguments, rank):
+    weights = named_weights(name, arguments)
+    factors = factorise(weights)
+    assert len(factors) == rank
+    np.testing.assert_allclose(sum(np.outer(*each) for each in factors), weights, atol=1e-14)
 
 
 @pytest.mark.parametrize(
     ("weights", "outputs", "algorithm"),
     [
         (named_weights("edge", []), 10**7, Taps),
-        (named_weights("gaussian", [5]), 10**7, Separable),
-        (named_weights("gabor", [8, 45]), 10**7, Fourier),
+        (named_weights("gaussian", [5]), 10**7, Bands),
+        (named_weights("dog", [2, 3]), 10**7, Bands),
+        (named_weights("box", [513]), 10**7, RunningSums),
+        (np.random.default_rng(0).normal(size=(31, 31)), 10**7, Fourier),
         (named_weights("gabor", [8, 45]), 100, Taps),
     ],
 )
 def test_the_kernel_picks_the_algorithm(weights, outputs, algorithm):
-    window = Window.over((99, 99), weights.shape)
-    assert type(cheapest(weights, window, outputs)) is algorithm
+    window = Window.over((999, 999), weights.shape)
+    assert type(cheapest(weights, window, outputs, 255, precise=False)) is algorithm

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import ndimage, signal
 
-from cnn_cli.filtering import strips
+from cnn_cli.filtering import algorithms, strips
 from cnn_cli.filtering.convolution import Convolution
 from cnn_cli.filtering.kernels import Kernel, parse_kernel
 from cnn_cli.filtering.strips import Engine, Frame
@@ -32,7 +32,10 @@ def padded_by_numpy(plane, span, stride, padding, border):
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
 @pytest.mark.parametrize("strip_values", [1, 300, 10**6])
 def test_seeded_cases_agree_with_scipy(monkeypatch, strict_cupy, device, strip_values):
-    monkeypatch.setattr(strips, f"{device.upper()}_STRIP_VALUES", strip_values)
+    monkeypatch.setattr(
+        strips, "GPU_STRIP_VALUES" if device == "gpu" else "STRIP_VALUES", strip_values
+    )
+    monkeypatch.setattr(algorithms, "LEAST_WORK", 0)
     engine = Engine(strict_cupy) if device == "gpu" else Engine(np, threads=2)
     rng = np.random.default_rng(strip_values)
     for case in range(64):
@@ -43,10 +46,11 @@ def test_seeded_cases_agree_with_scipy(monkeypatch, strict_cupy, device, strip_v
         least = span if padding == "valid" else (1, 1)
         values = rng.integers(0, 256, (*rng.integers(least, 15), 3), np.uint8)
         weights = rng.normal(0, 4, (2, 3, *size) if layer else size)
-        weights = weights.round() if rng.random() < 0.5 else weights
+        weights = weights.round() / rng.choice([1, 7]) if rng.random() < 0.6 else weights
         kernel = replace(Kernel.of("k", weights), stride=stride, dilation=dilation, padding=padding)
 
-        result = Convolution(kernel, border, flip).apply(Frame(values, real=np.float32), engine)
+        frame = Frame(values, real=np.float32, largest=255)
+        result = Convolution(kernel, border, flip).apply(frame, engine)
 
         spread = np.zeros((*weights.shape[:-2], *span))
         spread[..., :: dilation[0], :: dilation[1]] = weights
@@ -60,7 +64,7 @@ def test_seeded_cases_agree_with_scipy(monkeypatch, strict_cupy, device, strip_v
             maps = [scipy_filter(plane, spread, "valid") for plane in planes]
         expected = np.dstack(maps)[:: stride[0], :: stride[1]]
         assert result.values.shape == expected.shape
-        np.testing.assert_allclose(result.values, expected, rtol=1e-5, atol=0.02)
+        np.testing.assert_allclose(np.asarray(result.values), expected, rtol=1e-5, atol=0.02)
     assert bool(strict_cupy.calls["matmul"]) == (device == "gpu")
 
 
@@ -93,14 +97,14 @@ def test_named_kernels_are_scipys_filters(spec, reference):
     result = Convolution(parse_kernel(spec)).apply(frame, Engine())
     # SciPy leaves the truncated Laplacian of Gaussian a little off zero on a flat picture.
     tolerance = 5e-4 if spec.startswith("log") else 1e-12
-    np.testing.assert_allclose(result.values[..., 0], reference(values), atol=tolerance)
+    np.testing.assert_allclose(np.asarray(result.values)[..., 0], reference(values), atol=tolerance)
 
 
 def test_integer_sums_too_large_for_16_bits_do_not_wrap():
-    frame = Frame(np.full((1, 2, 1), 255, np.uint8), real=np.float32)
+    frame = Frame(np.full((1, 2, 1), 255, np.uint8), real=np.float32, largest=255)
     for weight in (64, 65):
         result = Convolution(parse_kernel(f"{weight} {weight}")).apply(frame, Engine())
-        assert result.values.item() == 510 * weight
+        assert np.asarray(result.values).item() == 510 * weight
 
 
 @pytest.mark.parametrize("side", [125, 301])
@@ -109,8 +113,9 @@ def test_a_large_kernel_takes_memory_in_proportion_to_the_picture(side):
     values, weights = rng.random((200, 200, 1)), rng.normal(size=(side, side))
     tracemalloc.start()
     result = Convolution(Kernel.of("k", weights)).apply(Frame(values, is_picture=True), Engine())
+    filtered = np.asarray(result.values)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 100 * values.nbytes
     expected = signal.correlate(np.pad(values[..., 0], side // 2, "edge"), weights, "valid")
-    np.testing.assert_allclose(result.values[..., 0], expected, atol=1e-8)
+    np.testing.assert_allclose(filtered[..., 0], expected, atol=1e-8)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cnn_cli.filtering import strips
+from cnn_cli.filtering import pooling, strips
 from cnn_cli.filtering.pooling import Pooling
 from cnn_cli.filtering.strips import Engine, Frame
 
@@ -20,11 +20,13 @@ def random_cases(seed):
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
 @pytest.mark.parametrize("mode", REDUCERS)
 def test_each_window_is_numpys_answer_for_its_real_pixels(monkeypatch, strict_cupy, mode, device):
-    monkeypatch.setattr(strips, "CPU_STRIP_VALUES", 60)
+    monkeypatch.setattr(strips, "STRIP_VALUES", 60)
+    monkeypatch.setattr(pooling, "_TALL", 4)
     engine = Engine(strict_cupy) if device == "gpu" else Engine(np, threads=2)
     for rng, values, size, stride, padding, ceil in random_cases(0):
         values.flat[rng.integers(values.size)] = rng.choice([np.nan, np.inf, -np.inf])
         result = Pooling(mode, size, stride, padding, ceil).apply(Frame(values), engine).values
+        result = np.asarray(result)
         expected = np.empty_like(result)
         for y, x in np.ndindex(result.shape[:2]):
             top, left = y * stride[0] - padding[0], x * stride[1] - padding[1]
@@ -45,9 +47,11 @@ def test_sizes_and_values_are_pytorchs():
         }
         for mode, expected in references.items():
             result = Pooling(mode, size, stride, padding, ceil).apply(Frame(values), Engine())
-            np.testing.assert_allclose(result.values, expected.permute(1, 2, 0), strict=True)
+            np.testing.assert_allclose(
+                np.asarray(result.values), expected.permute(1, 2, 0), strict=True
+            )
 
 
 def test_a_large_average_loses_nothing_to_rounding():
     frame = Frame(np.full((700, 900, 1), 65521, np.uint16), real=np.float32)
-    assert Pooling("avg", None).apply(frame, Engine()).values.item() == 65521
+    assert np.asarray(Pooling("avg", None).apply(frame, Engine()).values).item() == 65521

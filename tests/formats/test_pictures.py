@@ -8,13 +8,20 @@ import tifffile
 from PIL import Image
 
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.codecs import png
+from cnn_cli.formats import rows
+from cnn_cli.formats.codecs.png_chunks import read_chunks
 from cnn_cli.formats.picture import Encoding, Picture
 from cnn_cli.formats.pictures import SUFFIXES, read_picture
 
 
 def noise(*shape, dtype=np.uint8):
     return np.random.default_rng(0).integers(0, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+
+def written(suffix, picture, quality=None):
+    stream = io.BytesIO()
+    SUFFIXES[suffix].codec.write(picture, stream, Encoding(quality, threads=2))
+    return stream.getvalue()
 
 
 def saved(frames, format, **options):
@@ -29,15 +36,15 @@ def saved(frames, format, **options):
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
 def test_the_png_writer_is_read_exactly_by_others(monkeypatch, dtype, channels):
-    monkeypatch.setattr(png, "STRIP_BYTES", 2000)
+    monkeypatch.setattr(rows, "STRIP_VALUES", 2000)
     pixels = noise(90, 101, channels, dtype=dtype)
     # Equal rows, then ramps, then noise: each suits another row filter.
     pixels[:30] = pixels[0]
     pixels[30:60] = pixels[30:60, :1] + np.arange(101, dtype=dtype)[:, None]
-    data = png.write(Picture([pixels], channels in (2, 4)), Encoding(threads=2))
+    data = written(".png", Picture([pixels], channels in (2, 4)))
     decoded = pyvips.Image.new_from_buffer(data, "", fail_on="warning").numpy()
     np.testing.assert_array_equal(np.atleast_3d(decoded), pixels, strict=True)
-    lines = zlib.decompress(b"".join(body for kind, body in png._chunks(data) if kind == b"IDAT"))
+    lines = zlib.decompress(b"".join(body for kind, body in read_chunks(data) if kind == b"IDAT"))
     assert len(set(lines[:: pixels[0].nbytes + 1])) > 1
 
 
@@ -113,7 +120,7 @@ def test_16_bit_colour_pnm_keeps_its_bits():
     for data in (binary, b"P3\n1 1\n65535\n1000 1001 65535\n"):
         picture = read_picture(data, "a")
         assert picture.pixels.tolist() == [[[1000, 1001, 65535]]]
-    assert SUFFIXES[".ppm"].codec.write(picture, Encoding())[-6:] == binary[-6:]
+    assert written(".ppm", picture)[-6:] == binary[-6:]
 
 
 @pytest.mark.parametrize(("kind", "has_alpha"), [("unspecified", False), ("unassalpha", True)])

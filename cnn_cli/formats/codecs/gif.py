@@ -1,17 +1,20 @@
 """GIF, through Pillow: libvips accepts half an animation."""
 
 from dataclasses import replace
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
 
 from cnn_cli.formats.codecs import via_pillow
 from cnn_cli.formats.picture import Encoding, Picture
+from cnn_cli.formats.stored import Stored, contents
 
 _TRANSPARENT = 255
 
 
-def read(data: bytes, max_pixels: int) -> Picture:
+def read(stored: Stored, max_pixels: int) -> Picture:
+    data = contents(stored)
     # Pillow takes a file that is cut between two frames for a shorter animation.
     if not data.endswith(b";") and b"\0;" not in data[-64:]:
         raise ValueError("its end is missing")
@@ -20,12 +23,12 @@ def read(data: bytes, max_pixels: int) -> Picture:
     return replace(picture, plays=1 if picture.plays < 0 else picture.plays and picture.plays + 1)
 
 
-def write(picture: Picture, encoding: Encoding) -> bytes:
-    frames = [_indexed(image) for image in via_pillow.images(picture)]
+def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
+    frames = [_indexed(image) for image in via_pillow.images(picture, encoding)]
     repeats = None if picture.plays == 1 else max(picture.plays - 1, 0)
     # A frame must be cleared away, or it would show through the next one's transparent parts.
     disposal = 2 if picture.has_alpha else 1
-    return via_pillow.write(picture, "GIF", frames, loop=repeats, disposal=disposal)
+    via_pillow.write(picture, frames, stream, "GIF", loop=repeats, disposal=disposal)
 
 
 def _indexed(image: Image.Image) -> Image.Image:

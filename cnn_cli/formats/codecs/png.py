@@ -1,119 +1,123 @@
-"""PNG: read by libvips (Pillow if animated), and written here, since deflating costs most."""
+"""PNG: read by libvips, and written here, since deflating costs most."""
 
 import struct
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import count
+from typing import BinaryIO
 
 import numpy as np
 from isal import isal_zlib
 
-from cnn_cli.errors import CnnError
 from cnn_cli.formats.codecs import via_vips
-from cnn_cli.formats.picture import Encoding, Picture
-from cnn_cli.threads import in_order
+from cnn_cli.formats.codecs.png_chunks import SIGNATURE, chunk, read_chunks
+from cnn_cli.formats.picture import MILLIMETRES_PER_INCH, Encoding, Picture, check_size
+from cnn_cli.formats.rows import Pixels, each_strip, interleaved
+from cnn_cli.formats.stored import Stored
 
-_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _COLOUR_CHUNKS = (b"cICP", b"sRGB", b"gAMA", b"cHRM")
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
 _NONE, _SUB, _UP = range(3)
-_INCHES_PER_METRE = 1000 / via_vips.MILLIMETRES_PER_INCH
+_INCHES_PER_METRE = 1000 / MILLIMETRES_PER_INCH
 _ZLIB_HEADER = b"\x78\x01"
 _LEVEL = 2
-STRIP_BYTES = 1 << 19
+_TRIAL_BYTES = 1 << 14
+_LONGEST_DELAY = 65535
 
 
-def read(data: bytes, max_pixels: int) -> Picture:
-    chunks = dict(_chunks(data))
-    if b"acTL" not in chunks:
-        # libpng warns of harmless things, such as a well-known faulty sRGB profile.
-        picture = via_vips.read(data, max_pixels, "pngload", fail_on="error")
-    elif chunks[b"IHDR"][8] == 16:
-        raise CnnError("animated PNG is read only at 8 bits", "Save its frames as a TIFF stack.")
-    else:
-        from cnn_cli.formats.codecs import via_pillow
+def read(stored: Stored, max_pixels: int) -> Picture:
+    chunks = {}
+    for kind, body in read_chunks(stored, with_pixels=False):
+        chunks[kind] = body
+        if kind == b"IHDR":
+            check_size(int.from_bytes(body[4:8]), int.from_bytes(body[:4]), 1, max_pixels)
+    # libpng warns of harmless things, such as a well-known faulty sRGB profile.
+    picture = via_vips.read(stored, max_pixels, "pngload", fail_on="error")
+    if b"acTL" in chunks:
+        from cnn_cli.formats.codecs.apng import animate
 
-        picture = via_pillow.read(data, max_pixels, "PNG")
+        picture = animate(picture, stored, max_pixels)
     dpi = picture.dpi
     if (density := chunks.get(b"pHYs")) and not density[8]:
         dpi = None  # The chunk gives only the pixels' shape.
-    colours = tuple((kind, bytes(chunks[kind])) for kind in _COLOUR_CHUNKS if kind in chunks)
+    colours = tuple((kind, chunks[kind]) for kind in _COLOUR_CHUNKS if kind in chunks)
     return replace(picture, dpi=dpi, colour_chunks=colours)
 
 
-def _chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
-    """Each chunk, once its checksum holds; libvips does not look at checksums."""
-    view, start, kind = memoryview(data), len(_SIGNATURE), b""
-    if not data.startswith(_SIGNATURE):
-        raise ValueError("its signature is wrong")
-    while kind != b"IEND":
-        end = start + 8 + int.from_bytes(view[start : start + 4])
-        if end + 4 > len(data):
-            raise ValueError("its end is missing")
-        kind = data[start + 4 : start + 8]
-        if isal_zlib.crc32(view[start + 4 : end]) != int.from_bytes(view[end : end + 4]):
-            raise ValueError("a checksum is wrong")
-        yield kind, view[start + 8 : end]
-        start = end + 4
-
-
-def write(picture: Picture, encoding: Encoding) -> bytes:
-    if len(picture.frames) > 1:
-        from cnn_cli.formats.codecs import via_pillow
-
-        return via_pillow.write(picture, "PNG")
+def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
     pixels = picture.pixels
     height, width, channels = pixels.shape
     header = struct.pack(">IIBB3x", width, height, 8 * pixels.itemsize, _COLOUR_TYPES[channels])
     chunks = [(b"IHDR", header), *picture.colour_chunks]
     if picture.profile:
-        chunks = [chunk for chunk in chunks if chunk[0] != b"sRGB"]
+        chunks = [each for each in chunks if each[0] != b"sRGB"]
         chunks.append((b"iCCP", b"ICC\0\0" + isal_zlib.compress(picture.profile)))
     if picture.dpi:
         down, across = (round(dots * _INCHES_PER_METRE) for dots in picture.dpi)
         chunks.append((b"pHYs", struct.pack(">IIB", across, down, 1)))
-    chunks += [(b"IDAT", part) for part in _deflate(pixels, encoding.threads)]
-    chunks.append((b"IEND", b""))
-    parts = [_SIGNATURE]
-    for kind, body in chunks:
-        checksum = isal_zlib.crc32(body, isal_zlib.crc32(kind))
-        parts += [len(body).to_bytes(4), kind, body, checksum.to_bytes(4)]
-    return b"".join(parts)
+    stream.write(SIGNATURE + b"".join(chunk(*each) for each in chunks))
+    if len(picture.frames) > 1:
+        stream.writelines(_animation(picture, encoding.threads))
+    else:
+        stream.writelines(chunk(b"IDAT", part) for part in _deflate(pixels, encoding.threads))
+    stream.write(chunk(b"IEND"))
 
 
-def _deflate(pixels: np.ndarray, threads: int) -> Iterator[bytes]:
+def _animation(picture: Picture, threads: int) -> Iterator[bytes]:
+    from cnn_cli.formats.codecs.apng import Control
+
+    yield chunk(b"acTL", struct.pack(">II", len(picture.frames), picture.plays))
+    sequence, (height, width) = count(), picture.pixels.shape[:2]
+    for index, (frame, delay) in enumerate(zip(picture.frames, picture.timing, strict=True)):
+        ticks = (delay, 1000) if delay <= _LONGEST_DELAY else (round(delay / 1000), 1)
+        yield chunk(b"fcTL", Control(next(sequence), width, height, 0, 0, *ticks).packed())
+        for part in _deflate(frame, threads):
+            numbered = next(sequence).to_bytes(4) + part if index else part
+            yield chunk(b"fdAT" if index else b"IDAT", numbered)
+
+
+def _deflate(pixels: Pixels, threads: int) -> Iterator[bytes]:
     """One zlib stream, of strips that are deflated apart and end on a whole byte."""
-    height, pixel_bytes = len(pixels), pixels[0, 0].nbytes
-    rows = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">"))
-    rows = rows.reshape(height, -1).view(np.uint8)
-    step = max(STRIP_BYTES // rows.shape[1], 1)
+    pixel_bytes = pixels.shape[2] * pixels.itemsize
 
-    def strip(top: int) -> tuple[np.ndarray, bytes]:
-        bottom = min(top + step, height)
-
-        def trial(kind: int) -> int:
-            sample = _filtered(rows, max(bottom - 4, top), bottom, kind, pixel_bytes)
-            return len(isal_zlib.compress(sample.data, _LEVEL))
-
-        # Edges deflate best unfiltered and blurs as differences, so a few rows are tried each way.
-        filtered = _filtered(rows, top, bottom, min(_NONE, _SUB, _UP, key=trial), pixel_bytes)
+    def strip(top: int, values: np.ndarray) -> tuple[np.ndarray, bytes, bool]:
+        rows = interleaved(values, values.dtype.newbyteorder(">"))
+        rows = rows.reshape(len(rows), -1).view(np.uint8)
+        lines = _filtered(rows, _best_filter(rows, pixel_bytes), pixel_bytes)
         deflater = isal_zlib.compressobj(_LEVEL, wbits=-15)
-        ending = isal_zlib.Z_FINISH if bottom == height else isal_zlib.Z_SYNC_FLUSH
-        return filtered, deflater.compress(filtered.data) + deflater.flush(ending)
+        is_last = top + len(rows) == len(pixels)
+        deflated = deflater.compress(lines.data)
+        ending = deflater.flush(isal_zlib.Z_FINISH if is_last else isal_zlib.Z_SYNC_FLUSH)
+        return lines, b"".join([b"" if top else _ZLIB_HEADER, deflated, ending]), is_last
 
     checksum = 1
-    yield _ZLIB_HEADER
-    for filtered, deflated in in_order(strip, range(0, height, step), threads):
-        checksum = isal_zlib.adler32(filtered.data, checksum)
-        yield deflated
-    yield checksum.to_bytes(4)
+    for lines, deflated, is_last in each_strip(pixels, strip, threads):
+        checksum = isal_zlib.adler32(lines.data, checksum)
+        yield deflated + checksum.to_bytes(4) if is_last else deflated
 
 
-def _filtered(rows: np.ndarray, top: int, bottom: int, kind: int, pixel_bytes: int) -> np.ndarray:
-    lines = np.empty((bottom - top, rows.shape[1] + 1), np.uint8)
-    lines[:, 0], lines[:, 1:] = kind, rows[top:bottom]
-    if kind == _SUB:
-        lines[:, 1 + pixel_bytes :] -= rows[top:bottom, :-pixel_bytes]
-    elif kind == _UP:
-        first = max(top, 1)
-        lines[first - top :, 1:] -= rows[first - 1 : bottom - 1]
-    return lines.reshape(-1)
+def _best_filter(rows: np.ndarray, pixel_bytes: int) -> int:
+    """Edges deflate best unfiltered and blurs as differences, so a few rows are tried each way."""
+    count = max(min(_TRIAL_BYTES // rows.shape[1], len(rows) // 16), 2)
+    sample = rows[max(len(rows) - count - 1, 0) // 2 :][: count + 1]
+
+    def size(kind: int) -> int:
+        return len(isal_zlib.compress(_filtered(sample, kind, pixel_bytes)[-count:].data, 1))
+
+    return min(_NONE, _SUB, _UP, key=size)
+
+
+def _filtered(rows: np.ndarray, kind: int, pixel_bytes: int) -> np.ndarray:
+    """Each row after its filter's number. The row above the first belongs to another strip."""
+    lines = np.empty((len(rows), rows.shape[1] + 1), np.uint8)
+    lines[:, 0] = kind
+    if kind == _NONE:
+        lines[:, 1:] = rows
+        return lines
+    if kind == _UP:
+        np.subtract(rows[1:], rows[:-1], out=lines[1:, 1:])
+    sideways = slice(1 if kind == _UP else None)
+    rows, part = rows[sideways], lines[sideways]
+    part[:, 0], part[:, 1 : 1 + pixel_bytes] = _SUB, rows[:, :pixel_bytes]
+    np.subtract(rows[:, pixel_bytes:], rows[:, :-pixel_bytes], out=part[:, 1 + pixel_bytes :])
+    return lines

@@ -1,16 +1,20 @@
 """The Netpbm formats, read here because Pillow cuts 16-bit colour to 8 bits."""
 
 import re
+from typing import BinaryIO
 
 import numpy as np
 
 from cnn_cli.formats.picture import Encoding, Picture, check_size, white
+from cnn_cli.formats.rows import whole
+from cnn_cli.formats.stored import Stored, contents
 
 _FIELD = rb"(?:\s|#[^\r\n]*+)++([-+.\deE]+)"
 _HEADER = re.compile(rb"P(.)" + _FIELD * 3 + rb"\s")
 
 
-def read(data: bytes, max_pixels: int) -> Picture:
+def read(stored: Stored, max_pixels: int) -> Picture:
+    data = contents(stored)
     if data[:2] in (b"P1", b"P4"):
         from cnn_cli.formats.codecs import via_pillow
 
@@ -40,12 +44,13 @@ def read(data: bytes, max_pixels: int) -> Picture:
     return Picture([values.reshape(shape).astype(dtype)])
 
 
-def write(picture: Picture, encoding: Encoding) -> bytes:
-    pixels = picture.pixels
+def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
+    pixels = whole(picture.pixels, encoding.threads)
     height, width, channels = pixels.shape
     if pixels.dtype.kind == "f":
         kind, top, body = "fF"[channels > 1], "-1.0", pixels[::-1].astype("<f4")
     else:
         kind, top = "56"[channels > 1], f"{white(pixels.dtype):.0f}"
         body = pixels.astype(pixels.dtype.newbyteorder(">"))
-    return f"P{kind}\n{width} {height}\n{top}\n".encode() + body.tobytes()
+    stream.write(f"P{kind}\n{width} {height}\n{top}\n".encode())
+    stream.write(np.ascontiguousarray(body).data)

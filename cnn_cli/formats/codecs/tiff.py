@@ -1,108 +1,139 @@
 """TIFF: tifffile reads the tags and writes; libvips decodes, since it has every compression."""
 
-import io
 import logging
 from dataclasses import replace
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import tifffile
 from isal import isal_zlib
 
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.codecs import via_vips
-from cnn_cli.formats.picture import Calibration, Encoding, Picture, check_size, white
+from cnn_cli.formats.codecs import ome, via_vips
+from cnn_cli.formats.picture import Calibration, Encoding, Picture, check_size, with_opaque_alpha
+from cnn_cli.formats.rows import Pixels, each_strip, interleaved, mapped, step_of, whole
+from cnn_cli.formats.stored import Stored, opened
 
 # Damage is raised as an error; tifffile's log would be a second, unasked-for report of it.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
+_DEFLATE = (tifffile.COMPRESSION.ADOBE_DEFLATE, tifffile.COMPRESSION.DEFLATE)
+# Deflate can grow a thousandfold, so it is checked in small pieces.
+_CHECKED_BYTES = 1 << 16
+_CLASSIC_BYTES = 3_500_000_000
+"""Pixels that fit under 32-bit offsets even if they do not compress."""
 
-def read(data: bytes, max_pixels: int) -> Picture:
-    with tifffile.TiffFile(io.BytesIO(data)) as file:
+
+def read(stored: Stored, max_pixels: int) -> Picture:
+    with opened(stored) as stream, tifffile.TiffFile(stream, name="picture") as file:
         pages: list[Any] = list(file.pages)
-        _check_whole(file, data)
         check_size(sum(page.imagelength * page.imagewidth for page in pages), 1, 1, max_pixels)
+        _check_whole(file)
         first = pages[0]
         if "PhotometricInterpretation" not in first.tags or first.photometric.name == "CIELAB":
             from cnn_cli.formats.codecs import via_pillow
 
             if first.bitspersample == 16:
                 raise CnnError("it has 16 bits, but is not grey, RGB or CMYK", "Save it as RGB.")
-            return replace(via_pillow.read(data, max_pixels, "TIFF"), delays=())
-        # A reduced page is a thumbnail of another.
-        wanted = [page for page in pages if page is first or not page.is_reduced]
-        decoded = [_read_page(data, max_pixels, page) for page in wanted]
+            return replace(via_pillow.read(stored, max_pixels, "TIFF"), delays=())
         if file.is_imagej and (file.imagej_metadata or {}).get("images", 1) > len(pages):
             raise CnnError("it is an ImageJ stack without an index of its pages", "Split it up.")
+        # A reduced page is a thumbnail of another.
+        wanted = [page for page in pages if page is first or not page.is_reduced]
+        decoded = [_read_page(stored, max_pixels, page, len(wanted) > 1) for page in wanted]
         calibration = None
-        if file.is_imagej:
-            calibration = Calibration(first.description, first.resolution[::-1])
+        if file.is_imagej or file.is_ome:
+            resolution = first.resolution[::-1]
+            calibration = Calibration(first.description, resolution, int(first.resolutionunit))
     has_alpha = any(page.has_alpha for page in decoded)
-    frames = [_opaque(p.pixels) if has_alpha and not p.has_alpha else p.pixels for p in decoded]
+    frames = [
+        with_opaque_alpha(page.pixels) if has_alpha and not page.has_alpha else page.pixels
+        for page in decoded
+    ]
     return replace(decoded[0], frames=frames, has_alpha=has_alpha, calibration=calibration)
 
 
-def _check_whole(file: Any, data: bytes) -> None:
+def _check_whole(file: Any) -> None:
     """Neither library always objects to a link to a page or strip that has been cut off."""
     link = file.pages.next_page_offset if file.pages else 0
     strips = (zip(page.dataoffsets, page.databytecounts, strict=False) for page in file.pages)
     end = max((start + length for page in strips for start, length in page), default=0)
-    if not 0 < end <= len(data) or any(data[link : link + file.tiff.offsetsize]):
+    file.filehandle.seek(link)
+    if not 0 < end <= file.filehandle.size or any(file.filehandle.read(file.tiff.offsetsize)):
         raise ValueError("its end is missing")
 
 
-def _read_page(data: bytes, max_pixels: int, page: Any) -> Picture:
+def _check_deflate(page: Any) -> None:
+    """libtiff stops once it has its pixels, short of the checksum that would show damage."""
+    stream = page.parent.filehandle
+    for start, length in zip(page.dataoffsets, page.databytecounts, strict=True):
+        stream.seek(start)
+        inflater = isal_zlib.decompressobj()
+        for done in range(0, length, _CHECKED_BYTES):
+            inflater.decompress(stream.read(min(length - done, _CHECKED_BYTES)))
+        if length and not inflater.eof:
+            raise ValueError("a strip's end is missing")
+
+
+def _read_page(stored: Stored, max_pixels: int, page: Any, in_stack: bool) -> Picture:
     if page.bitspersample == 64:
         # libvips stops at 32 bits.
-        planes = page.asarray(squeeze=False)[:, 0]
-        picture = Picture([np.concatenate(planes, axis=2)], page.samplesperpixel in (2, 4))
+        picture = Picture([np.concatenate(page.asarray(squeeze=False)[:, 0], axis=2)])
     else:
-        picture = via_vips.read(data, max_pixels, "tiffload", page=page.index)
-    if page.compression in (tifffile.COMPRESSION.ADOBE_DEFLATE, tifffile.COMPRESSION.DEFLATE):
-        # libtiff stops once it has its pixels, short of the checksum that would show damage.
-        for start, length in zip(page.dataoffsets, page.databytecounts, strict=True):
-            if length:
-                isal_zlib.decompress(data[start : start + length])
-    pixels = picture.pixels
-    if pixels.shape[2] > 4:
-        raise CnnError(f"it has {pixels.shape[2]} channels", "Save it as an HxWxC .npy array.")
+        picture = via_vips.read(stored, max_pixels, "tiffload", page=page.index)
+    if page.compression in _DEFLATE:
+        _check_deflate(page)
+    # Each page that waited to be decoded would keep the file open once more.
+    pixels = whole(picture.pixels) if in_stack else picture.pixels
     if pixels.dtype not in (np.uint8, np.uint16):
-        pixels = pixels.astype(np.result_type(pixels.dtype, np.float32), copy=False)
+        real = np.result_type(pixels.dtype, np.float32)
+        pixels = mapped(pixels, lambda rows: rows.astype(real, copy=False), real)
     # An extra sample of kind 0 is a measurement like any other channel.
-    has_alpha = picture.has_alpha and bool(page.extrasamples and page.extrasamples[-1])
+    has_alpha = pixels.shape[2] > 1 and bool(page.extrasamples and page.extrasamples[-1])
     return replace(picture, frames=[pixels], has_alpha=has_alpha)
 
 
-def _opaque(pixels: np.ndarray) -> np.ndarray:
-    return np.dstack([pixels, np.full(pixels.shape[:2], white(pixels.dtype), pixels.dtype)])
-
-
-def write(picture: Picture, encoding: Encoding) -> bytes:
+def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
     options: dict[str, Any] = {}
-    if picture.calibration:
-        description, resolution = picture.calibration
-        options = {"description": description, "resolution": resolution[::-1], "resolutionunit": 1}
+    if calibration := picture.calibration:
+        description = calibration.description
+        if not description.startswith("ImageJ"):
+            description = ome.describe(description, picture.frames, calibration.stride)
+        resolution = np.divide(calibration.resolution, calibration.stride).tolist()[::-1]
+        options = {"description": description, "resolution": resolution}
+        options["resolutionunit"] = calibration.unit
     elif picture.dpi:
         options = {"resolution": picture.dpi[::-1], "resolutionunit": "inch"}
-    stream = io.BytesIO()
-    with tifffile.TiffWriter(stream) as file:
+    is_big = sum(frame.nbytes for frame in picture.frames) > _CLASSIC_BYTES
+    # A wrapper with a name of its own, since tifffile objects to a temporary file's.
+    handle = tifffile.FileHandle(stream, "wb", name="picture")
+    with tifffile.TiffWriter(handle, bigtiff=is_big) as file:
         for frame in picture.frames:
             channels = frame.shape[2]
-            colours = 3 if channels - picture.has_alpha >= 3 else 1
+            colours = 3 if channels - picture.has_alpha in (3, 4) else 1
             extras = [0] * (channels - colours - picture.has_alpha) + [2] * picture.has_alpha
             file.write(
-                frame if channels > 1 else frame[..., 0],
+                each_strip(frame, _deflate, encoding.threads),
+                shape=frame.shape if channels > 1 else frame.shape[:2],
+                dtype=frame.dtype,
+                rowsperstrip=step_of(frame),
                 photometric="rgb" if colours == 3 else "minisblack",
                 planarconfig="contig" if channels > 1 else None,
                 extrasamples=extras or None,
                 iccprofile=picture.profile,
                 compression="zlib",
-                compressionargs={"level": 1},
                 predictor=frame.dtype.kind == "u",
-                maxworkers=encoding.threads,
                 metadata=None,
                 software=False,
                 **options,
             )
             options.pop("description", None)
-    return stream.getvalue()
+
+
+def _deflate(top: int, values: Pixels) -> bytes:
+    """A strip; integers as their differences from the left, which is TIFF's predictor."""
+    rows = interleaved(values)
+    if rows.dtype.kind == "u":
+        rows, plain = rows.copy(), rows
+        rows[:, 1:] -= plain[:, :-1]
+    return isal_zlib.compress(rows.data, 2)

@@ -1,67 +1,102 @@
-"""Pictures through libvips, which keeps 16 bits and notices damage."""
+"""Pictures through libvips, which keeps 16 bits, notices damage and decodes in strips."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pyvips
 
-from cnn_cli.formats.picture import Picture, check_size, white, with_channels
+from cnn_cli.formats.picture import MILLIMETRES_PER_INCH, Picture, check_size, white
+from cnn_cli.formats.rows import Decoded, Fetch, whole
+from cnn_cli.formats.stored import Stored
 
-MILLIMETRES_PER_INCH = 25.4
 # libvips gives a file with no resolution one of these, in pixels a millimetre.
 _UNSTATED = (1.0, 72 / MILLIMETRES_PER_INCH)
+_TYPES = {
+    **{"uchar": "u1", "ushort": "u2", "uint": "u4", "char": "i1", "short": "i2", "int": "i4"},
+    **{"float": "f4", "double": "f8"},
+}
 
 # Nothing is decoded twice, so the cache would only hold on to memory.
 pyvips.cache_set_max(0)
 
 
-def read(data: bytes, max_pixels: int, loader: str, **options: Any) -> Picture:
-    """One frame. Without `fail_on`, libvips would fill in whatever a damaged file lacks."""
-    options = {"fail_on": "warning", **options}
+@contextmanager
+def _plain_errors() -> Iterator[None]:
     try:
-        return _decode(pyvips.Operation.call(f"{loader}_buffer", data, **options), max_pixels)
+        yield
     except pyvips.Error as error:
         cause = error.detail.strip().partition("\n")[0].rpartition(": ")[2]
         raise ValueError(cause or "it cannot be decoded") from error
 
 
-def count_pages(data: bytes) -> int:
-    return field(pyvips.Image.new_from_buffer(data, ""), "n-pages") or 1
+def load(stored: Stored, loader: str, **options: Any) -> Any:
+    """Only the header is read. Without `fail_on`, libvips would fill in what a file lacks."""
+    options = {"fail_on": "warning", "access": "sequential", **options}
+    with _plain_errors():
+        if isinstance(stored, bytes):
+            return pyvips.Operation.call(f"{loader}_buffer", stored, **options)
+        # By name, libvips would refuse one that is not UTF-8, and take [brackets] for options.
+        with stored.open("rb") as stream:
+            source = pyvips.Source.new_from_descriptor(stream.fileno())
+        return pyvips.Operation.call(f"{loader}_source", source, **options)
 
 
-def _decode(image: Any, max_pixels: int) -> Picture:
-    check_size(image.height, image.width, 1, max_pixels)
-    dpi = None
-    stated = field(image, "resolution-unit") or not np.isclose(image.xres, _UNSTATED).any()
-    if stated and image.xres and image.yres:
-        dpi = image.yres * MILLIMETRES_PER_INCH, image.xres * MILLIMETRES_PER_INCH
-        dpi = dpi[::-1] if (field(image, "orientation") or 1) > 4 else dpi
-    image = image.autorot()
-    profile = field(image, "icc-profile-data")
-    if image.interpretation == "cmyk":
-        pixels, profile = _from_cmyk(image, profile), None
-    else:
-        pixels = with_channels(image.numpy())
-    return Picture([pixels], pixels.shape[2] in (2, 4), profile, dpi)
+def read(stored: Stored, max_pixels: int, loader: str, **options: Any) -> Picture:
+    """One frame, which is decoded as its rows are asked for."""
+    unread = [image := load(stored, loader, **options)]
+    height, width, channels = image.get("height"), image.get("width"), image.get("bands")
+    check_size(height, width, 1, max_pixels)
+    orientation, profile = field(image, "orientation") or 1, field(image, "icc-profile-data")
+    dpi, dtype = _dpi(image), np.dtype(_TYPES[image.get("format")])
+    if orientation > 4:
+        height, width, dpi = width, height, dpi and dpi[::-1]
+    is_cmyk = channels > 3 and image.get("interpretation") == "cmyk"
+
+    def start() -> Fetch:
+        image = unread.pop() if unread else load(stored, loader, **options)
+        with _plain_errors():
+            if is_cmyk and profile:
+                image = image.icc_transform("srgb", embedded=True, depth=8 * min(dtype.itemsize, 2))
+            if orientation > 1:
+                image = image.copy_memory().autorot()
+
+        def fetch(top: int, bottom: int) -> np.ndarray:
+            with _plain_errors():
+                # A region belongs to the thread that made it.
+                data = pyvips.Region.new(image).fetch(0, top, width, bottom - top)
+            rows = np.frombuffer(data, dtype).reshape(bottom - top, width, -1)
+            return _from_inks(rows) if is_cmyk and not profile else rows
+
+        return fetch
+
+    pixels = Decoded((height, width, channels - is_cmyk), dtype, start)
+    return Picture([pixels], pixels.shape[2] in (2, 4), None if is_cmyk else profile, dpi)
 
 
 def field(image: Any, name: str) -> Any:
     return image.get(name) if image.get_typeof(name) else None
 
 
-def _from_cmyk(image: Any, profile: bytes | None) -> np.ndarray:
-    if profile:
-        depth = 16 if image.format == "ushort" else 8
-        return image.icc_transform("srgb", embedded=True, depth=depth).numpy()
-    inks = image.numpy()
+def _dpi(image: Any) -> tuple[float, float] | None:
+    down, across = image.get("yres"), image.get("xres")
+    is_default = any(abs(across - default) < 1e-4 for default in _UNSTATED)
+    if not (down and across) or (is_default and not image.get_typeof("resolution-unit")):
+        return None
+    return down * MILLIMETRES_PER_INCH, across * MILLIMETRES_PER_INCH
+
+
+def _from_inks(inks: np.ndarray) -> np.ndarray:
     top = np.float32(white(inks.dtype))
-    colours = np.rint((top - inks[..., :3]) * (1 - inks[..., 3:4] / top)).astype(inks.dtype)
-    return np.concatenate([colours, inks[..., 4:]], axis=2)
+    colours = (top - inks[..., :3]) * (1 - inks[..., 3:4] / top)
+    colours = colours if inks.dtype.kind == "f" else np.rint(colours)
+    return np.concatenate([colours.astype(inks.dtype), inks[..., 4:]], axis=2)
 
 
-def write(picture: Picture, saver: str, **options: Any) -> bytes:
-    """The first frame, with its profile."""
-    pixels = np.ascontiguousarray(picture.pixels)
+def encode(picture: Picture, threads: int, saver: str, **options: Any) -> bytes:
+    """Frames of one size, with their profile."""
+    pixels = np.ascontiguousarray(np.concatenate([whole(each, threads) for each in picture.frames]))
     height, width, channels = pixels.shape
     deep = pixels.dtype == np.uint16
     image = pyvips.Image.new_from_memory(
@@ -71,4 +106,5 @@ def write(picture: Picture, saver: str, **options: Any) -> bytes:
     image = image.copy(interpretation=spaces[channels > 2])
     if picture.profile:
         image.set_type(pyvips.GValue.blob_type, "icc-profile-data", picture.profile)
+    options["page_height"] = len(picture.pixels)
     return pyvips.Operation.call(f"{saver}_buffer", image, keep="icc", **options)

@@ -1,0 +1,21 @@
+"""A file's contents, which are left on disk if they are large."""
+
+import io
+from pathlib import Path
+from typing import BinaryIO
+
+Stored = Path | bytes
+
+PIECE_BYTES = 1 << 20
+
+
+def opened(stored: Stored) -> BinaryIO:
+    return io.BytesIO(stored) if isinstance(stored, bytes) else stored.open("rb")
+
+
+def contents(stored: Stored, limit: int | None = None) -> bytes:
+    """All of it, or its first `limit` bytes."""
+    if isinstance(stored, bytes):
+        return stored[:limit]
+    with stored.open("rb") as stream:
+        return stream.read(limit)
