@@ -27,8 +27,9 @@ def cpu(threads=2):
 @pytest.mark.parametrize(
     ("case", "kernels"),
     [
-        (between("conv(48,3)", 32, (10, 10), 19), {"winograd_output_3", "winograd_input_back"}),
-        (between("conv(33,5,pad=2)", 31, (9, 8)), {"winograd_output_5", "winograd_filter_5_back"}),
+        (between("conv(48,3)", 32, (10, 10), 19), {"winograd_output_3", "winograd_input_6_back"}),
+        (between("conv(33,5,pad=2)", 31, (11, 8)), {"winograd_output_5", "winograd_filter_5_back"}),
+        (between("conv(33,7,pad=3)", 47, (9, 8)), {"winograd_output_7", "winograd_input_8_back"}),
         (between("conv(48,3,pad=2,dilation=2)", 47, (15, 16), 3), {"winograd_output_3_back"}),
         (between("conv(17,3,pad=1,groups=17)"), {"depthwise", "depthwise_back"}),
         (between("bn, relu, maxpool(2)"), {"max_pool", "pool_back", "norm_back", "update"}),

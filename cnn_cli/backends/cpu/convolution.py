@@ -90,6 +90,8 @@ class Convolution:
     def __init__(self, op: Convolve, plan: Plan, threads: int, operands: Operands) -> None:
         self.op, self.plan, self.threads = op, plan, threads
         self.x, self.y, self.dx, self.dy = operands
+        self.x_again = self.x
+        """Where the backward pass finds x."""
         self.channels, self.filters = op.x.shape.channels, op.y.shape.channels
         self.x_pitch, self.y_pitch = self.x.floats // op.x.shape.pixels, pitch_of(self.filters)
         self.weights = plan.store.view(op.weight)
@@ -260,7 +262,7 @@ class Direct(Windowed):
     def through(self, images: int) -> list[Call]:
         frame = self.frame
         (area,) = scratch(frame.floats(images))
-        x, calls = frame.enter(self.x, area, images)
+        x, calls = frame.enter(self.x_again, area, images)
         for block in self.blocks:
             assert block.sums
             patches = self._patches(x, block, images, len(block.channels))
@@ -319,7 +321,7 @@ class Depthwise(Windowed):
     def through(self, images: int) -> list[Call]:
         frame = self.frame
         area, dx = scratch(frame.floats(images), images * frame.image)
-        x, calls = frame.enter(self.x, area, images)
+        x, calls = frame.enter(self.x_again, area, images)
         dx, crop = frame.leave(dx, self.dx, images) if self.dx else (dx, [])
         return [
             *calls,

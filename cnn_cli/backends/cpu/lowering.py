@@ -96,12 +96,7 @@ class Lowering:
         x, y, dx, dy = operands
         match op:
             case ops.Convolve():
-                convolution = self._algorithm(op)(op, self.plan, self.threads, operands)
-                self._convolutions.append(convolution)
-                fewest = convolution.fewest
-                return [EachImage(convolution.forward, fewest)], [
-                    EachImage(convolution.backward, fewest)
-                ]
+                return self._convolve(op, operands)
             case ops.Activate():
                 self._activations.append(
                     activation := Activation(op, self.plan, self.threads, operands)
@@ -126,6 +121,19 @@ class Lowering:
             case ops.Fork():
                 return _passes(None, dx and (lambda n: _add(dy, gradients[op.other], dx, n)))
         return [], []
+
+    def _convolve(self, op: ops.Convolve, operands: Operands) -> tuple[list[Pass], list[Pass]]:
+        convolution = self._algorithm(op)(op, self.plan, self.threads, operands)
+        self._convolutions.append(convolution)
+        backward: list[Pass] = [EachImage(convolution.backward, convolution.fewest)]
+        # A norm keeps its input anyway, so keeping its output too would double the memory.
+        for source in self._activations:
+            if source.y is operands.x and source.op.norm:
+                convolution.x_again = Slot(source.y.floats)
+                backward.insert(
+                    0, source.again(convolution.x_again)._replace(fewest=convolution.fewest)
+                )
+        return [EachImage(convolution.forward, convolution.fewest)], backward
 
     def _batch(self, images: int) -> dict[str, Any]:
         plan = self.plan

@@ -118,6 +118,10 @@ class Activation:
             *([EachImage(lambda images: self._through_norm(dz, images))] if self.dx else []),
         ]
 
+    def again(self, y: Slot) -> EachImage:
+        """Work the output out afresh, from the input that the backward pass is about to read."""
+        return EachImage(lambda images: [self._write(y, images)])
+
     def _measure(self, images: int) -> list[Call]:
         sums = call(
             "channel_sums",
@@ -184,8 +188,11 @@ class Activation:
             self.pooling.maximum(self.x, self.table, self.picked, images) if self.pooling else []
         )
         if not self.only_pools:
-            calls.append(call("activate", x=self.picked, y=self.y, **self._elements(images)))
+            calls.append(self._write(self.y, images))
         return calls
+
+    def _write(self, y: Slot, images: int) -> Call:
+        return call("activate", x=self.picked, y=y, **self._elements(images))
 
     def _slope(self, dz: Any, images: int) -> Call:
         arguments = self._elements(images)

@@ -14,14 +14,12 @@ from cnn_cli.backends.cpu.convolution import Convolution, Frame
 from cnn_cli.backends.cpu.layout import LINE, aligned_zeros, grid, pitch_of, share, staggered
 from cnn_cli.backends.cpu.machine import host
 from cnn_cli.backends.cpu.products import Matrix, multiply, packed, packed_floats, plain
-from cnn_cli.backends.cpu.winograd_matrices import FILTER_SIZES, SPAN, UNIT_POINT
+from cnn_cli.backends.cpu.winograd_matrices import SPANS, UNIT_POINT
 from cnn_cli.nn.ops import Convolve
 
-POINTS = SPAN * SPAN
-
-# In vector multiply-adds: transforming a tile's vector, and a vector of weights for one step.
-_TILE_COST = 330
-_WEIGHT_COST = 250
+# In vector multiply-adds, for each point: transforming a vector of a tile, and one of weights.
+_TILE_COST = 9
+_WEIGHT_COST = 7
 
 
 def pays(op: Convolve, images: int) -> bool:
@@ -29,19 +27,21 @@ def pays(op: Convolve, images: int) -> bool:
     size = op.window.rows.size
     if op.groups > 1 or op.window.size != (size, size) or op.window.stride != (1, 1):
         return False
-    if size not in FILTER_SIZES:
+    if size not in SPANS:
         return False
     channels = op.x.shape.channels
     into, out = (pitch_of(tensor.shape.channels) // host().lanes for tensor in (op.x, op.y))
     down, across = _origins(op)
-    tile = POINTS * channels * out + _TILE_COST * (into + out)
-    cost = len(down) * len(across) * tile + _WEIGHT_COST * channels * out / images
+    tile = channels * out + _TILE_COST * (into + out)
+    cost = SPANS[size] ** 2 * (
+        len(down) * len(across) * tile + _WEIGHT_COST * channels * out / images
+    )
     return cost < op.y.shape.pixels * op.window.taps * channels * out
 
 
 def _origins(op: Convolve) -> list[np.ndarray]:
     """Where tiles start along each axis. With dilation, tiles interleave."""
-    side = SPAN - op.window.rows.size + 1
+    side = SPANS[op.window.rows.size] - op.window.rows.size + 1
     return [
         grid((-(-length // (side * gap)), side * gap), (gap, 1))
         for length, gap in zip(op.y.shape.extent, op.window.dilation, strict=True)
@@ -71,10 +71,11 @@ class _Planes(NamedTuple):
 
     matrix: Matrix
     step: int
+    span: int
 
     @property
     def squares(self) -> _Squares:
-        return _Squares(self.matrix.memory, self.matrix.rows, SPAN * self.step, self.step)
+        return _Squares(self.matrix.memory, self.matrix.rows, self.span * self.step, self.step)
 
     def first(self, columns: int) -> Matrix:
         return self.matrix._replace(columns=self.matrix.columns[:columns])
@@ -91,8 +92,9 @@ class Winograd(Convolution):
     def arrange(self) -> None:
         op = self.op
         self.size = op.window.rows.size
+        self.span = SPANS[self.size]
         self.origins = _origins(op)
-        side = SPAN - self.size + 1
+        side = self.span - self.size + 1
         height, width = (len(starts) * side for starts in self.origins)
         outer = op.window.rows.reach(height), op.window.columns.reach(width)
         origin = op.window.rows.before, op.window.columns.before
@@ -107,7 +109,7 @@ class Winograd(Convolution):
         inner = grid((self.channels * taps, 1))
         outer_rows = grid((self.filters, self.channels * taps))
         self.u = self._filters(self.channels, self.y_pitch, aligned_zeros)
-        matrix, step = self.u.points
+        matrix, step, _ = self.u.points
         rows = (matrix.rows[:, None] + grid((taps, step))).ravel()
         by_filter = Matrix(self.u.taps, rows, matrix.columns[: self.filters])
         self.inward.append((Matrix(self.weights, inner, outer_rows), by_filter))
@@ -117,14 +119,14 @@ class Winograd(Convolution):
             self.outward.append((by_filter._replace(memory=self.du.taps), target))
         if self.dx:
             self.ut = self._filters(self.filters, self.x_pitch, aligned_zeros)
-            matrix, step = self.ut.points
+            matrix, step, _ = self.ut.points
             columns = (matrix.columns[: self.channels, None] + grid((taps, step))).ravel()
             target = Matrix(self.ut.taps, matrix.rows, columns)
             self.inward.append((Matrix(self.weights, outer_rows, inner), target))
 
     def _filters(self, rows: int, columns: int, allocate: Any) -> _Filters:
         step = staggered(packed_floats(rows, columns))
-        points = _Planes(packed(allocate(POINTS * step), rows, columns), step)
+        points = _Planes(packed(allocate(self.span**2 * step), rows, columns), step, self.span)
         return _Filters(allocate(self.op.window.taps * step), points)
 
     def _sides(self, filters: _Filters, start: int) -> tuple[_Squares, _Squares]:
@@ -157,7 +159,10 @@ class Winograd(Convolution):
 
     def _areas(self, images: int, frames: list[Frame]) -> list[Any]:
         most = max(len(block) for block in self._cuts(images))
-        planes = [POINTS * _plane(None, most, pitch).step for pitch in (self.x_pitch, self.y_pitch)]
+        planes = [
+            self.span**2 * self._plane(None, most, pitch).step
+            for pitch in (self.x_pitch, self.y_pitch)
+        ]
         return scratch(*planes, *(frame.floats(images) for frame in frames))
 
     def _cuts(self, images: int) -> list[range]:
@@ -167,7 +172,11 @@ class Winograd(Convolution):
 
     def _blocks(self, images: int, v: Any, m: Any) -> Iterator[tuple[range, _Planes, _Planes]]:
         for block in self._cuts(images):
-            yield block, _plane(v, len(block), self.x_pitch), _plane(m, len(block), self.y_pitch)
+            yield (
+                block,
+                self._plane(v, len(block), self.x_pitch),
+                self._plane(m, len(block), self.y_pitch),
+            )
 
     def forward(self, images: int) -> list[Call]:
         *planes, x_area, y_area = self._areas(images, [self.x_frame, self.y_frame])
@@ -177,14 +186,14 @@ class Winograd(Convolution):
         for block, v, m in self._blocks(images, *planes):
             inputs = self._tiles(self.x_frame, x, images, block)
             outputs = self._tiles(self.y_frame, y, images, block)
-            calls.append(_transform("input", inputs, v.squares, self.x_pitch))
+            calls.append(_transform(f"input_{self.span}", inputs, v.squares, self.x_pitch))
             calls += multiply(
                 v.first(self.channels),
                 u.matrix,
                 m.matrix,
                 repeats=_each_point(v, u, m),
                 bias=self.bias,
-                biased_repeat=UNIT_POINT * SPAN + UNIT_POINT,
+                biased_repeat=UNIT_POINT * self.span + UNIT_POINT,
             )
             calls.append(_transform(f"output_{self.size}", m.squares, outputs, self.y_pitch))
         return calls + crop
@@ -192,7 +201,7 @@ class Winograd(Convolution):
     def through(self, images: int) -> list[Call]:
         frames = [self.x_frame, self.y_frame, self.x_frame]
         *planes, x_area, dy_area, dx_area = self._areas(images, frames)
-        x, calls = self.x_frame.enter(self.x, x_area, images)
+        x, calls = self.x_frame.enter(self.x_again, x_area, images)
         dy, pad = self.y_frame.enter(self.dy, dy_area, images)
         calls += pad
         crop: list[Call] = []
@@ -202,7 +211,7 @@ class Winograd(Convolution):
         for block, v, m in self._blocks(images, *planes):
             inputs = self._tiles(self.x_frame, x, images, block)
             outputs = self._tiles(self.y_frame, dy, images, block)
-            calls.append(_transform("input", inputs, v.squares, self.x_pitch))
+            calls.append(_transform(f"input_{self.span}", inputs, v.squares, self.x_pitch))
             calls.append(_transform(f"output_{self.size}_back", outputs, m.squares, self.y_pitch))
             memory, tiles, channels = v.first(self.channels)
             du = self.du.points
@@ -219,15 +228,19 @@ class Winograd(Convolution):
                     m.first(self.filters), ut.matrix, v.matrix, repeats=_each_point(m, ut, v)
                 )
                 calls.append(
-                    _transform("input_back", v.squares, inputs._replace(memory=dx), self.x_pitch)
+                    _transform(
+                        f"input_{self.span}_back",
+                        v.squares,
+                        inputs._replace(memory=dx),
+                        self.x_pitch,
+                    )
                 )
         return calls + crop
 
-
-def _plane(memory: Any, tiles: int, pitch: int) -> _Planes:
-    row = staggered(pitch) if pitch > 64 else pitch
-    return _Planes(plain(memory, tiles, pitch, row), staggered(tiles * row))
+    def _plane(self, memory: Any, tiles: int, pitch: int) -> _Planes:
+        row = staggered(pitch) if pitch > 64 else pitch
+        return _Planes(plain(memory, tiles, pitch, row), staggered(tiles * row), self.span)
 
 
 def _each_point(*operands: _Planes) -> np.ndarray:
-    return np.outer(np.arange(POINTS), [planes.step for planes in operands])
+    return np.outer(np.arange(operands[0].span ** 2), [planes.step for planes in operands])

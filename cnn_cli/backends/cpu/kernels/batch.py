@@ -51,10 +51,14 @@ def _define(name: str, pixel_type: Any) -> None:
                     beside = channels if left < width - 1 else 0
                     for channel in range(channels):
                         corner = origin + (top * width + left) * channels + channel
-                        high, low = float32(source[corner]), float32(source[corner + below])
-                        high += righter * (float32(source[corner + beside]) - high)
-                        low += righter * (float32(source[corner + below + beside]) - low)
-                        value = (high + lower * (low - high)) * gain[channel] + offset[channel]
+                        value = float32(source[corner])
+                        # Flips and shifts land on whole pixels.
+                        if lower or righter:
+                            low = float32(source[corner + below])
+                            value += righter * (float32(source[corner + beside]) - value)
+                            low += righter * (float32(source[corner + below + beside]) - low)
+                            value += lower * (low - value)
+                        value = value * gain[channel] + offset[channel]
                         y[target + (row * width + column) * pitch + channel] = value
 
     kernel(load_images, name)

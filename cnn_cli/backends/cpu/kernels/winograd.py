@@ -4,7 +4,7 @@ import numpy as np
 
 from cnn_cli.backends.cpu.kernels.registry import Floats, Words, kernel
 from cnn_cli.backends.cpu.kernels.simd import LANES, sandwich, shifted
-from cnn_cli.backends.cpu.winograd_matrices import FILTER_SIZES, matrices
+from cnn_cli.backends.cpu.winograd_matrices import SPANS, matrices
 
 
 def _define(name: str, matrix: np.ndarray, adding: bool = False) -> None:
@@ -31,10 +31,11 @@ def _define(name: str, matrix: np.ndarray, adding: bool = False) -> None:
     kernel(transform, name)
 
 
-_define("winograd_input", matrices(3).input)
-# Input tiles overlap, so their gradients add up.
-_define("winograd_input_back", matrices(3).input.T, adding=True)
-for _size in FILTER_SIZES:
+for _span, _size in {span: size for size, span in SPANS.items()}.items():
+    _define(f"winograd_input_{_span}", matrices(_size).input)
+    # Input tiles overlap, so their gradients add up.
+    _define(f"winograd_input_{_span}_back", matrices(_size).input.T, adding=True)
+for _size in SPANS:
     for _part in ("filter", "output"):
         _matrix = getattr(matrices(_size), _part)
         _define(f"winograd_{_part}_{_size}", _matrix)
