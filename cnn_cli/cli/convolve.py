@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from cnn_cli.cli import filter_options as shared
 from cnn_cli.cli.filter_options import flag, text_option
 from cnn_cli.cli.options import FilesFrom, Gpu, Json, Threads, parse_padding, parse_pair
+from cnn_cli.cli.startup import lasting_imports
 from cnn_cli.cli.terminal import notice
 from cnn_cli.errors import CnnError, UsageError, suggest
 
@@ -90,10 +91,11 @@ def convolve(
     """
     if not kernel:
         raise UsageError("no kernel is given", "Add one such as -k edge; 'cnn kernels' lists them.")
-    from cnn_cli.cli.filter_run import run_job
-    from cnn_cli.filtering.chains import Arithmetic
-    from cnn_cli.filtering.job import Job
-    from cnn_cli.filtering.kernels import parse_kernel
+    with lasting_imports():
+        from cnn_cli.cli.filter_run import run_job
+        from cnn_cli.filtering.chains import Arithmetic
+        from cnn_cli.filtering.job import Job
+        from cnn_cli.filtering.kernels import parse_kernel
 
     arithmetic = Arithmetic(
         stride=None if stride is None else parse_pair("--stride", stride),

@@ -1,6 +1,7 @@
 """Running `convolve` or `pool`: telling how it went."""
 
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -35,8 +36,8 @@ def run_job(
     prints = as_json or any(Target(None) in task.targets for task in tasks)
     crowded = job.preview or (prints and sys.stdout.isatty())
     with _progress(len(tasks), shown=not crowded) as advance:
-        for outcome in workflow.run(tasks, job, engine):
-            recorder.record(outcome)
+        for outcome, task in zip(workflow.run(tasks, job, engine), tasks, strict=True):
+            recorder.record(task, outcome)
             advance()
     if batch:
         recorder.summarise(inputs.skipped)
@@ -61,9 +62,9 @@ class _Recorder:
         self.counts: Counter[str] = Counter()
         self.failures: list[CnnError] = []
 
-    def record(self, outcome: workflow.Outcome) -> None:
-        input = outcome.task.input
-        name = input.name.strip() if outcome.task.data else input.name
+    def record(self, task: Task, outcome: workflow.Outcome) -> None:
+        input = task.input
+        name = input.name.strip() if task.data else input.name
         for line in outcome.explanation:
             notice(line)
         if outcome.preview is not None:
@@ -97,13 +98,13 @@ class _Recorder:
         elif not (self.batch and self.folder):
             notice(f"wrote {path} ({summary})" if summary else f"kept {path}")
 
-    def _print(self, name: str, unwritten: memoryview) -> None:
+    def _print(self, name: str, data: bytes) -> None:
         if self.as_json:
-            text = str(unwritten, "utf-8")
-            print_json({"input": name, "output": "-", "error": None, "text": text})
+            print_json({"input": name, "output": "-", "error": None, "text": data.decode()})
             return
         if self.batch:
             print(f"# {plain(name)}", flush=True)
+        unwritten = memoryview(data)
         while unwritten:
             # A pipe that closes part-way takes less, and objects only to the next write.
             unwritten = unwritten[sys.stdout.buffer.write(unwritten) :]
@@ -137,6 +138,17 @@ def _progress(total: int, shown: bool) -> Iterator[Callable[[], None]]:
 
     columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     console = Console(stderr=True, highlight=False, soft_wrap=True)
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("", total=total)
-        yield lambda: bar.advance(task)
+    # It has no thread of its own to redraw it, since a batch may fork.
+    with Progress(
+        *columns, console=console, auto_refresh=False, transient=True, redirect_stdout=False
+    ) as bar:
+        task, drawn = bar.add_task("", total=total), 0.0
+
+        def advance() -> None:
+            nonlocal drawn
+            bar.advance(task)
+            if time.monotonic() > drawn + 0.1:
+                bar.refresh()
+                drawn = time.monotonic()
+
+        yield advance

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from cnn_cli.cli import filter_options as shared
 from cnn_cli.cli.filter_options import flag, text_option
 from cnn_cli.cli.options import FilesFrom, Gpu, Json, Threads, parse_padding, parse_pair
+from cnn_cli.cli.startup import lasting_imports
 from cnn_cli.errors import UsageError
 
 SETTINGS = {"cls": shared.MatrixCommand}
@@ -55,10 +56,11 @@ def pool(
     """
     if whole and (size, stride, padding) != (None, None, None):
         raise UsageError("--global takes no --size, --stride or --padding")
-    from cnn_cli.cli.filter_run import run_job
-    from cnn_cli.filtering.chains import Chain
-    from cnn_cli.filtering.job import Job
-    from cnn_cli.filtering.pooling import Pooling
+    with lasting_imports():
+        from cnn_cli.cli.filter_run import run_job
+        from cnn_cli.filtering.chains import Chain
+        from cnn_cli.filtering.job import Job
+        from cnn_cli.filtering.pooling import Pooling
 
     pooling = Pooling(
         mode,

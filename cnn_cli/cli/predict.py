@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cnn_cli.cli.options import FilesFrom, Gpu, Json, Threads
+from cnn_cli.cli.startup import lasting_imports
 from cnn_cli.cli.terminal import notice, on_terminal, plain, print_json, report
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.geometry import by
@@ -45,9 +46,10 @@ def predict(
     if as_csv and as_json:
         raise UsageError("--csv does not go with --json")
 
-    from cnn_cli.formats.inputs import gather
-    from cnn_cli.formats.models import load_model
-    from cnn_cli.inference import predict as inference
+    with lasting_imports():
+        from cnn_cli.formats.inputs import gather
+        from cnn_cli.formats.models import load_model
+        from cnn_cli.inference import predict as inference
 
     found = gather(inputs or [], files_from)
     model = load_model(model_file)

@@ -4,6 +4,7 @@ Each has a `cost` for an output value, in passes over a float32 strip that is in
 """
 
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from math import log2
 from typing import Any
 
@@ -41,12 +42,28 @@ class Taps(Algorithm):
         self.weights, self.window = weights, window
         self.cost = 2 * int(np.count_nonzero(weights)) - int(np.count_nonzero(abs(weights) == 1))
 
+    @cached_property
+    def _terms(self) -> list[tuple[int, int, float]]:
+        """Ones come last, since the first term takes a pass of its own whatever its weight."""
+        terms = [(y, x, float(self.weights[y, x])) for y, x in np.argwhere(self.weights).tolist()]
+        return sorted(terms, key=lambda term: abs(term[2]) == 1)
+
     def __call__(self, xp: Any, block: Array) -> Array:
-        places = np.argwhere(self.weights).tolist()
-        if not places:
+        if not self.weights.any():
             return xp.zeros_like(tap(block, self.window, 0, 0))
-        terms = ((tap(block, self.window, y, x), self.weights[y, x]) for y, x in places)
-        return _weighted_sum(xp, terms)
+        if self.window.stride != (1, 1) or not block.flags.c_contiguous:
+            return _weighted_sum(
+                xp, ((tap(block, self.window, y, x), w) for y, x, w in self._terms)
+            )
+        # As one long row, a tap is one unbroken pass. The sums that straddle two rows are left out.
+        _, width, channels = block.shape
+        line, (down, across) = block.reshape(-1), self.window.dilation
+        starts = [(y * down * width + x * across) * channels for y, x, _ in self._terms]
+        shape = tap(block, self.window, 0, 0).shape
+        length = ((shape[0] - 1) * width + shape[1]) * channels
+        parts = (line[start : start + length] for start in starts)
+        sums = _weighted_sum(xp, zip(parts, (w for _, _, w in self._terms), strict=True))
+        return xp.lib.stride_tricks.as_strided(sums, shape, block.strides)
 
 
 class Separable(Algorithm):

@@ -1,5 +1,6 @@
 """Running a job: each input is read, filtered and written, several at once in a batch."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from io import BytesIO
@@ -20,14 +21,16 @@ from cnn_cli.formats.rows import Pixels, copy, each_strip, held, mapped, read_to
 from cnn_cli.formats.sources import TYPED, Source, read_source
 from cnn_cli.formats.text import SEPARATORS
 from cnn_cli.geometry import Pair, pair
-from cnn_cli.threads import in_order
+from cnn_cli.threads import in_order, in_processes
+
+_MANY_FILES = 16
 
 
 class Result(NamedTuple):
     target: Target
     summary: str | None = None
     """Its size, for people; None for a file that is already there and is skipped."""
-    data: memoryview | None = None
+    data: bytes | None = None
     """What is still to be written, if the target is a stream: those take their turns."""
     error: CnnError | None = None
     """Why it could not be saved."""
@@ -37,7 +40,6 @@ class Result(NamedTuple):
 class Outcome:
     """What came of one input."""
 
-    task: Task
     results: list[Result] = field(default_factory=list)
     explanation: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -51,11 +53,15 @@ def run(tasks: list[Task], job: Job, engine: Engine) -> Iterator[Outcome]:
     # Whole files keep the cores busier than strips do, since decoding one cannot be shared.
     at_once = min(engine.threads, len(tasks)) if engine.xp is np else 1
     each = engine._replace(threads=engine.threads // max(at_once, 1))
-    return in_order(lambda task: _attempt(task, job, each), tasks, max(at_once, 1))
+    # Small files spend most of their time in Python, where threads would only take turns.
+    forks = at_once > 1 and len(tasks) >= _MANY_FILES and sys.platform == "linux"
+    to_files = not job.preview and all(t.derived for task in tasks for t in task.targets)
+    spread = in_processes if forks and to_files else in_order
+    return spread(lambda task: _attempt(task, job, each), tasks, max(at_once, 1))
 
 
 def _attempt(task: Task, job: Job, engine: Engine) -> Outcome:
-    outcome = Outcome(task)
+    outcome = Outcome()
     if task.targets and all(is_done(target, job) for target in task.targets):
         outcome.results = [Result(target) for target in task.targets]
         return outcome
@@ -65,11 +71,11 @@ def _attempt(task: Task, job: Job, engine: Engine) -> Outcome:
         stored = task.input.stored() if task.data is None else task.data
         source = read_source(stored, name, task.input_format, job.max_pixels or MAX_PIXELS)
     except CnnError as error:
-        return Outcome(task, error=_named(error))
+        return Outcome(error=_named(error))
     try:
         # NaN and infinity are results like any other.
         with np.errstate(all="ignore"):
-            _filter(source, outcome, job, engine)
+            _filter(source, task, outcome, job, engine)
     except CnnError as error:
         outcome.error = _named(error, "" if typed or isinstance(error, UnreadableError) else name)
     except MemoryError as error:
@@ -82,8 +88,8 @@ def _named(error: CnnError, name: str = "") -> CnnError:
     return type(error)(f"{name}: {error.message}" if name else error.message, error.hint)
 
 
-def _filter(source: Source, outcome: Outcome, job: Job, engine: Engine) -> None:
-    task, picture = outcome.task, source.picture
+def _filter(source: Source, task: Task, outcome: Outcome, job: Job, engine: Engine) -> None:
+    picture = source.picture
     if len(job.chains) > 1 or picture.has_alpha:
         picture = replace(picture, frames=[held(each, 1) for each in picture.frames])
         source = source._replace(picture=picture)
@@ -118,7 +124,7 @@ def _save(renderer: Renderer, maps: list[Map], task: Task, target: Target) -> Re
 
     if target.path is None or is_stream(target):
         buffer = BytesIO()
-        return Result(target, render(buffer), buffer.getbuffer())
+        return Result(target, render(buffer), buffer.getvalue())
     try:
         with saving(target.path, target.derived, renderer.job.force) as stream:
             return Result(target, render(stream))

@@ -9,7 +9,7 @@ import numpy as np
 
 from cnn_cli.threads import in_flight, in_order
 
-STRIP_VALUES = 400_000
+STRIP_VALUES = 700_000
 """Few enough to stay in the cache, and enough that Python's share of the time is small."""
 HELD_BYTES = 100_000_000
 
