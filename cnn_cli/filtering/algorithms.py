@@ -3,20 +3,21 @@
 Each has a `cost` for an output value, in passes over a float32 strip that is in the cache.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cached_property
-from math import log2
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from cnn_cli.backends.devices import Array
+from cnn_cli.filtering.runs import passes, reduce_windows
 from cnn_cli.filtering.strips import along, tap
 from cnn_cli.geometry import Axis, Window
 
 # Measured on one core of a Zen 5.
 MULTIPLY_ADDS_A_PASS = 8
-FFT_PASSES = 100
+FFT_PASSES = 90
 INT16_PASS = 0.4
 LEAST_WORK = 1 << 22
 """Below this many values times passes, the simplest algorithm is quick enough."""
@@ -86,11 +87,11 @@ class RunningSums(Algorithm):
 
     def __init__(self, weight: float, window: Window) -> None:
         self.weight, self.window = weight, window
-        down, across = (_run_passes(axis) for axis in window)
+        down, across = (passes(axis) for axis in window)
         self.cost = 1.5 * (down * window.columns.stride + across) + 1
 
     def __call__(self, xp: Any, block: Array) -> Array:
-        return combine_windows(xp.add, block, self.window) * block.dtype.type(self.weight)
+        return reduce_windows(xp, "sum", block, self.window) * block.dtype.type(self.weight)
 
 
 class Bands(Algorithm):
@@ -140,7 +141,9 @@ class Fourier(Algorithm):
 
     def __init__(self, weights: np.ndarray, window: Window, precise: bool) -> None:
         self.weights, self.window, self.precise = weights, window, precise
-        self.cost = FFT_PASSES * (1 + precise / 2) * window.rows.stride * window.columns.stride
+        self.cost = FFT_PASSES * (1 + precise / 2) * prod(window.stride)
+        # A tall kernel's strips do not fit in the cache.
+        self.cost *= 1 + min(window.rows.span / 200, 2)
         self.least_rows = (
             _quick_length(4 * window.rows.span) - window.rows.span
         ) // window.rows.stride + 1
@@ -238,35 +241,6 @@ def factorise(weights: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         if abs(rest).sum() <= 1e-13 * abs(weights).sum():
             return factors
     return []
-
-
-def combine_windows(combine: Callable[..., Array], block: Array, window: Window) -> Array:
-    """Each window's sum or extreme: down its columns, then along what is left."""
-    for axis in window:
-        block = _combine_runs(combine, block, axis).swapaxes(0, 1)
-    return block
-
-
-def _combine_runs(combine: Callable[..., Array], values: Array, axis: Axis) -> Array:
-    """Runs of 2, 4, 8... are built from shorter ones. Nothing is subtracted, so no NaN spreads."""
-    last_start = len(values) - axis.span
-    total, used, run = None, 0, 1
-    while used < axis.size:
-        left = (axis.size - used) // run
-        doubles = left > 1 and _run_passes(axis) < axis.size - 1
-        for _ in range(left % 2 if doubles else left):
-            part = values[used * axis.dilation :][: last_start + 1 : axis.stride]
-            total, used = part if total is None else combine(total, part), used + run
-        if doubles:
-            shift = run * axis.dilation
-            values, run = combine(values[:-shift], values[shift:]), 2 * run
-    return total
-
-
-def _run_passes(axis: Axis) -> float:
-    """A doubling covers every place, so with a stride it may be quicker to take each tap."""
-    doubling = int(log2(axis.size)) * min(axis.stride, 8) + axis.size.bit_count() - 1
-    return min(doubling, axis.size - 1)
 
 
 def _tile(axis: Axis) -> int:

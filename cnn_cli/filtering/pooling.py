@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from cnn_cli.backends.devices import Array
-from cnn_cli.filtering.algorithms import combine_windows
+from cnn_cli.filtering.runs import reduce_windows
 from cnn_cli.filtering.strips import Engine, Frame, Padded, Pass, check_growth, slide, tap
 from cnn_cli.formats.picture import with_opaque_alpha
+from cnn_cli.formats.rows import held
 from cnn_cli.geometry import Axis, Padding, Pair, Window, by
 
-_COMBINE = {"max": "maximum", "min": "minimum", "avg": "add"}
 # Beyond this many terms, a float32 sum of 16-bit pixels is no longer exact.
 _FLOAT32_TERMS = 256
 _TALL = 64
@@ -44,12 +44,10 @@ class Pooling:
         if window.rows.size < _TALL or self.mode == "median":
             return _pool(frame, self.mode, window, engine)
         # Narrowing the rows first spares holding all of those under a window.
-        narrow = _pool(
-            frame._replace(real=np.float64), self.mode, window._replace(rows=Axis(1)), engine
-        )
-        return _pool(
-            narrow._replace(real=frame.real), self.mode, window._replace(columns=Axis(1)), engine
-        )
+        across, down = window._replace(rows=Axis(1)), window._replace(columns=Axis(1))
+        narrow = _pool(frame._replace(real=np.float64), self.mode, across, engine)
+        narrow = narrow._replace(values=held(narrow.values, engine.threads), real=frame.real)
+        return _pool(narrow, self.mode, down, engine)
 
 
 def _pool(frame: Frame, mode: str, window: Window, engine: Engine) -> Frame:
@@ -64,9 +62,11 @@ def _pool(frame: Frame, mode: str, window: Window, engine: Engine) -> Frame:
     values = with_opaque_alpha(values, 1) if marked else values
     # Repeating the edge changes no maximum or minimum.
     padded = Padded(values, window, np.zeros(values.shape[2]) if marked else "edge")
-    is_exact = mode != "avg" and not (marked or frame.has_alpha)
-    gives = values.dtype if is_exact and (mode != "median" or window.taps % 2) else frame.real
-    takes = np.float64 if mode == "avg" and window.taps > _FLOAT32_TERMS else gives
+    # Where each result is one of the values, narrow integers do, and are several times as quick.
+    picks = mode != "avg" and not frame.has_alpha
+    takes = values.dtype if picks else frame.real
+    gives = frame.real if mode == "median" and (marked or window.taps % 2 == 0) else takes
+    takes = np.float64 if mode == "avg" and window.taps > _FLOAT32_TERMS else takes
 
     def compute(block: Array) -> Array:
         inside = block[..., -1:] if marked else None
@@ -80,8 +80,8 @@ def _pool(frame: Frame, mode: str, window: Window, engine: Engine) -> Frame:
 
     per_output = values.shape[2] * (window.taps if mode == "median" else 1)
     check_growth("a row of windows", (padded.output[1], per_output), values.size)
-    if mode == "median" and np.dtype(takes).itemsize == 1 and window.taps <= _MOST_SWAPPED:
-        per_output = values.shape[2]
+    if mode == "median" and window.taps <= _MOST_SWAPPED:
+        per_output = min(per_output, values.shape[2] * np.dtype(takes).itemsize ** 2)
     planar = marked or frame.has_alpha
     work = Pass(compute, takes, gives, frame.values.shape[2], per_output, planar=planar)
     return frame._replace(values=slide(padded, work, engine))
@@ -91,36 +91,52 @@ def _summary(xp: Any, mode: str, values: Array, weights: Array | None, window: W
     """Of each window, where a pixel counts by its weight."""
     if mode == "median":
         return _median(xp, values, weights, window)
-    combine = getattr(xp, _COMBINE[mode])
+    how = "sum" if mode == "avg" else mode
     if weights is None:
-        pooled = combine_windows(combine, values, window)
+        pooled = reduce_windows(xp, how, values, window)
         return pooled / window.taps if mode == "avg" else pooled
-    total = combine_windows(xp.add, weights, window)
+    total = reduce_windows(xp, "sum", weights, window)
     if mode == "avg":
-        return xp.where(total > 0, combine_windows(combine, values * weights, window) / total, 0)
+        return xp.where(total > 0, reduce_windows(xp, how, values * weights, window) / total, 0)
     losing = -np.inf if mode == "max" else np.inf
-    pooled = combine_windows(combine, xp.where(weights > 0, values, losing), window)
+    pooled = reduce_windows(xp, how, xp.where(weights > 0, values, losing), window)
     return xp.where(total > 0, pooled, 0)
 
 
 def _median(xp: Any, colours: Array, weights: Array | None, window: Window) -> Array:
     """As numpy.median: the mean of the middle two, and NaN if the window holds one."""
-    if weights is None and window.taps <= _MOST_SWAPPED:
-        ranked = _sort_by_swaps(xp, [tap(colours, window, *at) for at in np.ndindex(window.size)])
-        low, high = ranked[(window.taps - 1) // 2], ranked[window.taps // 2]
-        return high if window.taps % 2 else low / 2 + high / 2
-    if weights is None:
-        weights = xp.ones_like(colours[..., :1])
-    # What does not count is sorted to the end, where only NaN comes after it.
     real = np.result_type(colours.dtype, np.float32)
-    counted = xp.where(weights > 0, colours.astype(real, copy=False), np.inf)
-    ordered = xp.sort(_windows(xp, counted, window), axis=3)
-    counts = combine_windows(xp.add, (weights > 0).astype(np.int64), window)[..., None]
-    counts = xp.broadcast_to(counts, (*ordered.shape[:3], 1))
-    low = xp.take_along_axis(ordered, xp.maximum(counts - 1, 0) // 2, 3)
-    high = xp.take_along_axis(ordered, counts // 2, 3)
+    if window.taps > _MOST_SWAPPED:
+        middle = _middle(xp, _windows(xp, colours, window), real)
+    else:
+        ranked = _sort_by_swaps(xp, [tap(colours, window, *at) for at in np.ndindex(window.size)])
+        middle = ranked[window.taps // 2]
+        if window.taps % 2 == 0:
+            middle = ranked[window.taps // 2 - 1].astype(real) / 2 + middle.astype(real) / 2
+    if weights is None:
+        return middle
+    middle, seen = middle.astype(real), weights > 0
+    partial = ~reduce_windows(xp, "min", seen, window)[..., 0]
+    windows, counted = (_windows(xp, each, window)[partial] for each in (colours, seen))
+    middle[partial] = _middle(xp, windows, real, counted)
+    return middle
+
+
+def _middle(xp: Any, windows: Array, real: np.dtype, counted: Array | None = None) -> Array:
+    """The median over the last two axes, of the values that are counted."""
+    taps = windows.shape[-2] * windows.shape[-1]
+    values = windows.astype(real, order="C").reshape(*windows.shape[:-2], taps)
+    counts = xp.full((*values.shape[:-1], 1), taps)
+    if counted is not None:
+        # What does not count is sorted to the end, where only NaN comes after it.
+        counted = counted.reshape(*counted.shape[:-2], taps)
+        values = xp.where(counted, values, np.inf)
+        counts[...] = counted.sum(axis=-1, keepdims=True)
+    values.sort(axis=-1)
+    low = xp.take_along_axis(values, xp.maximum(counts - 1, 0) // 2, -1)
+    high = xp.take_along_axis(values, counts // 2, -1)
     middle = xp.where(counts > 0, low / 2 + high / 2, 0)[..., 0]
-    return xp.where(xp.isnan(ordered[..., -1]), np.nan, middle)
+    return xp.where(xp.isnan(values[..., -1]), np.nan, middle)
 
 
 def _sort_by_swaps(xp: Any, planes: list[Array]) -> list[Array]:
@@ -138,7 +154,6 @@ def _sort_by_swaps(xp: Any, planes: list[Array]) -> list[Array]:
 
 
 def _windows(xp: Any, block: Array, window: Window) -> Array:
-    """Height x width x channels x taps."""
+    """Height x width x channels x the window's rows x its columns."""
     views = xp.lib.stride_tricks.sliding_window_view(block, window.size, axis=(0, 1))
-    kept = views[:: window.rows.stride, :: window.columns.stride]
-    return kept.reshape(*kept.shape[:3], window.taps)
+    return views[:: window.rows.stride, :: window.columns.stride]

@@ -142,10 +142,9 @@ def slide(padded: Padded, work: Pass, engine: Engine) -> Pixels:
         width * work.values_per_output, padded.shape[1] * padded.shape[2] * down.stride // 2
     )
     margin = (margin_of(source) + max(down.span - down.stride, 0)) // down.stride
-    # The rows that two strips share are computed twice, so they must be the smaller part.
-    least = max(
-        work.least_rows, 2 * margin, step_of(source) // down.stride if margin_of(source) else 1
-    )
+    # Two strips both read the rows between them, which an earlier stage has to compute twice.
+    least = max(2 * margin, step_of(source) // down.stride) if margin_of(source) else margin // 2
+    least = max(least, work.least_rows, 1)
     step = max((STRIP_VALUES if on_cpu else GPU_STRIP_VALUES) // row_values, least)
     rows = Rows((height, width, work.channels), work.gives, fetch, source, step, margin)
     return rows if on_cpu else whole(rows)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache
 from io import BytesIO
 from typing import BinaryIO, NamedTuple
 
@@ -48,8 +49,7 @@ class Outcome:
 
 
 def run(tasks: list[Task], job: Job, engine: Engine) -> Iterator[Outcome]:
-    # Once glibc has freed a block this large, it reuses smaller ones instead of mapping new pages.
-    np.empty(30 << 20, np.uint8)
+    _reuse_memory()
     # Whole files keep the cores busier than strips do, since decoding one cannot be shared.
     at_once = min(engine.threads, len(tasks)) if engine.xp is np else 1
     each = engine._replace(threads=engine.threads // max(at_once, 1))
@@ -58,6 +58,12 @@ def run(tasks: list[Task], job: Job, engine: Engine) -> Iterator[Outcome]:
     to_files = not job.preview and all(t.derived for task in tasks for t in task.targets)
     spread = in_processes if forks and to_files else in_order
     return spread(lambda task: _attempt(task, job, each), tasks, max(at_once, 1))
+
+
+@cache
+def _reuse_memory() -> None:
+    """Once glibc has freed a block this large, it reuses smaller ones instead of mapping pages."""
+    np.empty(30 << 20, np.uint8)
 
 
 def _attempt(task: Task, job: Job, engine: Engine) -> Outcome:

@@ -181,6 +181,37 @@ def test_a_microscopes_calibration_follows_the_stride(cnn):
         assert file.pages[0].resolution == (2, 1)
 
 
+def test_ome_calibration_is_kept_and_names_are_not(cnn):
+    metadata = {"axes": "ZCYX", "Name": "Patient 7", "Channel": {"Name": ["DAPI", "GFP"]}}
+    metadata |= {"PhysicalSizeX": 0.25, "PhysicalSizeY": 0.5, "PhysicalSizeZ": 2}
+    metadata |= {"PhysicalSizeXUnit": "\u00b5m"}
+    stack = noise(5, 2, 8, 12)
+    tifffile.imwrite("a.ome.tif", stack, metadata=metadata)
+    cnn("pool", "a.ome.tif", "--size", "2x3", "--depth", 16, "-o", "b.ome.tif")
+    with tifffile.TiffFile("b.ome.tif") as file:
+        pooled = stack.reshape(5, 2, 4, 2, 4, 3).max(axis=(3, 5)) * np.uint16(257)
+        np.testing.assert_array_equal(file.asarray(), pooled, strict=True)
+        assert "Patient" not in file.ome_metadata
+        kept = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]["Pixels"]
+    assert [kept[f"PhysicalSize{axis}"] for axis in ("X", "Y", "Z")] == [0.75, 1, 2]
+    assert (kept["PhysicalSizeXUnit"], kept["Type"]) == ("\u00b5m", "uint16")
+    assert [channel["Name"] for channel in kept["Channel"]] == ["DAPI", "GFP"]
+
+
+def test_a_netpbm_file_holds_what_its_name_says(cnn):
+    colour, grey = save("a.png", noise(4, 4, 3)), save("b.png", noise(4, 4))
+    assert "only grey" in cnn("convolve", colour, "-k", "identity", "-o", "a.pgm").err
+    np.testing.assert_array_equal(Image.open("a.pgm"), Image.open(colour).convert("L"))
+    cnn("convolve", grey, "-k", "identity", "-o", "b.ppm")
+    np.testing.assert_array_equal(Image.open("b.ppm"), Image.open(grey).convert("RGB"))
+
+
+@pytest.mark.parametrize("kernel", ["log:3", "motion:21:30"])
+def test_stretching_does_not_draw_rounding_noise(filtered, kernel):
+    flat = save("a.png", np.full((300, 300), 77))
+    assert np.ptp(filtered(flat, kernel, "--range", "stretch")) == 0
+
+
 def test_pixels_are_clipped_but_arrays_are_signed(cnn, filtered):
     assert filtered(save("a.png", [[10, 200, 10]]), "-1 3 -1").ravel().tolist() == [0, 255, 0]
     cnn("convolve", "a.png", "-k", "-1 3 -1", "-o", "b.npy")

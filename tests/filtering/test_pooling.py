@@ -11,7 +11,7 @@ REDUCERS = {"max": np.max, "min": np.min, "avg": np.mean, "median": np.median}
 def random_cases(seed):
     rng = np.random.default_rng(seed)
     for _ in range(50):
-        size, stride = (tuple(rng.integers(1, 6, 2).tolist()) for _ in range(2))
+        size, stride = (tuple(rng.integers(1, 8, 2).tolist()) for _ in range(2))
         padding = tuple(int(rng.integers(side // 2 + 1)) for side in size)
         values = rng.normal(-5, 2, (*rng.integers(size, 14), 2))
         yield rng, values, size, stride, padding, bool(rng.integers(2))
@@ -50,6 +50,32 @@ def test_sizes_and_values_are_pytorchs():
             np.testing.assert_allclose(
                 np.asarray(result.values), expected.permute(1, 2, 0), strict=True
             )
+
+
+@pytest.mark.parametrize("mode", REDUCERS)
+@pytest.mark.parametrize(("size", "stride"), [((70, 37), (1, 2)), ((40, 45), (30, 45))])
+def test_large_windows(mode, size, stride):
+    values = np.random.default_rng(2).integers(0, 60000, (75, 95, 2), np.uint16)
+    result = Pooling(mode, size, stride).apply(Frame(values, real=np.float32), Engine()).values
+    windows = np.lib.stride_tricks.sliding_window_view(values, size, (0, 1))
+    expected = REDUCERS[mode](windows[:: stride[0], :: stride[1]], axis=(3, 4))
+    np.testing.assert_allclose(np.asarray(result), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("mode", REDUCERS)
+def test_hidden_pixels_do_not_count(monkeypatch, mode):
+    monkeypatch.setattr(pooling, "_TALL", 4)
+    for rng, values, size, stride, padding, ceil in random_cases(3):
+        values[..., 1] = rng.random(values.shape[:2]) < 0.6
+        stage = Pooling(mode, size, stride, padding, ceil)
+        result = np.asarray(stage.apply(Frame(values, has_alpha=True), Engine()).values)
+        for y, x in np.ndindex(result.shape[:2]):
+            top, left = y * stride[0] - padding[0], x * stride[1] - padding[1]
+            window = values[max(top, 0) : top + size[0], max(left, 0) : left + size[1]]
+            shown, alpha = window[window[..., 1] > 0][:, 0], window[..., 1]
+            colour = REDUCERS[mode](shown) if shown.size else 0
+            opacity = REDUCERS["max" if mode == "min" else mode](alpha)
+            assert result[y, x] == pytest.approx([colour, opacity])
 
 
 def test_a_large_average_loses_nothing_to_rounding():

@@ -1,15 +1,18 @@
 import io
+import struct
 import zlib
 
 import numpy as np
 import pytest
 import pyvips
+import simplejpeg
 import tifffile
-from PIL import Image
+from PIL import Image, ImageCms, ImageSequence
 
 from cnn_cli.errors import CnnError
 from cnn_cli.formats import rows
-from cnn_cli.formats.codecs.png_chunks import read_chunks
+from cnn_cli.formats.codecs.cicp import profile_for
+from cnn_cli.formats.codecs.png_chunks import SIGNATURE, read_chunks
 from cnn_cli.formats.picture import Encoding, Picture
 from cnn_cli.formats.pictures import SUFFIXES, read_picture
 
@@ -139,6 +142,137 @@ def test_a_tiff_of_measurements_keeps_its_values(dtype):
     stream, values = io.BytesIO(), (np.arange(30).reshape(5, 6) * 4 - 9).astype(dtype)
     tifffile.imwrite(stream, values)
     np.testing.assert_array_equal(read_picture(stream.getvalue(), "a").pixels[..., 0], values)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize(("quality", "subsampling"), [(90, "444"), (60, "420")])
+def test_a_jpeg_written_in_strips_decodes_as_a_whole_one(
+    monkeypatch, channels, quality, subsampling
+):
+    monkeypatch.setattr(rows, "STRIP_VALUES", 100)
+    pixels, profile = noise(203, 45, channels), noise(70_000).tobytes()
+    data = written(".jpg", Picture([pixels], profile=profile), quality)
+    spaces = ("RGB", subsampling) if channels == 3 else ("GRAY", "Gray")
+    theirs = simplejpeg.encode_jpeg(pixels, quality, *spaces)
+    assert b"\xff\xd7" in data
+    assert Image.open(io.BytesIO(data)).info["icc_profile"] == profile
+    np.testing.assert_array_equal(read_picture(data, "a").pixels, read_picture(theirs, "b").pixels)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32, np.float64])
+@pytest.mark.parametrize("channels", [1, 3, 7])
+def test_a_tiff_written_in_strips_is_read_exactly(monkeypatch, dtype, channels):
+    monkeypatch.setattr(rows, "STRIP_VALUES", 500)
+    pixels = noise(41, 30, channels, dtype=np.uint16).astype(dtype)
+    data = written(".tif", Picture([pixels]))
+    np.testing.assert_array_equal(np.atleast_3d(tifffile.imread(io.BytesIO(data))), pixels)
+    picture = read_picture(data, "a")
+    assert not picture.has_alpha
+    np.testing.assert_array_equal(picture.pixels, pixels, strict=True)
+
+
+@pytest.mark.parametrize("channels", [2, 4, 5, 9])
+def test_a_tiff_with_a_plane_for_each_channel(channels):
+    stream, planes = io.BytesIO(), noise(channels, 6, 8, dtype=np.uint16)
+    tifffile.imwrite(stream, planes, photometric="minisblack", planarconfig="separate")
+    pixels = read_picture(stream.getvalue(), "a").pixels
+    np.testing.assert_array_equal(pixels, planes.transpose(1, 2, 0))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_tiled_planes_keep_their_orientation_and_dpi(orientation):
+    pixels, pictures = noise(20, 36, 3), []
+    tags = {"extratags": [(274, "H", 1, orientation)], "resolution": (300, 150)}
+    for data, layout in ((pixels, "contig"), (pixels.transpose(2, 0, 1), "separate")):
+        stream = io.BytesIO()
+        tifffile.imwrite(
+            stream, data, photometric="rgb", planarconfig=layout, tile=(16, 16), **tags
+        )
+        pictures.append(read_picture(stream.getvalue(), "a"))
+    np.testing.assert_array_equal(pictures[1].pixels, pictures[0].pixels)
+    assert pictures[1].dpi == pytest.approx(pictures[0].dpi)
+
+
+@pytest.mark.parametrize("disposal", [0, 1, 2])
+def test_an_apngs_patches_are_placed_as_pillow_places_them(disposal):
+    frames = noise(1, 12, 14, 4).repeat(4, axis=0)
+    for index in range(1, 4):
+        frames[index:, index : 2 * index + 1, 3:9] = 40 * index
+    data = saved(frames, "PNG", disposal=disposal, duration=[10, 20, 30, 40], loop=3)
+    picture = read_picture(data, "a")
+    theirs = [np.array(frame) for frame in ImageSequence.Iterator(Image.open(io.BytesIO(data)))]
+    np.testing.assert_array_equal(picture.frames, theirs)
+    assert (picture.delays, picture.plays) == ((10, 20, 30, 40), 3)
+
+
+def test_a_16_bit_apng_is_blended_at_16_bits():
+    def chunk(kind, body=b""):
+        return len(body).to_bytes(4) + kind + body + zlib.crc32(kind + body).to_bytes(4)
+
+    def line(*values):
+        return zlib.compress(b"\0" + np.array(values, ">u2").tobytes())
+
+    data = SIGNATURE + chunk(b"IHDR", struct.pack(">IIBB3x", 2, 1, 16, 4))
+    data += chunk(b"acTL", struct.pack(">II", 2, 0))
+    data += chunk(b"fcTL", struct.pack(">5I2H2B", 0, 2, 1, 0, 0, 1, 4, 0, 0))
+    data += chunk(b"IDAT", line(1001, 65535, 5000, 65535))
+    data += chunk(b"fcTL", struct.pack(">5I2H2B", 1, 1, 1, 1, 0, 1, 0, 0, 1))
+    data += chunk(b"fdAT", (2).to_bytes(4) + line(10005, 65535 // 5)) + chunk(b"IEND")
+    picture = read_picture(data, "a")
+    assert picture.frames[1].tolist() == [[[1001, 65535], [6001, 65535]]]
+    assert picture.delays == (250, 10)
+    again = read_picture(written(".png", picture), "b")
+    np.testing.assert_array_equal(again.frames, picture.frames)
+    assert again.delays == picture.delays
+
+
+def test_a_gif_whose_frames_add_up_to_many_colours_is_exact():
+    rng = np.random.default_rng(0)
+    frames = [rng.integers(0, 256, (15, 16, 3), np.uint8).repeat(4, axis=1)]
+    for left in (1, 2, 2, 3, 1):
+        frames.append(frames[-1].copy())
+        frames[-1][:, left::4] = rng.integers(0, 256, (15, 16, 3))
+    picture = read_picture(written(".gif", Picture(frames)), "a")
+    np.testing.assert_array_equal(picture.frames, frames)
+
+
+def test_an_avif_collection_keeps_its_pictures():
+    pages = np.repeat([30, 120, 210], 32 * 32 * 3).astype(np.uint8).reshape(96, 32, 3)
+    image = pyvips.Image.new_from_array(pages, interpretation="srgb")
+    picture = read_picture(image.heifsave_buffer(compression="av1", page_height=32), "a")
+    for each in (picture, read_picture(written(".avif", picture), "b")):
+        assert [frame.mean() for frame in each.frames] == pytest.approx([30, 120, 210], abs=2)
+
+
+def in_srgb(colours, profile):
+    image = Image.fromarray(np.array([colours], np.uint8))
+    source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+    shown = ImageCms.profileToProfile(image, source, ImageCms.createProfile("sRGB"))
+    return np.asarray(shown, int)[0]
+
+
+def test_code_numbers_become_the_profile_that_they_stand_for():
+    colours = noise(50, 3)
+    display_p3 = pyvips.Operation.call("profile_load", "p3")
+    assert abs(in_srgb(colours, profile_for(12, 13)) - in_srgb(colours, display_p3)).max() <= 3
+    assert in_srgb([[55] * 3], profile_for(1, 8))[0] == pytest.approx([128] * 3, abs=1)
+    # 18% grey is 38% of the signal in both of HDR's curves (ITU-R BT.2408).
+    for transfer in (16, 18):
+        assert in_srgb([[97] * 3], profile_for(9, transfer))[0] == pytest.approx([108] * 3, abs=11)
+    assert profile_for(1, 13) is profile_for(2, 2) is None
+
+
+@pytest.mark.parametrize("format", ["AVIF", "HEIF"])
+def test_colours_described_without_a_profile_get_one(format):
+    if format == "AVIF":
+        data = saved([noise(16, 16, 3)], "AVIF")
+        start = data.index(b"colrnclx") + 8
+        data = data[:start] + struct.pack(">HH", 12, 13) + data[start + 4 :]
+    else:
+        file = pytest.importorskip("pillow_heif").from_pillow(Image.fromarray(noise(64, 64, 3)))
+        file.save(stream := io.BytesIO(), color_primaries=12, transfer_characteristics=13)
+        data = stream.getvalue()
+    assert read_picture(data, "a").profile == profile_for(12, 13)
 
 
 def test_pngsuites_corrupt_files_are_refused(public_data):

@@ -1,6 +1,7 @@
 """GIF, through Pillow: libvips accepts half an animation."""
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import BinaryIO
 
 import numpy as np
@@ -24,21 +25,25 @@ def read(stored: Stored, max_pixels: int) -> Picture:
 
 
 def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
-    frames = [_indexed(image) for image in via_pillow.images(picture, encoding)]
+    colours = [np.asarray(each.convert("RGBA")) for each in via_pillow.images(picture, encoding)]
+    hidden = [pixels[..., 3] < 128 for pixels in colours]
+    if not picture.has_alpha:
+        # What is unchanged shows through from the frame before, and takes no room in the palette.
+        hidden[1:] = [(now == before).all(axis=2) for before, now in pairwise(colours)]
+    frames = list(map(_indexed, colours, hidden))
     repeats = None if picture.plays == 1 else max(picture.plays - 1, 0)
     # A frame must be cleared away, or it would show through the next one's transparent parts.
     disposal = 2 if picture.has_alpha else 1
     via_pillow.write(picture, frames, stream, "GIF", loop=repeats, disposal=disposal)
 
 
-def _indexed(image: Image.Image) -> Image.Image:
+def _indexed(colours: np.ndarray, hidden: np.ndarray) -> Image.Image:
     """With a palette that is exact if the colours fit, which Pillow's own for RGBA is not."""
-    pixels = np.array(image.convert("RGBA"))
-    hidden = pixels[..., 3] < 128
+    pixels = colours[..., :3].copy()
     if not hidden.any():
-        return image.convert("RGB").quantize(256)
+        return Image.fromarray(pixels).quantize(256)
     pixels[hidden] = pixels[np.unravel_index(hidden.argmin(), hidden.shape)]
-    indexed = Image.fromarray(pixels[..., :3]).quantize(_TRANSPARENT)
+    indexed = Image.fromarray(pixels).quantize(_TRANSPARENT)
     indexed.putpalette(bytes(indexed.getpalette() or []).ljust(3 * 256, b"\0"))
     indexed.paste(_TRANSPARENT, mask=Image.fromarray(hidden))
     indexed.info["transparency"] = _TRANSPARENT

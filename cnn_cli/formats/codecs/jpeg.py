@@ -31,12 +31,13 @@ def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
     height, width, channels = picture.pixels.shape
     quality = encoding.lossy_quality
     sampling = "Gray" if channels == 1 else "444" if quality >= 90 else "420"
+    space = "GRAY" if channels == 1 else "RGB"
     side = 16 if sampling == "420" else 8
     blocks_across = -(-width // side)
     blocks_down = min(-(-step_of(picture.pixels) // side), _LARGEST_FIELD // blocks_across)
 
     def encode(top: int, rows: np.ndarray) -> bytes:
-        return encode_jpeg(interleaved(rows), quality, "GRAY" if channels == 1 else "RGB", sampling)
+        return encode_jpeg(interleaved(rows), quality, space, sampling)
 
     strips = each_strip(picture.pixels, encode, encoding.threads, blocks_down * side)
     for index, strip in enumerate(strips):

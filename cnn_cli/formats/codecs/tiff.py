@@ -76,9 +76,11 @@ def _check_deflate(page: Any) -> None:
 
 
 def _read_page(stored: Stored, max_pixels: int, page: Any, in_stack: bool) -> Picture:
-    if page.bitspersample == 64:
-        # libvips stops at 32 bits.
-        picture = Picture([np.concatenate(page.asarray(squeeze=False)[:, 0], axis=2)])
+    in_planes = page.samplesperpixel > 1 and page.planarconfig == tifffile.PLANARCONFIG.SEPARATE
+    is_grey = page.photometric == tifffile.PHOTOMETRIC.MINISBLACK
+    # libvips stops at 32 bits, refuses tiled planes, and scrambles the planes of a grey page.
+    if page.bitspersample == 64 or (in_planes and (is_grey or page.is_tiled)):
+        picture = _through_tifffile(page)
     else:
         picture = via_vips.read(stored, max_pixels, "tiffload", page=page.index)
     if page.compression in _DEFLATE:
@@ -91,6 +93,25 @@ def _read_page(stored: Stored, max_pixels: int, page: Any, in_stack: bool) -> Pi
     # An extra sample of kind 0 is a measurement like any other channel.
     has_alpha = pixels.shape[2] > 1 and bool(page.extrasamples and page.extrasamples[-1])
     return replace(picture, frames=[pixels], has_alpha=has_alpha)
+
+
+def _through_tifffile(page: Any) -> Picture:
+    is_plain = page.photometric in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
+    if not is_plain or page.compression not in tifffile.TIFF.DECOMPRESSORS or page.predictor > 2:
+        raise CnnError(
+            "64-bit samples and separate planes are read only as grey or RGB, and without LZW, "
+            "JPEG or a floating-point predictor",
+            "Save it uncompressed, or with ZIP.",
+        )
+    pixels = np.concatenate(page.asarray(squeeze=False)[:, 0], axis=2)
+    dpi = None
+    if page.resolutionunit != tifffile.RESUNIT.NONE and "XResolution" in page.tags:
+        dpi = page.get_resolution(tifffile.RESUNIT.INCH)[::-1]
+    # Orientations 5 to 8 swap the axes, and then mirror as 1 to 4 do.
+    swapped, mirror = divmod(page.tags.valueof("Orientation", 1) - 1, 4)
+    if swapped == 1:
+        pixels, dpi = pixels.swapaxes(0, 1), dpi and dpi[::-1]
+    return Picture([np.flip(pixels, [(), 1, (0, 1), 0][mirror])], False, page.iccprofile, dpi)
 
 
 def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
