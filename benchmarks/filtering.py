@@ -176,7 +176,7 @@ def entrants_for(row: str, options: argparse.Namespace, scratch: Path) -> list[E
     else:
         commands["OpenCV"] = partial(peers.opencv, options.opencv)
         commands["libvips"] = partial(vips, "")
-        if "png" in name:
+        if name.endswith(".png"):
             commands["libvips, level 1"] = partial(vips, "[compression=1]")
         commands["ImageMagick"] = partial(peers.imagemagick, options.peers / "magick")
     folders = (scratch / f"out{index}" for index in range(len(commands)))

@@ -2,9 +2,8 @@
 
 import os
 import signal
-import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from cnn_cli.errors import CnnError
@@ -32,16 +31,23 @@ def in_order(
     from concurrent.futures import ThreadPoolExecutor
 
     pool = ThreadPoolExecutor(threads)
-    waiting: deque[Any] = deque()
     try:
-        for item in items:
-            waiting.append(pool.submit(work, item))
-            if len(waiting) == in_flight(threads):
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+        yield from _results(pool, work, items, in_flight(threads))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _results(
+    pool: Any, work: Callable[[Any], Any], items: Iterable[Any], most: int
+) -> Iterator[Any]:
+    """Unlike the pool's own map, this submits only a few items ahead."""
+    waiting: deque[Any] = deque()
+    for item in items:
+        waiting.append(pool.submit(work, item))
+        if len(waiting) == most:
+            yield waiting.popleft().result()
+    while waiting:
+        yield waiting.popleft().result()
 
 
 def in_processes(
@@ -50,14 +56,18 @@ def in_processes(
     """Each item's result, which must be small, in order. No other thread may be running."""
     from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
     from mmap import mmap
-    from multiprocessing import get_context
+    from multiprocessing import active_children, get_context
 
     stop = mmap(-1, 1)
     pool = ProcessPoolExecutor(processes, get_context("fork"), _settle, (work, items, stop))
     size = min(_ITEMS_A_MESSAGE, len(items) // (4 * processes) + 1)
+    shares = (slice(first, first + size) for first in range(0, len(items), size))
     try:
-        yield from pool.map(_work_on, range(len(items)), chunksize=size)
+        for results in _results(pool, _work_on, shares, 4 * processes):
+            yield from results
     except BrokenProcessPool as error:
+        for worker in active_children():
+            worker.kill()
         raise CnnError("a worker was killed, perhaps for memory", "Try fewer --threads.") from error
     finally:
         stop[0] = 1
@@ -75,14 +85,10 @@ def _settle(*inherited: Any) -> None:
     _inherited[:] = inherited
     # The parent decides when to stop, so that the file in hand is finished.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     Thread(target=end_with, args=(parent_process(),), daemon=True).start()
 
 
-def _work_on(index: int) -> Any:
+def _work_on(share: slice) -> list[Any]:
     work, items, stop = _inherited
-    try:
-        return None if stop[0] else work(items[index])
-    except SystemExit:
-        # The work has tidied up. The pool would report this and keep the process.
-        os._exit(1)
+    return [work(item) for item in items[share] if not stop[0]]

@@ -5,7 +5,6 @@ Each has a `cost` for an output value, in passes over a float32 strip that is in
 
 from collections.abc import Iterable
 from functools import cached_property
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -17,13 +16,6 @@ from cnn_cli.geometry import Axis, Window
 
 # Measured on one core of a Zen 5.
 MULTIPLY_ADDS_A_PASS = 8
-FFT_PASSES = 90
-INT16_PASS = 0.4
-LEAST_WORK = 1 << 22
-"""Below this many values times passes, the simplest algorithm is quick enough."""
-LARGEST_SAFE = 1 << 24
-"""Spectra and matrix products spread a NaN, or a huge value's rounding, beyond its windows."""
-MOST_RANK = 8
 
 
 class Algorithm:
@@ -120,7 +112,7 @@ class Bands(Algorithm):
     def _down(self, xp: Any, values: Array, term: int, dimension: int) -> Array:
         axis = self.window[dimension]
         if (key := (term, dimension, values.dtype)) not in self._matrices:
-            band = _band(self.factors[term][dimension], axis)
+            band = banded(self.factors[term][dimension], axis, _tile(axis))
             self._matrices[key] = xp.asarray(band.astype(values.dtype))
         matrix, count = self._matrices[key], (len(values) - axis.span) // axis.stride + 1
         tile = min(matrix.shape[1], count)
@@ -132,54 +124,6 @@ class Bands(Algorithm):
         if count % tile:
             xp.matmul(windows[-1], matrix, out=result[:, -tile:])
         return result
-
-
-class Fourier(Algorithm):
-    """A product of spectra, whose cost hardly grows with the kernel."""
-
-    planar = True
-
-    def __init__(self, weights: np.ndarray, window: Window, precise: bool) -> None:
-        self.weights, self.window, self.precise = weights, window, precise
-        self.cost = FFT_PASSES * (1 + precise / 2) * prod(window.stride)
-        # A tall kernel's strips do not fit in the cache.
-        self.cost *= 1 + min(window.rows.span / 200, 2)
-        self.least_rows = (
-            _quick_length(4 * window.rows.span) - window.rows.span
-        ) // window.rows.stride + 1
-        self._spectra: dict[tuple[int, int], Array] = {}
-
-    def __call__(self, xp: Any, block: Array) -> Array:
-        height, width, channels = block.shape
-        shape = _quick_length(height), _quick_length(width)
-        real = np.float64 if self.precise else block.dtype
-        if (spectrum := self._spectra.get(shape)) is None:
-            spread = np.zeros(self.window.span)
-            spread[:: self.window.rows.dilation, :: self.window.columns.dilation] = self.weights
-            spectrum = xp.fft.rfft2(xp.asarray(spread), shape).conj()
-            self._spectra[shape] = spectrum = spectrum.astype(np.result_type(real, np.complex64))
-        down, across = along(self.window.rows, 0, height), along(self.window.columns, 0, width)
-        result = xp.empty((channels, *block[down, across].shape[:2]), block.dtype)
-        for channel in range(channels):
-            # Without a norm, NumPy would transform float32 in float64.
-            product = xp.fft.rfft2(
-                block[..., channel].astype(real, copy=False), shape, norm="ortho"
-            )
-            product *= spectrum
-            rows = xp.fft.ifft(product, axis=0, norm="ortho")[down]
-            result[channel] = xp.fft.irfft(rows, shape[1], norm="ortho")[:, across]
-        return result.transpose(1, 2, 0)
-
-
-class Guarded(Algorithm):
-    """A quick algorithm, except on a strip with a value that it would spread."""
-
-    def __init__(self, quick: Algorithm, safe: Algorithm) -> None:
-        self.quick, self.safe = quick, safe
-        self.cost, self.least_rows, self.planar = quick.cost + 2, quick.least_rows, quick.planar
-
-    def __call__(self, xp: Any, block: Array) -> Array:
-        return (self.quick if float(xp.abs(block).max()) < LARGEST_SAFE else self.safe)(xp, block)
 
 
 class Products(Algorithm):
@@ -202,57 +146,16 @@ class Products(Algorithm):
         return total.reshape(height, width, -1)
 
 
-def cheapest(
-    weights: np.ndarray, window: Window, outputs: int, largest: float, precise: bool
-) -> Algorithm:
-    """The algorithm for HxW weights, on values no larger than `largest`.
-
-    Small jobs take a pass for each weight, so that a 0 is exactly 0.
-    """
-    taps = Taps(weights, window)
-    if outputs * taps.cost < LEAST_WORK:
-        return taps
-    factors = factorise(weights)
-    safe: list[Algorithm] = [taps]
-    if len(factors) == 1:
-        safe.append(Separable(*factors[0], window))
-    if weights.min() == weights.max():
-        safe.append(RunningSums(weights[0, 0], window))
-    best = min(safe, key=lambda each: each.cost)
-    quick: list[Algorithm] = [Fourier(weights, window, precise)]
-    if factors:
-        quick.append(Bands(factors, window))
-    if not largest < LARGEST_SAFE:
-        quick = [Guarded(each, best) for each in quick]
-    return min(best, *quick, key=lambda each: each.cost)
-
-
-def factorise(weights: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Columns and rows whose products add up to the weights; none if that would take many.
-
-    This is Gaussian elimination, which unlike an SVD can stop early and keeps zeros.
-    """
-    factors: list[tuple[np.ndarray, np.ndarray]] = []
-    rest = weights
-    while len(factors) < MOST_RANK and rest.any():
-        y, x = np.unravel_index(abs(rest).argmax(), rest.shape)
-        factors.append((rest[:, x], rest[y] / rest[y, x]))
-        rest = rest - np.outer(*factors[-1])
-        if abs(rest).sum() <= 1e-13 * abs(weights).sum():
-            return factors
-    return []
-
-
 def _tile(axis: Axis) -> int:
     """How many outputs one banded matrix gives."""
     return 16 * min(axis.span // (64 * axis.stride) + 1, 8)
 
 
-def _band(weights: np.ndarray, axis: Axis) -> np.ndarray:
-    outputs = np.arange(_tile(axis))
-    matrix = np.zeros((axis.reach(len(outputs)), len(outputs)))
-    taps = np.arange(axis.size)[:, None] * axis.dilation
-    matrix[taps + outputs * axis.stride, outputs] = weights[:, None]
+def banded(weights: np.ndarray, axis: Axis, outputs: int) -> np.ndarray:
+    """For each row of weights, the matrix that takes a run of inputs to that many outputs."""
+    matrix = np.zeros((*weights.shape[:-1], axis.reach(outputs), outputs), weights.dtype)
+    taps, places = np.arange(axis.size)[:, None] * axis.dilation, np.arange(outputs)
+    matrix[..., taps + places * axis.stride, places] = weights[..., None]
     return matrix
 
 
@@ -270,9 +173,3 @@ def _weighted_sum(xp: Any, terms: Iterable[tuple[Array, float]]) -> Array:
             scratch = xp.multiply(values, factor, out=scratch)
             total += scratch
     return total
-
-
-def _quick_length(least: int) -> int:
-    """The next length that is a power of two times a few threes and fives."""
-    odd_parts = (1, 3, 5, 9, 15, 25, 45)
-    return min(odd << (-(-least // odd) - 1).bit_length() for odd in odd_parts)

@@ -7,7 +7,8 @@ import numpy as np
 
 from cnn_cli.backends.devices import Array
 from cnn_cli.errors import CnnError
-from cnn_cli.filtering.algorithms import INT16_PASS, Algorithm, Products, Taps, cheapest
+from cnn_cli.filtering.algorithms import Algorithm, Products, Taps
+from cnn_cli.filtering.choice import INT16_PASS, cheapest
 from cnn_cli.filtering.kernels import Kernel, RandomKernel, random_weights
 from cnn_cli.filtering.strips import Border, Engine, Frame, Padded, Pass, check_growth, slide, tap
 from cnn_cli.formats.fitting import on_white

@@ -72,14 +72,18 @@ def choose_levels(
 
 
 def value_span(frames: Sequence[Frame], threads: int) -> tuple[float, float]:
-    """The least and greatest finite value that can be seen; equal if only rounding parts them."""
-    low, high, noise = np.inf, -np.inf, 0.0
+    """The least and greatest finite value that can be seen."""
+    low, high = np.inf, -np.inf
     for frame in frames:
         for least, most in each_strip(frame.values, partial(_strip_span, frame), threads):
             low, high = min(low, least), max(high, most)
-        if frame.largest < np.inf and frame.values.dtype.kind == "f":
-            noise = max(noise, 8 * float(np.finfo(frame.real).eps) * frame.largest)
-    return (low, low) if high - low <= noise else (low, high)
+    return low, high
+
+
+def rounding_noise(frame: Frame) -> float:
+    """How far apart the results for a flat white picture may lie."""
+    is_rounded = frame.largest < np.inf and frame.values.dtype.kind == "f"
+    return 8 * float(np.finfo(frame.real).eps) * frame.largest if is_rounded else 0
 
 
 def _strip_span(frame: Frame, top: int, rows: np.ndarray) -> tuple[float, float]:

@@ -117,8 +117,9 @@ def _median(xp: Any, colours: Array, weights: Array | None, window: Window) -> A
         return middle
     middle, seen = middle.astype(real), weights > 0
     partial = ~reduce_windows(xp, "min", seen, window)[..., 0]
-    windows, counted = (_windows(xp, each, window)[partial] for each in (colours, seen))
-    middle[partial] = _middle(xp, windows, real, counted)
+    if partial.any():
+        windows, counted = (_windows(xp, each, window)[partial] for each in (colours, seen))
+        middle[partial] = _middle(xp, windows, real, counted)
     return middle
 
 

@@ -13,6 +13,7 @@ from cnn_cli.filtering.levels import (
     Levels,
     choose_levels,
     clipped_share,
+    rounding_noise,
     to_pixels,
     value_span,
 )
@@ -115,15 +116,21 @@ class Renderer:
         return self.job.range or (map.display.range if has_levels else "stretch")
 
     def _span(self, maps: list[Map]) -> tuple[float, float]:
-        return value_span(
-            [
-                frame
-                for map in maps
-                for index, frame in enumerate(map.frames)
-                if self._range(map, index) == "stretch"
-            ],
-            self.threads,
-        )
+        frames = [
+            frame
+            for map in maps
+            for index, frame in enumerate(map.frames)
+            if self._range(map, index) == "stretch"
+        ]
+        low, high = value_span(frames, self.threads)
+        noise = max(map(rounding_noise, frames), default=0)
+        if 0 < high - low <= noise:
+            # A dim picture's noise is smaller in proportion.
+            picture = self.source.picture
+            originals = [Frame(each, picture.has_alpha) for each in picture.frames]
+            if high - low <= noise * value_span(originals, self.threads)[1] / frames[0].white:
+                return low, low
+        return low, high
 
     def _pixels(self, map: Map, index: int, dtype: np.dtype, span: tuple[float, float]) -> Pixels:
         frame, original = map.frames[index], self.source.picture.frames[index]

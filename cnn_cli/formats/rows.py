@@ -100,8 +100,9 @@ class Decoded(Rows):
             if self._failure:
                 raise self._failure
             if index < self._next and index not in self._strips:
-                # Remembering more each time bounds how often this can happen.
-                self._decode, self._strips, self._next, self._kept = None, {}, 0, 2 * self._kept
+                self._decode, self._strips, self._next = None, {}, 0
+                # Unless this is a new pass, remember more, which bounds how often it can happen.
+                self._kept *= 2 if index else 1
             try:
                 with self.guard():
                     self._decode_through(index)

@@ -212,6 +212,13 @@ def test_stretching_does_not_draw_rounding_noise(filtered, kernel):
     assert np.ptp(filtered(flat, kernel, "--range", "stretch")) == 0
 
 
+def test_stretching_draws_a_faint_signal_in_a_dim_picture(filtered):
+    pixels = np.full((90, 90), 100)
+    pixels[45, 45] += 1
+    dim = save("a.png", pixels, np.uint16)
+    assert filtered(dim, "gaussian:3", "--range", "stretch")[45, 45] == 65535
+
+
 def test_pixels_are_clipped_but_arrays_are_signed(cnn, filtered):
     assert filtered(save("a.png", [[10, 200, 10]]), "-1 3 -1").ravel().tolist() == [0, 255, 0]
     cnn("convolve", "a.png", "-k", "-1 3 -1", "-o", "b.npy")

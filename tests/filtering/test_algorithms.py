@@ -3,18 +3,10 @@ import pytest
 from scipy import signal
 
 from cnn_cli.backends.devices import to_host
-from cnn_cli.filtering.algorithms import (
-    Bands,
-    Fourier,
-    Guarded,
-    Products,
-    RunningSums,
-    Separable,
-    Taps,
-    cheapest,
-    factorise,
-)
+from cnn_cli.filtering.algorithms import Bands, Products, RunningSums, Separable, Taps
+from cnn_cli.filtering.choice import Guarded, cheapest, factorise
 from cnn_cli.filtering.named import named_weights
+from cnn_cli.filtering.spectra import ColumnSpectra, Fourier
 from cnn_cli.geometry import Window
 
 
@@ -28,6 +20,7 @@ def every_algorithm(weights, window):
     taps, factors = Taps(weights, window), factorise(weights)
     yield taps
     yield Guarded(Fourier(weights, window, precise=False), taps)
+    yield Guarded(ColumnSpectra(weights, window), taps)
     yield Guarded(Bands(factors, window), taps)
     if len(factors) == 1:
         yield Separable(*factors[0], window)
@@ -96,7 +89,8 @@ def test_named_kernels_have_few_factors(name, arguments, rank):
         (named_weights("gaussian", [5]), 10**7, Bands),
         (named_weights("dog", [2, 3]), 10**7, Bands),
         (named_weights("box", [513]), 10**7, RunningSums),
-        (np.random.default_rng(0).normal(size=(31, 31)), 10**7, Fourier),
+        (np.random.default_rng(0).normal(size=(31, 31)), 10**7, ColumnSpectra),
+        (np.random.default_rng(0).normal(size=(301, 301)), 10**7, Fourier),
         (named_weights("gabor", [8, 45]), 100, Taps),
     ],
 )

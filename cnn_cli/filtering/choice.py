@@ -1,0 +1,71 @@
+"""Picking the cheapest algorithm for a kernel."""
+
+from typing import Any
+
+import numpy as np
+
+from cnn_cli.backends.devices import Array
+from cnn_cli.filtering.algorithms import Algorithm, Bands, RunningSums, Separable, Taps
+from cnn_cli.filtering.spectra import ColumnSpectra, Fourier
+from cnn_cli.geometry import Window
+
+INT16_PASS = 0.4
+LEAST_WORK = 1 << 22
+"""Below this many values times passes, the simplest algorithm is quick enough."""
+LARGEST_SAFE = 1 << 24
+"""Spectra and matrix products spread a NaN, or a huge value's rounding, beyond its windows."""
+MOST_RANK = 8
+
+
+class Guarded(Algorithm):
+    """A quick algorithm, except on a strip with a value that it would spread."""
+
+    def __init__(self, quick: Algorithm, safe: Algorithm) -> None:
+        self.quick, self.safe = quick, safe
+        self.cost, self.least_rows, self.planar = quick.cost + 2, quick.least_rows, quick.planar
+
+    def __call__(self, xp: Any, block: Array) -> Array:
+        return (self.quick if float(xp.abs(block).max()) < LARGEST_SAFE else self.safe)(xp, block)
+
+
+def cheapest(
+    weights: np.ndarray, window: Window, outputs: int, largest: float, precise: bool
+) -> Algorithm:
+    """The algorithm for HxW weights, on values no larger than `largest`.
+
+    Small jobs take a pass for each weight, so that a 0 is exactly 0.
+    """
+    taps = Taps(weights, window)
+    if outputs * taps.cost < LEAST_WORK:
+        return taps
+    factors = factorise(weights)
+    safe: list[Algorithm] = [taps]
+    if len(factors) == 1:
+        safe.append(Separable(*factors[0], window))
+    if weights.min() == weights.max():
+        safe.append(RunningSums(weights[0, 0], window))
+    best = min(safe, key=lambda each: each.cost)
+    quick: list[Algorithm] = [Fourier(weights, window, precise)]
+    if not precise:
+        quick.append(ColumnSpectra(weights, window))
+    if factors:
+        quick.append(Bands(factors, window))
+    if not largest < LARGEST_SAFE:
+        quick = [Guarded(each, best) for each in quick]
+    return min(best, *quick, key=lambda each: each.cost)
+
+
+def factorise(weights: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Columns and rows whose products add up to the weights; none if that would take many.
+
+    This is Gaussian elimination, which unlike an SVD can stop early and keeps zeros.
+    """
+    factors: list[tuple[np.ndarray, np.ndarray]] = []
+    rest = weights
+    while len(factors) < MOST_RANK and rest.any():
+        y, x = np.unravel_index(abs(rest).argmax(), rest.shape)
+        factors.append((rest[:, x], rest[y] / rest[y, x]))
+        rest = rest - np.outer(*factors[-1])
+        if abs(rest).sum() <= 1e-13 * abs(weights).sum():
+            return factors
+    return []

@@ -1,0 +1,129 @@
+"""Dense kernels as products of spectra."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from cnn_cli.backends.devices import Array
+from cnn_cli.filtering.algorithms import MULTIPLY_ADDS_A_PASS, Algorithm, banded
+from cnn_cli.filtering.strips import along
+from cnn_cli.geometry import Axis, Window
+
+FFT_PASSES = 90
+
+
+class ColumnSpectra(Algorithm):
+    """Transforms only the columns, after which each frequency needs one row of weights.
+
+    Every step is a matrix product, which on short columns beats an FFT.
+    """
+
+    planar = True
+
+    def __init__(self, weights: np.ndarray, window: Window) -> None:
+        self.weights, self.window = weights, window
+        height, width = window.span
+        self.least_rows = max(3 * height // 2, 16) // window.rows.stride + 1
+        self._tile = 16 if width <= 33 else 32
+        self._parts = -(-(width - 1) // self._tile) + 1
+        """How many tiles of the input a tile of the result reads."""
+        length = window.rows.reach(self.least_rows)
+        work = length * (length + self.least_rows + 2 * self._parts * self._tile) / self.least_rows
+        self.cost = (work / MULTIPLY_ADDS_A_PASS + 3 * self._parts + 4) * window.columns.stride
+        self._matrices: dict[tuple[int, np.dtype], tuple[Array, Array, Array]] = {}
+
+    def __call__(self, xp: Any, block: Array) -> Array:
+        (height, width, channels), (down, across) = block.shape, self.window
+        # The channels lie end to end, with room after them for the last tile's windows.
+        tiles = -(-channels * width // self._tile)
+        lines = xp.empty((height, (tiles + self._parts - 1) * self._tile), block.dtype)
+        lines[:, channels * width :] = 0
+        lines[:, : channels * width].reshape(height, channels, width)[...] = block.swapaxes(1, 2)
+        count = (height - down.span) // down.stride + 1
+        result = xp.empty((count, tiles * self._tile), block.dtype)
+        step = -(-count // max(round(count / self.least_rows), 1))
+        for top in range(0, count, step):
+            rows = result[top : top + step]
+            self._correlate(xp, lines[top * down.stride :][: down.reach(len(rows))], rows)
+        planes = result[:, : channels * width].reshape(count, channels, width)
+        return planes.swapaxes(1, 2)[:, along(across, 0, width)]
+
+    def _correlate(self, xp: Any, lines: Array, result: Array) -> None:
+        if (key := (len(lines), lines.dtype)) not in self._matrices:
+            made = (
+                xp.asarray(np.ascontiguousarray(m, lines.dtype)) for m in self._make(len(lines))
+            )
+            self._matrices[key] = next(made), next(made), next(made)
+        forward, weights, backward = self._matrices[key]
+        tile, frequencies = self._tile, len(forward) // 2
+        tiles = result.shape[1] // tile
+        # Tiles x frequencies x (a tile's real parts, then its imaginary parts).
+        spectra = forward @ lines.reshape(len(lines), -1, tile).swapaxes(0, 1)
+        spectra = spectra.reshape(-1, frequencies, 2 * tile).swapaxes(0, 1)
+        total, term = (xp.empty((tiles, frequencies, 2 * tile), lines.dtype) for _ in range(2))
+        for part in range(self._parts):
+            into = term if part else total
+            xp.matmul(spectra[:, part : part + tiles], weights[part], out=into.swapaxes(0, 1))
+            if part:
+                total += term
+        places = result.reshape(len(result), tiles, tile).swapaxes(0, 1)
+        xp.matmul(backward, total.reshape(tiles, -1, tile), out=places)
+
+    def _make(self, length: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The transform, each part's weights and the way back, with complex numbers as pairs."""
+        down, across = self.window
+        waves = np.fft.rfft(np.eye(length), axis=0)
+        forward = np.stack([waves.real, waves.imag], axis=1).reshape(-1, length)
+        unit = np.eye(len(waves))
+        backward = np.stack([np.fft.irfft(unit * z, length, axis=0) for z in (1, 1j)], axis=2)
+        rows = (waves[:, : down.span : down.dilation] @ self.weights).conj()
+        bands = np.zeros((len(rows), self._parts * self._tile, self._tile), complex)
+        band = banded(rows, Axis(across.size, dilation=across.dilation), self._tile)
+        bands[:, : band.shape[1]] = band
+        parts = bands.reshape(len(rows), -1, self._tile, self._tile).swapaxes(0, 1)
+        weights = np.block([[parts.real, parts.imag], [-parts.imag, parts.real]])
+        return forward, weights, backward.reshape(length, -1)[along(down, 0, length)]
+
+
+class Fourier(Algorithm):
+    """A product of spectra, whose cost hardly grows with the kernel."""
+
+    planar = True
+
+    def __init__(self, weights: np.ndarray, window: Window, precise: bool) -> None:
+        self.weights, self.window, self.precise = weights, window, precise
+        self.cost = FFT_PASSES * (1 + precise / 2) * prod(window.stride)
+        # A tall kernel's strips do not fit in the cache.
+        self.cost *= 1 + min(window.rows.span / 200, 2)
+        self.least_rows = (
+            _quick_length(4 * window.rows.span) - window.rows.span
+        ) // window.rows.stride + 1
+        self._spectra: dict[tuple[int, int], Array] = {}
+
+    def __call__(self, xp: Any, block: Array) -> Array:
+        height, width, channels = block.shape
+        shape = _quick_length(height), _quick_length(width)
+        real = np.float64 if self.precise else block.dtype
+        if (spectrum := self._spectra.get(shape)) is None:
+            spread = np.zeros(self.window.span)
+            spread[:: self.window.rows.dilation, :: self.window.columns.dilation] = self.weights
+            spectrum = xp.fft.rfft2(xp.asarray(spread), shape).conj()
+            self._spectra[shape] = spectrum = spectrum.astype(np.result_type(real, np.complex64))
+        down, across = along(self.window.rows, 0, height), along(self.window.columns, 0, width)
+        result = xp.empty((channels, *block[down, across].shape[:2]), block.dtype)
+        for channel in range(channels):
+            # Without a norm, NumPy would transform float32 in float64.
+            product = xp.fft.rfft2(
+                block[..., channel].astype(real, copy=False), shape, norm="ortho"
+            )
+            product *= spectrum
+            rows = xp.fft.ifft(product, axis=0, norm="ortho")[down]
+            result[channel] = xp.fft.irfft(rows, shape[1], norm="ortho")[:, across]
+        return result.transpose(1, 2, 0)
+
+
+def _quick_length(least: int) -> int:
+    """The next length that is a power of two times a few threes and fives."""
+    odd_parts = (1, 3, 5, 9, 15, 25, 45)
+    return min(odd << (-(-least // odd) - 1).bit_length() for odd in odd_parts)
