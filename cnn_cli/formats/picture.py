@@ -1,6 +1,6 @@
 """A decoded picture, and what is kept of its file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -71,6 +71,17 @@ def white(dtype: np.dtype) -> float:
 
 def with_channels(pixels: np.ndarray) -> np.ndarray:
     return pixels[..., None] if pixels.ndim == 2 else pixels
+
+
+def upright(picture: Picture, orientation: int) -> Picture:
+    """One frame, turned as EXIF's number says. 5 to 8 swap the axes, then mirror as 1 to 4 do."""
+    if not 1 < orientation <= 8:
+        return picture
+    pixels, dpi = picture.pixels, picture.dpi
+    if orientation > 4:
+        pixels, dpi = pixels.swapaxes(0, 1), dpi and dpi[::-1]
+    down, across = ((1, 1), (1, -1), (-1, -1), (-1, 1))[(orientation - 1) % 4]
+    return replace(picture, frames=[pixels[::down, ::across]], dpi=dpi)
 
 
 def with_opaque_alpha(pixels: Pixels, opaque: float | None = None) -> Rows:

@@ -15,7 +15,7 @@ from scipy import ndimage
 
 from cnn_cli.filtering import strips
 from cnn_cli.formats import inputs, rows
-from cnn_cli.formats.codecs import via_vips
+from cnn_cli.formats.codecs import jpeg, via_vips
 
 
 def noise(*shape):
@@ -30,6 +30,7 @@ def as_if_large(monkeypatch):
         monkeypatch.setattr(rows, "STRIP_VALUES", strip_values)
         monkeypatch.setattr(strips, "STRIP_VALUES", strip_values)
         monkeypatch.setattr(rows, "HELD_BYTES", 0)
+        monkeypatch.setattr(jpeg, "HELD_BYTES", 0)
         monkeypatch.setattr(inputs, "PIECE_BYTES", 0)
 
     return shrink
@@ -92,12 +93,17 @@ def test_a_tall_picture_is_decoded_once_and_never_held(cnn, as_if_large, monkeyp
 @pytest.mark.parametrize("output", ["b.png", "b.npy", "-"])
 @pytest.mark.parametrize("stride", [1, 500])
 def test_damage_met_late_leaves_nothing(cnn, as_if_large, output, stride):
-    Image.fromarray(noise(400, 40, 3)).save("a.jpg")
-    Path("a.jpg").write_bytes(Path("a.jpg").read_bytes()[:-600])
+    for name, height in (("short.png", 390), ("a.png", 400)):
+        Image.fromarray(noise(height, 40, 3)).save(name)
+    header = 33
+    Path("a.png").write_bytes(
+        Path("a.png").read_bytes()[:header] + Path("short.png").read_bytes()[header:]
+    )
+    os.remove("short.png")
     as_if_large()
-    outcome = cnn("pool", "a.jpg", "--stride", stride, "-o", output)
-    assert outcome.err.startswith("error: a.jpg is a damaged JPEG file")
-    assert (outcome.status, outcome.stdout, os.listdir()) == (1, b"", ["a.jpg"])
+    outcome = cnn("pool", "a.png", "--stride", stride, "-o", output)
+    assert outcome.err.startswith("error: a.png is a damaged PNG file")
+    assert (outcome.status, outcome.stdout, os.listdir()) == (1, b"", ["a.png"])
 
 
 def start_batch(folder, count, *options):

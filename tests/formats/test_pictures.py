@@ -11,6 +11,7 @@ from PIL import Image, ImageCms, ImageSequence
 
 from cnn_cli.errors import CnnError
 from cnn_cli.formats import rows
+from cnn_cli.formats.codecs import jpeg, via_vips
 from cnn_cli.formats.codecs.cicp import profile_for
 from cnn_cli.formats.codecs.png_chunks import SIGNATURE, read_chunks
 from cnn_cli.formats.picture import Encoding, Picture
@@ -81,6 +82,43 @@ def test_a_file_with_its_middle_cut_out_is_refused(format):
     middle = len(data) // 2
     with pytest.raises(CnnError, match=f"gap.pic is a damaged {format}"):
         read_picture(data[:middle] + data[middle + 4096 :], "gap.pic")
+
+
+@pytest.mark.parametrize("mode", ["RGB", "CMYK"])
+@pytest.mark.parametrize("held_bytes", [0, 10**8])
+def test_a_jpeg_that_runs_short_only_in_its_last_rows_is_refused(monkeypatch, mode, held_bytes):
+    monkeypatch.setattr(jpeg, "HELD_BYTES", held_bytes)
+    Image.fromarray(noise(32, 2000, 3)).convert(mode).save(stream := io.BytesIO(), "JPEG")
+    data = stream.getvalue()
+    padded = data[:-2] + bytes(20) + data[-2:]
+    np.testing.assert_array_equal(read_picture(padded, "a").pixels, read_picture(data, "a").pixels)
+    with pytest.raises(CnnError, match="damaged JPEG"):
+        read_picture(data[:-3000] + data[-2000:], "a")
+
+
+@pytest.mark.parametrize("orientation", range(10))
+def test_a_jpegs_tags_are_read_as_libvips_reads_them(monkeypatch, orientation):
+    exif = Image.Exif()
+    exif.endian = "<>"[orientation % 2]
+    exif[274] = orientation
+    if orientation % 3:
+        exif.update({282: 120.5, 283: 60.0, 296: 1 + orientation % 3})
+    data = saved([noise(9, 14, 3)], "JPEG", exif=exif, dpi=(300, 150), icc_profile=b"a" * 70_000)
+    ours = read_picture(data, "a")
+    monkeypatch.setattr(jpeg, "HELD_BYTES", 0)
+    theirs = read_picture(data, "a")
+    np.testing.assert_array_equal(ours.pixels, theirs.pixels)
+    assert (ours.dpi, ours.profile) == (pytest.approx(theirs.dpi), theirs.profile)
+
+
+def test_a_stacks_like_pages_are_read_at_once(monkeypatch):
+    pages = [*noise(30, 5, 6), noise(4, 4, 3), *noise(2, 5, 6)]
+    loads, load = [], via_vips.load
+    monkeypatch.setattr(via_vips, "load", lambda *a, **k: loads.append(k["n"]) or load(*a, **k))
+    picture = read_picture(saved(pages, "TIFF", compression="tiff_lzw"), "a")
+    assert loads == [30, 1, 2]
+    for frame, page in zip(picture.frames, pages, strict=True):
+        np.testing.assert_array_equal(frame, np.atleast_3d(page))
 
 
 @pytest.mark.parametrize("compression", ["tiff_lzw", "tiff_adobe_deflate", "jpeg", "packbits"])

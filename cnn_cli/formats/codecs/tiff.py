@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from itertools import groupby
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -10,7 +11,14 @@ from isal import isal_zlib
 
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.codecs import ome, via_vips
-from cnn_cli.formats.picture import Calibration, Encoding, Picture, check_size, with_opaque_alpha
+from cnn_cli.formats.picture import (
+    Calibration,
+    Encoding,
+    Picture,
+    check_size,
+    upright,
+    with_opaque_alpha,
+)
 from cnn_cli.formats.rows import Pixels, each_strip, interleaved, mapped, step_of, whole
 from cnn_cli.formats.stored import Stored, opened
 
@@ -40,7 +48,14 @@ def read(stored: Stored, max_pixels: int) -> Picture:
             raise CnnError("it is an ImageJ stack without an index of its pages", "Split it up.")
         # A reduced page is a thumbnail of another.
         wanted = [page for page in pages if page is first or not page.is_reduced]
-        decoded = [_read_page(stored, max_pixels, page, len(wanted) > 1) for page in wanted]
+        runs = [list(run) for _, run in groupby(enumerate(wanted), _run_key)]
+        decoded = [
+            picture
+            for run in runs
+            for picture in _read_pages(
+                stored, max_pixels, [page for _, page in run], len(wanted) > 1
+            )
+        ]
         calibration = None
         if file.is_imagej or file.is_ome:
             resolution = first.resolution[::-1]
@@ -75,18 +90,34 @@ def _check_deflate(page: Any) -> None:
             raise ValueError("a strip's end is missing")
 
 
-def _read_page(stored: Stored, max_pixels: int, page: Any, in_stack: bool) -> Picture:
+def _run_key(numbered: tuple[int, Any]) -> tuple[int, ...]:
+    """Equal for neighbours that libvips can read at once: it counts all pages for each reading."""
+    number, page = numbered
+    is_turned = page.tags.valueof("Orientation", 1) != 1
+    palette = hash(page.colormap.tobytes()) if page.colormap is not None else 0
+    return page.index - number, page.hash, palette, number if is_turned else -1
+
+
+def _read_pages(stored: Stored, max_pixels: int, run: list[Any], in_stack: bool) -> list[Picture]:
+    page = run[0]
     in_planes = page.samplesperpixel > 1 and page.planarconfig == tifffile.PLANARCONFIG.SEPARATE
     is_grey = page.photometric == tifffile.PHOTOMETRIC.MINISBLACK
     # libvips stops at 32 bits, refuses tiled planes, and scrambles the planes of a grey page.
     if page.bitspersample == 64 or (in_planes and (is_grey or page.is_tiled)):
-        picture = _through_tifffile(page)
+        pictures = [_through_tifffile(each) for each in run]
     else:
-        picture = via_vips.read(stored, max_pixels, "tiffload", page=page.index)
+        pictures = [via_vips.read(stored, max_pixels, "tiffload", page=page.index, n=len(run))]
+        if in_stack:
+            # Each run that waited to be decoded would keep the file open once more.
+            frames = np.split(whole(pictures[0].pixels), len(run))
+            pictures = [replace(pictures[0], frames=[frame]) for frame in frames]
+    return list(map(_finished, pictures, run))
+
+
+def _finished(picture: Picture, page: Any) -> Picture:
     if page.compression in _DEFLATE:
         _check_deflate(page)
-    # Each page that waited to be decoded would keep the file open once more.
-    pixels = whole(picture.pixels) if in_stack else picture.pixels
+    pixels = picture.pixels
     if pixels.dtype not in (np.uint8, np.uint16):
         real = np.result_type(pixels.dtype, np.float32)
         pixels = mapped(pixels, lambda rows: rows.astype(real, copy=False), real)
@@ -107,11 +138,8 @@ def _through_tifffile(page: Any) -> Picture:
     dpi = None
     if page.resolutionunit != tifffile.RESUNIT.NONE and "XResolution" in page.tags:
         dpi = page.get_resolution(tifffile.RESUNIT.INCH)[::-1]
-    # Orientations 5 to 8 swap the axes, and then mirror as 1 to 4 do.
-    swapped, mirror = divmod(page.tags.valueof("Orientation", 1) - 1, 4)
-    if swapped == 1:
-        pixels, dpi = pixels.swapaxes(0, 1), dpi and dpi[::-1]
-    return Picture([np.flip(pixels, [(), 1, (0, 1), 0][mirror])], False, page.iccprofile, dpi)
+    picture = Picture([pixels], False, page.iccprofile, dpi)
+    return upright(picture, page.tags.valueof("Orientation", 1))
 
 
 def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
