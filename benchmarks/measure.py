@@ -57,7 +57,7 @@ def run(command: list, environment: dict | None = None) -> Outcome:
 def learnable(job: Job, steps: int) -> tuple[np.ndarray, np.ndarray]:
     """Noise over a pattern and a brightness for each class, so that the loss has to fall."""
     rng = np.random.default_rng(0)
-    labels = rng.permutation(np.arange(max(steps, 2) * job.batch) % CLASSES)
+    labels = rng.permutation(np.arange(max(steps, 1) * job.batch) % CLASSES)
     patterns = (
         rng.integers(64, size=(CLASSES, *job.shape)) + 6 * np.arange(CLASSES)[:, None, None, None]
     )

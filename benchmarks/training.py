@@ -10,7 +10,7 @@ from benchmarks.measure import CNN, KEEP_MEMORY, describe_machine, run, save_lea
 from benchmarks.networks import FIVE, Job, random_job
 from cnn_cli.backends.devices import usable_cores
 
-EPOCHS = 4
+EPOCHS = 3
 PEER = [sys.executable, "-m", "benchmarks.torch_peer"]
 WITHOUT_AVX512 = {
     "CNN_VECTOR_BITS": "256",
@@ -20,6 +20,20 @@ WITHOUT_AVX512 = {
 }
 SLOWEST_STEP = 2
 """A random network that takes PyTorch more seconds than this for a step is drawn again."""
+
+
+SGEMM = """
+import json, timeit, numpy
+a = numpy.random.default_rng(0).random((3072, 3072), numpy.float32)
+print(json.dumps({"flops": 2 * 3072**3 / min(timeit.repeat(lambda: a @ a, number=1, repeat=5))}))
+"""
+
+
+def sgemm_peak(options) -> float:
+    environment = {"OPENBLAS_NUM_THREADS": str(options.threads)}
+    if options.avx2:
+        environment["OPENBLAS_CORETYPE"] = "Haswell"
+    return run([sys.executable, "-c", SGEMM], environment).records[0]["flops"]
 
 
 def speed(outcome) -> float:
@@ -36,17 +50,20 @@ def compare(job: Job, options) -> dict | None:
         common = [data, "--arch", job.arch, "--batch-size", job.batch, "--epochs", EPOCHS]
         common += ["--lr", 0.001, "--threads", options.threads]
         plain = ["--augment", "none", "--val", 0, "--json", "-o", f"{folder}/model"]
-        commands = {"cnn": ([*CNN, "train", *common, *plain], environment)}
+        commands = {"cnn": [([*CNN, "train", *common, *plain], environment)]}
         for mode, flags in {"float32": [], "bfloat16": ["--bf16"]}.items():
             if mode == "float32" or options.bf16:
-                peers = [
-                    [*PEER, *common, *flags, "--layout", layout] for layout in ("last", "first")
-                ]
-                speeds = [speed(run(peer, environment | KEEP_MEMORY)) for peer in peers]
-                if options.random and job.batch / max(speeds) > SLOWEST_STEP:
-                    return None
-                commands[mode] = peers[speeds.index(max(speeds))], environment | KEEP_MEMORY
-        rounds = [{name: run(*it) for name, it in commands.items()} for _ in range(options.rounds)]
+                peers = [[*PEER, *common, *flags, "--layout", it] for it in ("last", "first")]
+                commands[mode] = [(peer, environment | KEEP_MEMORY) for peer in peers]
+        rounds = []
+        for _ in range(options.rounds):
+            rounds.append({})
+            for name, rivals in commands.items():
+                outcomes = [run(*rival) for rival in rivals]
+                fastest = max(range(len(rivals)), key=lambda index: speed(outcomes[index]))
+                commands[name], rounds[-1][name] = [rivals[fastest]], outcomes[fastest]
+            if options.random and job.batch / speed(rounds[0]["float32"]) > SLOWEST_STEP:
+                return None
     for name, outcome in rounds[0].items():
         first, last = outcome.records[0]["loss"], outcome.records[EPOCHS - 1]["loss"]
         if not last < first:
@@ -62,7 +79,7 @@ def random_jobs(seed: int):
     while True:
         job = random_job("", rng)
         # No CPU of a few cores takes a step of this size within the limit, so do not try.
-        if job.batch * job.network.macs < 8e10 * usable_cores():
+        if job.batch * job.network.macs < 6e10 * usable_cores():
             yield job._replace(name=f"{job.batch} x {'x'.join(map(str, job.shape))}: {job.arch}")
 
 
@@ -81,13 +98,15 @@ def main() -> None:
         f"; {options.threads} threads; seed {options.seed}",
         sep="",
     )
+    print(f"SGEMM: {(peak := sgemm_peak(options)) / 1e9:.0f} GFLOP/s")
     five = [job for job in FIVE if job.name in options.networks or not options.networks]
     ratios: dict[str, list[float]] = {}
     for job in random_jobs(options.seed) if options.random else five:
         if not (results := compare(job, options)):
             continue
         ours, megabytes = results.pop("cnn")
-        line = f"cnn {ours:8,.0f}/s {megabytes:5.0f} MB"
+        share = ours * 6 * job.network.macs / peak
+        line = f"cnn {ours:8,.0f}/s {megabytes:5.0f} MB {share:4.0%} of SGEMM"
         for mode, (theirs, megabytes) in results.items():
             ratios.setdefault(mode, []).append(ours / theirs)
             line += f" | {mode} {theirs:7,.0f}/s {megabytes:5.0f} MB {ours / theirs:5.2f}x"

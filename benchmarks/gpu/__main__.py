@@ -12,8 +12,6 @@ if __name__ == "__main__":
     subprocess.run(["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"])
     print(", ".join(f"{name} {version(name)}" for name in ("torch", "triton")), flush=True)
     on_device = "(cuda or cupy or on_a_gpu) and not (interpreter or compiles)"
-    subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-n", "auto", "-k", on_device], check=True
-    )
+    subprocess.run([sys.executable, "-m", "pytest", "-q", "-n", "12", "-k", on_device], check=True)
     training.main()
     accuracy.mnist(mnist, gpu=True, seeds=5)

@@ -8,11 +8,17 @@ def is_small_grey(shape: Shape) -> bool:
     return shape.channels == 1 and max(shape.extent) <= 40
 
 
-def auto_architecture(shape: Shape) -> str:
+def auto_architecture(shape: Shape, patient: bool = False) -> str:
+    """A `patient` user has asked for a long run, which a larger network repays."""
     if is_small_grey(shape) and min(shape.extent) >= 16:
+        if patient:
+            return (
+                f"{_block(32)}, maxpool(2), {_block(48, pad=0)}, {_block(48)}, maxpool(2), "
+                "flatten, dropout(0.3), dense(128), bn, relu, dense"
+            )
         return (
-            "conv(16,5,bias=False), bn, relu, maxpool(2), "
-            f"{_block(32)}, {_block(48)}, maxpool(2), flatten, dense(128), bn, relu, dense"
+            f"{_block(16, size=5, pad=0)}, maxpool(2), {_block(32)}, maxpool(2), "
+            f"{_block(64, pad=0)}, flatten, dense(128), bn, relu, dense"
         )
     side, layers = min(shape.extent), list[str]()
     # A strided stem brings a large picture down to the size that the rest is laid out for.
@@ -30,5 +36,5 @@ def auto_architecture(shape: Shape) -> str:
     return ", ".join([*layers, "gap, dense"])
 
 
-def _block(filters: int, stride: int = 1) -> str:
-    return f"conv({filters},3,stride={stride},pad=1,bias=False), bn, relu"
+def _block(filters: int, size: int = 3, stride: int = 1, pad: int = 1) -> str:
+    return f"conv({filters},{size},stride={stride},pad={pad},bias=False), bn, relu"

@@ -79,7 +79,9 @@ class Scorer:
                 gpu=gpu, threads=threads, precision="fp32", notify=notify
             )
         shape = network.input.shape
-        self.batch = max(min(expected, _MOST_AT_ONCE, _MOST_VALUES // shape.size), 1)
+        # GPU kernels are compiled for a batch size, so there it must not follow the job's.
+        most = _MOST_AT_ONCE if gpu else min(expected, _MOST_AT_ONCE)
+        self.batch = max(min(most, _MOST_VALUES // shape.size), 1)
         self._evaluator = Evaluator(
             np.zeros((self.batch, *shape), np.float32),
             network,

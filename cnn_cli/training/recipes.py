@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from cnn_cli.nn.auto import is_small_grey
-from cnn_cli.nn.layers import BatchNorm
+from cnn_cli.nn.auto import auto_architecture, is_small_grey
+from cnn_cli.nn.grammar import parse
+from cnn_cli.nn.layers import BatchNorm, Layer
 from cnn_cli.nn.network import Network
+from cnn_cli.nn.ops import Shape
+from cnn_cli.nn.presets import resolve
 from cnn_cli.runtime.learner import Rule
 from cnn_cli.training.augment import Augmentation, parse_augmentation
 
@@ -47,13 +50,28 @@ class _Kind(NamedTuple):
     """How many pictures a run should see, within `epochs`."""
     epochs: tuple[int, int]
     augment: str
+    augment_few: str
+    """For a small data set, which a network would otherwise learn by heart."""
 
 
-_SMALL_GREY = _Kind(150_000, (3, 30), "shift:1,rotate:8,zoom:0.08")
-_OTHER = _Kind(400_000, (8, 40), "flip,shift")
+_SMALL_GREY = _Kind(110_000, (2, 30), "shift:1", "shift:2,rotate:12,zoom:0.12,shear:0.15")
+_OTHER = _Kind(400_000, (8, 40), "flip,shift", "flip,shift,zoom")
+_MANY = 20_000
+_SMOOTHING = 0.02
+"""Of the labels: enough to help accuracy, yet a sure answer still gets about 0.98."""
+_PATIENT_SECONDS, _PATIENT_SAMPLES = 8, 250_000
 
 # For each optimiser: the peak rate with batch norm and without it, and the weight decay.
 _OPTIMIZERS = {"adamw": (0.01, 0.004, 0.05), "sgd": (0.1, 0.04, 5e-4)}
+
+
+def choose_layers(request: Request, shape: Shape, count: int) -> tuple[Layer, ...]:
+    if request.arch.strip().lower() != "auto":
+        return resolve(request.arch, shape)
+    seconds, samples = request.seconds or 0, (request.epochs or 0) * count
+    return parse(
+        auto_architecture(shape, seconds >= _PATIENT_SECONDS or samples >= _PATIENT_SAMPLES)
+    )
 
 
 def choose_recipe(request: Request, network: Network, count: int) -> Recipe:
@@ -64,19 +82,19 @@ def choose_recipe(request: Request, network: Network, count: int) -> Recipe:
     epochs = min(max(round(kind.samples / count), fewest), most)
     normed_rate, plain_rate, decay = _OPTIMIZERS[request.optimizer]
     normed = any(isinstance(placed.layer, BatchNorm) for placed in network.placed)
-    augment = kind.augment if request.augment == "auto" else request.augment
+    augment = request.augment
+    if augment.lower() == "auto":
+        augment = kind.augment if count >= _MANY else kind.augment_few
     return Recipe(
         epochs=request.epochs or (None if request.seconds else epochs),
-        batch=min(
-            request.batch or (128 if count >= 20_000 else 64 if count >= 2000 else 32), count
-        ),
+        batch=min(request.batch or (128 if count >= _MANY else 64 if count >= 2000 else 32), count),
         rate=request.rate or (normed_rate if normed else plain_rate),
         momentum=0.9,
         rule=Rule(
             request.optimizer,
             weight_decay=decay if request.weight_decay is None else request.weight_decay,
             second_decay=0.99,
-            smoothing=0.0,
+            smoothing=_SMOOTHING,
         ),
         augmentation=parse_augmentation(augment, shape.extent),
     )

@@ -16,11 +16,10 @@ from cnn_cli.formats.models import Model, save_model
 from cnn_cli.geometry import by
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
-from cnn_cli.nn.presets import resolve
 from cnn_cli.training.data import hold_out, measure, resized
 from cnn_cli.training.events import Event, Finished, Notice, Started
 from cnn_cli.training.loop import Run
-from cnn_cli.training.recipes import Request, choose_recipe
+from cnn_cli.training.recipes import Request, choose_layers, choose_recipe
 
 MAX_PARAMETERS = 250_000_000
 MAX_BATCH_VALUES = 8_000_000_000
@@ -37,7 +36,7 @@ def train(request: Request, output: Path, tell: Callable[[Event], None]) -> None
         dataset = hold_out(dataset, request.held_out, rng)
         if request.patience and dataset.validation is None:
             raise UsageError("--patience needs validation pictures, and there are none")
-        network = _build(request.arch, dataset)
+        network = _build(request, dataset)
         recipe = choose_recipe(request, network, len(dataset.train.labels))
         _check_size(network, recipe.batch)
         preprocessing = measure(dataset, rng)
@@ -69,9 +68,9 @@ def train(request: Request, output: Path, tell: Callable[[Event], None]) -> None
         save(scored=True)
 
 
-def _build(arch: str, dataset: Dataset) -> Network:
+def _build(request: Request, dataset: Dataset) -> Network:
     shape, classes = Shape(*dataset.train.images.shape[1:]), len(dataset.labels)
-    network = Network(resolve(arch, shape), shape, classes)
+    network = Network(choose_layers(request, shape, len(dataset.train.labels)), shape, classes)
     if network.output.shape != (1, 1, classes):
         raise CnnError(
             f"the network gives {by(network.output.dimensions)} values, and {dataset.name} has "

@@ -8,7 +8,7 @@ from cnn_cli.nn.ops import Shape
 from cnn_cli.nn.presets import resolve
 from cnn_cli.training.augment import Augmentation, draw_warps
 from cnn_cli.training.data import hold_out
-from cnn_cli.training.recipes import Request, choose_recipe
+from cnn_cli.training.recipes import Request, choose_layers, choose_recipe
 
 
 def numbered(labels):
@@ -66,4 +66,6 @@ def test_auto_fits_any_size():
     sizes = [(side, side) for side in range(1, 70)] + rng.integers(1, 600, (60, 2)).tolist()
     for size in sizes:
         for shape in (Shape(*size, 1), Shape(*size, 3)):
-            assert Network(resolve("auto", shape), shape, 7).output.shape == (1, 1, 7)
+            for request in (Request(), Request(seconds=60)):
+                network = Network(choose_layers(request, shape, 1000), shape, 7)
+                assert network.output.shape == (1, 1, 7)

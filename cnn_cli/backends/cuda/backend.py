@@ -13,6 +13,7 @@ from cnn_cli.backends.cuda.launch import BFLOAT16, Card, Launch
 from cnn_cli.backends.cuda.lowering import Lowering
 from cnn_cli.backends.devices import Array
 from cnn_cli.backends.plan import Plan
+from cnn_cli.errors import CnnError
 
 _OLDEST_CAPABILITY = 80
 """Older cards have no bfloat16 tensor cores."""
@@ -109,7 +110,11 @@ class CudaProgram:
 
     def _load(self, name: str, binary: Binary) -> tuple[Any, Binary]:
         module = self._cuda.Module()
-        module.load(binary.cubin)
+        try:
+            module.load(binary.cubin)
+        except self._cuda.driver.CUDADriverError as error:
+            hint = "Update NVIDIA's driver to one for CUDA 12 or later."
+            raise CnnError(f"the driver refused a GPU kernel ({error})", hint) from error
         function = module.get_function(name)
         self._cuda.driver.funcSetAttribute(
             function.ptr, _MAX_DYNAMIC_SHARED_SIZE_BYTES, binary.shared

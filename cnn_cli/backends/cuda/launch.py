@@ -99,10 +99,16 @@ def elementwise(kernel: str, size: int, **arguments: Any) -> Launch:
 
 
 def by_pixel(kernel: str, card: Card, pixels: int, pitch: int, **arguments: Any) -> Launch:
-    """Few enough programs that their sums are cheap to combine, each taking several turns."""
+    """Programs take turns over the pixels, each thread reading 16 or 32 bytes at a time."""
+    large = pixels * pitch >= 8192 * card.processors
+    warps, programs, each = 4, 8 * card.processors, 16 if large else 8
+    # Programs queue to add their sums to the same few addresses, so use few, wide ones.
+    if large and kernel in ("channel_sums", "norm_gradients"):
+        warps, programs = 16, card.processors
+    elif kernel in ("channel_sums", "norm_gradients") or arguments.get("d_bias") is not None:
+        warps, programs, each = 16, (2 if large else 1) * card.processors, 8
     lanes = min(power_of_two(pitch), 128)
-    columns = count_of(pitch, lanes)
-    rows = (2048 if pixels * pitch >= 2048 * 4 * card.processors else 1024) // lanes
-    turns = count_of(count_of(pixels, rows) * columns, 8 * card.processors)
+    columns, rows = count_of(pitch, lanes), 32 * warps * each // lanes
+    turns = count_of(count_of(pixels, rows) * columns, programs)
     constants = {"PITCH": pitch, "ROWS": rows, "LANES": lanes, "TURNS": turns}
-    return Launch(kernel, (count_of(pixels, rows * turns), columns), arguments | constants)
+    return Launch(kernel, (count_of(pixels, rows * turns), columns), arguments | constants, warps)
