@@ -9,7 +9,9 @@ import pytest
 from cnn_cli.backends import code_cache
 from cnn_cli.backends.cpu import library
 from cnn_cli.backends.cpu.backend import CpuBackend
+from cnn_cli.backends.cpu.direct import Direct
 from cnn_cli.backends.cpu.machine import host
+from cnn_cli.backends.cpu.winograd import Winograd
 from tests.backends.cases import FLOAT64, Case, assert_close, between
 
 DEEP = Case(
@@ -38,6 +40,21 @@ def cpu(threads=2):
 )
 def test_the_cases_reach_the_kernels_that_they_are_for(case, kernels):
     assert kernels <= case.train(cpu()).program.step.kernels
+
+
+@pytest.mark.parametrize("layer", ["conv(150,3,pad=1)", "conv(150,3,stride=2)"])
+@pytest.mark.parametrize("threads", [1, 3, 16])
+def test_large_weights_are_divided_among_the_threads(layer, threads, monkeypatch):
+    blocks = []
+    for kind in (Direct, Winograd):
+        monkeypatch.setattr(kind, "block_gradient", spied(kind.block_gradient, blocks))
+    case = between(layer, 113, (7, 8), batch=9)
+    assert_close(case.train(cpu(threads)).gradients, case.train(FLOAT64).gradients, 1e-4)
+    assert "conv2.weight" in blocks
+
+
+def spied(method, names):
+    return lambda self, *block: names.append(self.op.weight.name) or method(self, *block)
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5, 16, 64])

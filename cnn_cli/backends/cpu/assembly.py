@@ -22,6 +22,7 @@ from cnn_cli.backends.cpu.calls import (
     Pass,
     Private,
     Scratch,
+    Shared,
     Slot,
     Within,
     call,
@@ -161,6 +162,9 @@ class Assembly:
                 return self._word(Within(self._arena, value.start), thread)
             case Private():
                 return self._word(Within(value.all, thread * value.step), thread)
+            case Shared():
+                first = self._shares[thread].start * value.floats
+                return self._word(Within(value.all, first), thread)[0], 4 * value.floats
             case Within():
                 address, growth = self._word(value.memory, thread)
                 return address + 4 * value.floats, growth

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from cnn_cli.backends.cpu.layout import LINE, aligned_zeros, round_up, staggered
 
 
@@ -28,6 +30,14 @@ class Private:
     def __init__(self, threads: int, floats: int) -> None:
         self.step = staggered(floats)
         self.all = aligned_zeros(threads * self.step)
+
+
+class Shared(NamedTuple):
+    """An array for the whole batch. A call sees it from the first image in hand onwards."""
+
+    all: np.ndarray
+    floats: int
+    """For each image."""
 
 
 class Within(NamedTuple):

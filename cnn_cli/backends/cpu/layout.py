@@ -41,6 +41,14 @@ def grid(*axes: tuple[int, int]) -> np.ndarray:
     return offsets
 
 
+def cuts(items: range, count: int) -> list[range]:
+    """`count` nearly equal runs of `items`."""
+    return [
+        items[len(items) * part // count : len(items) * (part + 1) // count]
+        for part in range(count)
+    ]
+
+
 def share(total: int, parts: int, part: int) -> range:
     """One of `parts` nearly equal runs of `total` items."""
-    return range(total * part // parts, total * (part + 1) // parts)
+    return cuts(range(total), parts)[part]

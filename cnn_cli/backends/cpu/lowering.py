@@ -16,7 +16,8 @@ from cnn_cli.backends.cpu.calls import (
     Slot,
     call,
 )
-from cnn_cli.backends.cpu.convolution import Convolution, Depthwise, Direct, Operands
+from cnn_cli.backends.cpu.convolution import Convolution, Operands
+from cnn_cli.backends.cpu.direct import Depthwise, Direct
 from cnn_cli.backends.cpu.layout import LINE, grid, pitch_of, share
 from cnn_cli.backends.cpu.pointwise import Activation, Pooling
 from cnn_cli.backends.cpu.products import Matrix, shuffle
@@ -76,7 +77,7 @@ class Lowering:
     def _algorithm(self, op: ops.Convolve) -> type[Convolution]:
         if 1 < op.groups == op.x.shape.channels == op.y.shape.channels:
             return Depthwise
-        images = self.plan.batch // self.threads if self.plan.learning else 1024
+        images = self.plan.batch if self.plan.learning else 1024
         return winograd.Winograd if winograd.pays(op, images) else Direct
 
     def _slot(self, tensor: Tensor, _is_gradient: bool) -> Slot:

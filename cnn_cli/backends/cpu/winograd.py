@@ -5,13 +5,14 @@ Backward is the transpose of each step, so dM serves both gradients: dU = V' dM 
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cnn_cli.backends.cpu.calls import RESUME, Call, Private, call, scratch
-from cnn_cli.backends.cpu.convolution import Convolution, Frame
-from cnn_cli.backends.cpu.layout import LINE, aligned_zeros, grid, pitch_of, share, staggered
+from cnn_cli.backends.cpu.calls import RESUME, Call, Private, Shared, call, scratch
+from cnn_cli.backends.cpu.convolution import BLOCK_CHANNELS, Convolution, Frame
+from cnn_cli.backends.cpu.layout import LINE, aligned_zeros, cuts, grid, pitch_of, share, staggered
 from cnn_cli.backends.cpu.machine import host
 from cnn_cli.backends.cpu.products import Matrix, multiply, packed, packed_floats, plain
 from cnn_cli.backends.cpu.winograd_matrices import SPANS, UNIT_POINT
@@ -23,7 +24,7 @@ _WEIGHT_COST = 7
 
 
 def pays(op: Convolve, images: int) -> bool:
-    """Whether Winograd's algorithm applies, and is cheaper for a thread that has `images`."""
+    """Whether Winograd's algorithm applies, and is cheaper when its weights serve `images`."""
     size = op.window.rows.size
     if op.groups > 1 or op.window.size != (size, size) or op.window.stride != (1, 1):
         return False
@@ -77,6 +78,9 @@ class _Planes(NamedTuple):
     def squares(self) -> _Squares:
         return _Squares(self.matrix.memory, self.matrix.rows, self.span * self.step, self.step)
 
+    def at(self, memory: Any) -> "_Planes":
+        return self._replace(matrix=self.matrix._replace(memory=memory))
+
     def first(self, columns: int) -> Matrix:
         return self.matrix._replace(columns=self.matrix.columns[:columns])
 
@@ -113,8 +117,14 @@ class Winograd(Convolution):
         rows = (matrix.rows[:, None] + grid((taps, step))).ravel()
         by_filter = Matrix(self.u.taps, rows, matrix.columns[: self.filters])
         self.inward.append((Matrix(self.weights, inner, outer_rows), by_filter))
-        if self.dy:
-            self.du = self._filters(self.channels, self.y_pitch, lambda n: Private(self.threads, n))
+        self.defer(self.tiles * (self.x_pitch + self.y_pitch), self.channels * self.y_pitch)
+        if self.deferred:
+            self.all_v, self.all_m = map(self._for_batch, (self.x_pitch, self.y_pitch))
+            self.du = self._filters(
+                BLOCK_CHANNELS, self.block_width, partial(Private, self.threads)
+            )
+        elif self.dy:
+            self.du = self._filters(self.channels, self.y_pitch, partial(Private, self.threads))
             target = Matrix(self.gradients, inner, outer_rows)
             self.outward.append((by_filter._replace(memory=self.du.taps), target))
         if self.dx:
@@ -143,8 +153,36 @@ class Winograd(Convolution):
         return calls
 
     def finish(self, thread: int) -> list[Call]:
+        return [] if self.deferred else [self._to_taps(self.du.points.step)]
+
+    def _to_taps(self, floats: int) -> Call:
         taps, points = self._sides(self.du, 0)
-        return [_transform(f"filter_{self.size}_back", points, taps, self.du.points.step)]
+        return _transform(f"filter_{self.size}_back", points, taps, floats)
+
+    def _for_batch(self, pitch: int) -> _Planes:
+        planes = self._plane(None, self.plan.batch * self.tiles, pitch)
+        return planes.at(aligned_zeros(self.span**2 * planes.step))
+
+    def _kept(self, planes: _Planes, block: range) -> _Planes:
+        """The rows of the batch's `planes` for this block of the tiles in hand."""
+        memory, rows, columns = planes.matrix
+        shared = Shared(memory, self.tiles * _row_step(len(columns)))
+        return planes._replace(matrix=Matrix(shared, rows[block.start : block.stop], columns))
+
+    def block_gradient(self, channels: range, filters: range) -> tuple[Matrix, list[Call]]:
+        v, m, du = self.all_v, self.all_m, self.du.points
+        rows, columns = du.matrix.rows[: len(channels)], du.matrix.columns[: len(filters)]
+        calls = multiply(
+            Matrix(v.matrix.memory, np.array(channels), v.matrix.rows),
+            m.matrix._replace(columns=np.array(filters)),
+            Matrix(du.matrix.memory, rows, columns),
+            repeats=_each_point(v, m, du),
+        )
+        by_tap = (rows[:, None] + grid((self.op.window.taps, du.step))).ravel()
+        return Matrix(self.du.taps, by_tap, columns), [
+            *calls,
+            self._to_taps(len(rows) * self.block_width),
+        ]
 
     def _tiles(self, frame: Frame, memory: Any, images: int, block: range) -> _Squares:
         down, across = self.origins
@@ -166,9 +204,7 @@ class Winograd(Convolution):
         return scratch(*planes, *(frame.floats(images) for frame in frames))
 
     def _cuts(self, images: int) -> list[range]:
-        tiles = images * self.tiles
-        count = max(tiles // self.block, 1)
-        return [share(tiles, count, index) for index in range(count)]
+        return cuts(range(images * self.tiles), max(images * self.tiles // self.block, 1))
 
     def _blocks(self, images: int, v: Any, m: Any) -> Iterator[tuple[range, _Planes, _Planes]]:
         for block in self._cuts(images):
@@ -211,35 +247,36 @@ class Winograd(Convolution):
         for block, v, m in self._blocks(images, *planes):
             inputs = self._tiles(self.x_frame, x, images, block)
             outputs = self._tiles(self.y_frame, dy, images, block)
+            dv = v
+            if self.deferred:
+                v, m = self._kept(self.all_v, block), self._kept(self.all_m, block)
             calls.append(_transform(f"input_{self.span}", inputs, v.squares, self.x_pitch))
             calls.append(_transform(f"output_{self.size}_back", outputs, m.squares, self.y_pitch))
-            memory, tiles, channels = v.first(self.channels)
-            du = self.du.points
-            calls += multiply(
-                Matrix(memory, channels, tiles),
-                m.matrix,
-                du.matrix,
-                repeats=_each_point(v, m, du),
-                accumulate=True if block.start else RESUME,
-            )
-            if self.dx:
-                ut = self.ut.points
+            if not self.deferred:
+                (memory, tiles, channels), du = v.first(self.channels), self.du.points
                 calls += multiply(
-                    m.first(self.filters), ut.matrix, v.matrix, repeats=_each_point(m, ut, v)
+                    Matrix(memory, channels, tiles),
+                    m.matrix,
+                    du.matrix,
+                    repeats=_each_point(v, m, du),
+                    accumulate=True if block.start else RESUME,
                 )
+            if self.dx:
+                ut, targets = self.ut.points, inputs._replace(memory=dx)
+                each = _each_point(m, ut, dv)
+                calls += multiply(m.first(self.filters), ut.matrix, dv.matrix, repeats=each)
                 calls.append(
-                    _transform(
-                        f"input_{self.span}_back",
-                        v.squares,
-                        inputs._replace(memory=dx),
-                        self.x_pitch,
-                    )
+                    _transform(f"input_{self.span}_back", dv.squares, targets, self.x_pitch)
                 )
         return calls + crop
 
     def _plane(self, memory: Any, tiles: int, pitch: int) -> _Planes:
-        row = staggered(pitch) if pitch > 64 else pitch
+        row = _row_step(pitch)
         return _Planes(plain(memory, tiles, pitch, row), staggered(tiles * row), self.span)
+
+
+def _row_step(pitch: int) -> int:
+    return staggered(pitch) if pitch > 64 else pitch
 
 
 def _each_point(*operands: _Planes) -> np.ndarray:
