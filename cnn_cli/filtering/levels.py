@@ -107,16 +107,15 @@ def to_pixels(frame: Frame, levels: Levels) -> Rows:
         return interleaved(rows, levels.dtype)
 
     def convert(rows: np.ndarray) -> np.ndarray:
-        strip = rows[..., :colours].astype(real)
+        strip = rows[..., :colours].astype(real, copy=False)
         if not unchanged:
-            strip *= gain
+            strip = strip * gain
             strip += real(levels.offset)
         if levels.absolute:
             np.abs(strip, out=strip)
-        if frame.largest == np.inf:
-            np.fmax(strip, 0, out=strip)
+        strip = (np.fmax(strip, 0) if frame.largest == np.inf else strip).clip(0, top)
         pixels = np.empty(rows.shape, levels.dtype)
-        copy(pixels[..., :colours], np.rint(strip.clip(0, top, out=strip), out=strip))
+        copy(pixels[..., :colours], np.rint(strip, out=strip))
         if frame.has_alpha:
             pixels[..., -1] = np.rint(rows[..., -1].clip(0, 1) * top)
         return pixels

@@ -124,6 +124,7 @@ class Pass(NamedTuple):
     values_per_output: int
     """What it holds at once, for each pixel of the result."""
     least_rows: int = 1
+    """Strips are a multiple of this high."""
     planar: bool = False
 
 
@@ -146,6 +147,7 @@ def slide(padded: Padded, work: Pass, engine: Engine) -> Pixels:
     least = max(2 * margin, step_of(source) // down.stride) if margin_of(source) else margin // 2
     least = max(least, work.least_rows, 1)
     step = max((STRIP_VALUES if on_cpu else GPU_STRIP_VALUES) // row_values, least)
+    step -= step % work.least_rows
     rows = Rows((height, width, work.channels), work.gives, fetch, source, step, margin)
     return rows if on_cpu else whole(rows)
 

@@ -184,6 +184,8 @@ def copy(target: np.ndarray, source: np.ndarray) -> np.ndarray:
     if packed or target.shape[2] > 4:
         target[...] = source
     else:
+        if target.itemsize < source.itemsize:
+            source = source.astype(target.dtype)
         for channel in range(target.shape[2]):
             target[..., channel] = source[..., channel]
     return target

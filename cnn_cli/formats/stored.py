@@ -10,7 +10,7 @@ PIECE_BYTES = 1 << 20
 
 
 def opened(stored: Stored) -> BinaryIO:
-    return io.BytesIO(stored) if isinstance(stored, bytes) else stored.open("rb")
+    return io.BytesIO(stored) if isinstance(stored, bytes) else stored.open("rb", 1 << 17)
 
 
 def contents(stored: Stored, limit: int | None = None) -> bytes:

@@ -21,7 +21,7 @@ _NONE, _SUB, _UP = range(3)
 _INCHES_PER_METRE = 1000 / MILLIMETRES_PER_INCH
 _ZLIB_HEADER = b"\x78\x01"
 _LEVEL = 2
-_TRIAL_BYTES = 1 << 14
+_TRIAL_BYTES = 12_000
 _LONGEST_DELAY = 65535
 
 
@@ -100,6 +100,7 @@ def _best_filter(rows: np.ndarray, pixel_bytes: int) -> int:
     """Edges deflate best unfiltered and blurs as differences, so a few rows are tried each way."""
     count = max(min(_TRIAL_BYTES // rows.shape[1], len(rows) // 16), 2)
     sample = rows[max(len(rows) - count - 1, 0) // 2 :][: count + 1]
+    sample = sample[:, max(rows.shape[1] - _TRIAL_BYTES // 2, 0) // 2 :][:, : _TRIAL_BYTES // 2]
 
     def size(kind: int) -> int:
         return len(isal_zlib.compress(_filtered(sample, kind, pixel_bytes)[-count:].data, 1))
