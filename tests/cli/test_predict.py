@@ -141,7 +141,8 @@ def test_a_failure_is_one_line(cnn, swatch, arguments, status, words):
 
 def test_the_gpu_gives_the_same_answers(cnn, swatch, strict_cupy):
     files = swatch("a.png", (200, 90, 9)), swatch("b.png", "lime")
-    assert cnn("predict", *files, "--gpu") == cnn("predict", *files)
+    on_gpu = cnn("predict", *files, "--gpu")
+    assert (on_gpu.status, on_gpu.out) == (0, cnn("predict", *files).out)
     assert strict_cupy.calls
 
 
