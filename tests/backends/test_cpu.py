@@ -146,7 +146,7 @@ for name, function in registry.KERNELS.items():
     for defined in module.functions:
         assert "llvm.x86" not in defined.name
     module.triple, module.data_layout = machine.host().triple, str(target.target_data)
-    if name == "product_4":
+    if name == "product":
         print(target.emit_assembly(module))
     assert target.emit_object(module)
 """

@@ -12,6 +12,10 @@ NORM_ROWS = 6
 LINE = 16
 """Floats in a cache line."""
 
+JOB_WORDS = 8
+"""A panel of a product: its offsets into a, b and the bias, its width in vectors, and the offset of
+each of those vectors in a row of c."""
+
 
 def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple

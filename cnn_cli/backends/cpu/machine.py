@@ -20,7 +20,7 @@ class Machine(NamedTuple):
     @property
     def tile_heights(self) -> dict[int, int]:
         """For each width of the product tile, in vectors, how many rows fit in registers."""
-        return {1: 8, 2: 8, 3: 8, 4: 6} if self.registers >= 32 else {1: 8, 2: 6}
+        return {1: 8, 2: 8, 3: 6, 4: 6} if self.registers >= 32 else {1: 8, 2: 6}
 
 
 @cache

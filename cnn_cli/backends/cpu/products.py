@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cnn_cli.backends.cpu.calls import Call, Private, call
-from cnn_cli.backends.cpu.layout import aligned_zeros, grid, share
+from cnn_cli.backends.cpu.layout import JOB_WORDS, aligned_zeros, grid, share
 from cnn_cli.backends.cpu.machine import host
 
 _BLOCK_FLOATS = 6 * 1024
@@ -66,39 +66,37 @@ def multiply(
     lanes, steps = host().lanes, len(a.columns)
     vectors = len(c.columns) // lanes
     width = panel_width(vectors)
-    whole = vectors // width * width
-    calls = []
-    for first, last, wide in ((0, whole, width), (whole, vectors, vectors - whole)):
-        if first == last:
-            continue
-        starts = np.arange(first, last, wide) * lanes
-        jobs = np.zeros((len(repeats), len(starts), 3 + wide), np.int64)
-        jobs[..., 0] = repeats[:, :1]
-        jobs[..., 1] = repeats[:, 1:2] + b.columns[starts]
-        if bias is not None:
-            jobs[biased_repeat, :, 2] = BIAS_LEAD + bias_start + starts
-        jobs[..., 3:] = repeats[:, 2:, None] + c.columns[::lanes][first:last].reshape(-1, wide)
-        blocks = -(-steps * wide * lanes // _BLOCK_FLOATS)
-        calls.append(
-            call(
-                f"product_{wide}",
-                a=a.memory,
-                a_rows=a.rows,
-                a_steps=a.columns,
-                b=b.memory,
-                b_step=int(b.rows[min(1, steps - 1)]),
-                c=c.memory,
-                c_rows=c.rows,
-                rows=len(a.rows),
-                steps=steps,
-                block=-(-steps // blocks),
-                jobs=jobs,
-                job_count=len(repeats) * len(starts),
-                bias=_NO_BIAS if bias is None else bias,
-                accumulate=accumulate,
-            )
-        )
-    return calls
+    starts = np.arange(0, vectors, width)
+    jobs = np.zeros((len(repeats), len(starts), JOB_WORDS), np.int64)
+    jobs[..., 0] = repeats[:, :1]
+    jobs[..., 1] = repeats[:, 1:2] + b.columns[starts * lanes]
+    if bias is not None:
+        jobs[biased_repeat, :, 2] = BIAS_LEAD + bias_start + starts * lanes
+    jobs[..., 3] = np.minimum(vectors - starts, width)
+    jobs[..., 4 : 4 + width] = repeats[:, 2:, None] + np.resize(
+        c.columns[::lanes], (len(starts), width)
+    )
+    blocks = -(-steps * width * lanes // _BLOCK_FLOATS)
+    product = call(
+        "product",
+        a=a.memory,
+        a_rows=a.rows,
+        a_steps=a.columns,
+        b=b.memory,
+        b_step=int(b.rows[1] - b.rows[0]) if steps > 1 else 0,
+        c=c.memory,
+        c_rows=c.rows,
+        rows=len(a.rows),
+        steps=steps,
+        block=-(-steps // blocks),
+        jobs=jobs,
+        job_count=len(repeats) * len(starts),
+        # Repeats sweep through more memory than the cache holds.
+        cold=len(repeats) > 1,
+        bias=_NO_BIAS if bias is None else bias,
+        accumulate=accumulate,
+    )
+    return [product]
 
 
 def shuffle(source: Matrix, target: Matrix, **copies: int) -> Call:
@@ -122,8 +120,7 @@ def shared_shuffle(source: Matrix, target: Matrix, threads: int, thread: int) ->
     if isinstance(source.memory, Private):
         copies = {"copies": threads, "copy_step": source.memory.step}
         source = source._replace(memory=source.memory.all)
-    part = share(len(source.columns), threads, thread)
-    source, target = (
-        it._replace(columns=it.columns[part.start : part.stop]) for it in (source, target)
-    )
+    # Cutting the columns instead would have threads writing to the same cache lines.
+    part = share(len(source.rows), threads, thread)
+    source, target = (it._replace(rows=it.rows[part.start : part.stop]) for it in (source, target))
     return shuffle(source, target, **copies)

@@ -70,11 +70,11 @@ def shuffle(
     copy_step: int,
 ) -> None:
     """Copy a matrix to another layout, adding up `copies` of it that lie `copy_step` apart."""
-    # A block's cache lines are used whole, whichever side is transposed.
-    for first in range(0, columns, 16):
+    # Eight columns' cache lines stay cached from row to row, even if they share a cache set.
+    for first in range(0, columns, 8):
         for row in range(rows):
             read, written = source_rows[row], target_rows[row]
-            for column in range(first, min(first + 16, columns)):
+            for column in range(first, min(first + 8, columns)):
                 at = read + source_columns[column]
                 total, copy = source[at], 1
                 while copy < copies:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -213,11 +214,12 @@ def product_tile(height: int, width: int) -> Any:
 
     For rows `m` from `row` and steps `k` from `first` to `last`:
     c[c_rows[m] + columns[job + n]] (+)= bias[n] + sum(a[a_rows[m] + a_steps[k]] * b[k, n])
+    If c is `cold`, its lines are fetched while the sums are worked out.
     """
 
     def emit(builder: Any, *values: Any) -> None:
         a, a_rows, a_steps, b, b_step, c, c_rows, columns, job, bias = values[:10]
-        row, rows, first, last, accumulate = values[10:]
+        row, rows, first, last, accumulate, cold = values[10:]
 
         def entry(table: Any, *index: Any) -> Any:
             return builder.load(_address(builder, table, *index))
@@ -227,11 +229,14 @@ def product_tile(height: int, width: int) -> Any:
         numbers = [builder.add(row, _INDEX(m)) for m in range(height)]
         exists = [builder.icmp_signed("<", number, rows) for number in numbers]
         # Rows past the end repeat the first one, and are not stored.
-        starts = [
-            _address(builder, a, entry(a_rows, builder.select(real, number, row)))
-            for real, number in zip(exists, numbers, strict=True)
-        ]
+        numbers = [builder.select(*choice, row) for choice in zip(exists, numbers, strict=True)]
+        starts = [_address(builder, a, entry(a_rows, number)) for number in numbers]
         sums = [[cgutils.alloca_once_value(builder, it) for it in initial] for _ in range(height)]
+        offsets = [entry(columns, job, _INDEX(n)) for n in range(width)]
+        targets = [_address(builder, c, entry(c_rows, number)) for number in numbers]
+        with builder.if_then(cold):
+            for target, offset in product(targets, offsets):
+                _prefetch(builder, _address(builder, target, offset))
         with cgutils.for_range(builder, last, start=first) as loop:
             step, b_row = entry(a_steps, loop.index), builder.mul(loop.index, b_step)
             vectors = [_read(builder, _address(builder, b, b_row, lane)) for lane in lanes]
@@ -241,14 +246,14 @@ def product_tile(height: int, width: int) -> Any:
                     builder.store(
                         _call(builder, "fmuladd", factor, vector, builder.load(total)), total
                     )
+            body = builder.block
+        _keep_rolled(body.terminator)
 
-        offsets = [entry(columns, job, _INDEX(n)) for n in range(width)]
         with builder.if_else(accumulate) as branches:
             for adding, branch in zip((True, False), branches, strict=True):
                 with branch:
-                    for real, number, row_sums in zip(exists, numbers, sums, strict=True):
+                    for real, target, row_sums in zip(exists, targets, sums, strict=True):
                         with builder.if_then(real, likely=True):
-                            target = _address(builder, c, entry(c_rows, number))
                             for total, offset in zip(row_sums, offsets, strict=True):
                                 _put(
                                     builder,
@@ -258,7 +263,23 @@ def product_tile(height: int, width: int) -> Any:
                                 )
 
     wanted = (None, None, None, None, _INT, None, None, None, _INT, None, _INT, _INT, _INT, _INT)
-    return _primitive(types.void, *wanted, types.boolean)(emit)
+    return _primitive(types.void, *wanted, types.boolean, types.boolean)(emit)
+
+
+def _keep_rolled(back_edge: Any) -> None:
+    """Unrolling the tile's loop would push sums out of the registers."""
+    module = back_edge.module
+    loop = ir.MDValue(module, [], name=str(len(module.metadata)))
+    loop.operands = loop, module.add_metadata(["llvm.loop.unroll.disable"])
+    back_edge.set_metadata("llvm.loop", loop)
+
+
+def _prefetch(builder: Any, pointer: Any) -> None:
+    word = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    # For reading, into the second-level cache, as data.
+    builder.call(function, [pointer, word(0), word(2), word(1)])
 
 
 def _put(builder: Any, pointer: Any, value: Any, adding: bool) -> None:
