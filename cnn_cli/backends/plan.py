@@ -85,6 +85,8 @@ class Plan:
     learning: Learning | None = None
     logits: Array = None
     """Samples x classes."""
+    frozen: bool = False
+    """The store never changes, so a back end need only read it once."""
 
 
 class Program(Protocol):

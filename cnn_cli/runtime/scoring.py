@@ -28,7 +28,7 @@ def normalisation(steps: Preprocessing, backend: Backend, scale: float) -> Scali
 
 
 class Evaluator:
-    """Logits for a fixed array of images, with whatever weights `store` holds at the time."""
+    """Logits for a fixed array of images, with the weights that `store` holds at the time."""
 
     def __init__(
         self,
@@ -38,13 +38,16 @@ class Evaluator:
         backend: Backend,
         scaling: Scaling,
         batch: int,
+        frozen: bool = False,
     ) -> None:
         xp, count, batch = backend.xp, len(images), min(batch, len(images))
         # The last batch is filled up with images whose logits are then left out.
         order = np.arange(-(-count // batch) * batch, dtype=np.int32) % count
         feed = Feed(backend.hold(images), *scaling, xp.asarray(order))
         logits = xp.zeros((len(order), network.classes), backend.dtype)
-        self._plan = Plan(network, batch, store, feed, xp.zeros(1, np.int32), logits=logits)
+        self._plan = Plan(
+            network, batch, store, feed, xp.zeros(1, np.int32), logits=logits, frozen=frozen
+        )
         self._program = backend.compile(self._plan)
 
     @property
@@ -89,6 +92,7 @@ class Scorer:
             self._backend,
             normalisation(model.preprocessing, self._backend, scale=1),
             self.batch,
+            frozen=True,
         )
 
     def probabilities(self, pixels: np.ndarray) -> np.ndarray:

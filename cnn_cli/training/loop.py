@@ -1,5 +1,6 @@
 """The training loop."""
 
+import gc
 import math
 import time
 from collections.abc import Callable
@@ -76,6 +77,11 @@ class Run:
             if patience and self.best and epoch - self.best.epoch >= patience:
                 self._tell(Notice(f"Stopping: no better validation since epoch {self.best.epoch}."))
                 return
+
+    def release(self) -> None:
+        """Free the training step's memory, so that saving and scoring do not add to its peak."""
+        del self._learner, self._validate
+        gc.collect()
 
     def score(self, split: Split) -> Score:
         """How the best weights do on `split`."""

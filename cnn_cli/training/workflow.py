@@ -50,6 +50,7 @@ def train(request: Request, output: Path, tell: Callable[[Event], None]) -> None
         run = Run(dataset, network, preprocessing, recipe, backend, request.seed, tell)
 
         def save(scored: bool) -> None:
+            run.release()
             if best := run.best:
                 origin = f"{dataset.name}, {len(dataset.train.labels):,} pictures"
                 model = Model(network, best.weights, dataset.labels, preprocessing, origin)

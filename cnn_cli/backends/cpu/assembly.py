@@ -107,7 +107,8 @@ class Assembly:
         self._whole = {slot for slot, times in uses.items() if times[0][0] != times[-1][0]}
         self._starts: dict[Slot, int] = {}
         placed: list[tuple[int, int, tuple[int, int], tuple[int, int]]] = []
-        for slot, times in uses.items():
+        # Long-lived slots go first, so that short-lived ones fill the gaps instead of making them.
+        for slot, times in sorted(uses.items(), key=lambda use: use[1][0][0] - use[1][-1][0]):
             born, dies = times[0], times[-1]
             if slot in self._whole:
                 # A stretch loops, so a slot that it shares with another lives through all of both.

@@ -34,6 +34,7 @@ class CpuProgram:
     def __init__(self, backend: CpuBackend, plan: Plan) -> None:
         self._pool = backend.pool
         self._threads = min(backend.threads, plan.batch)
+        self._frozen, self._setups = plan.frozen, 1
         lowering = Lowering(plan, self._threads)
         self.setup, self.step = (
             Assembly(backend.library, passes, plan.batch, self._threads)
@@ -54,9 +55,10 @@ class CpuProgram:
             wait(jobs)
         for job in jobs:
             job.result()
+        self._setups = 0 if self._frozen else 1
 
     def _work(self, thread: int, steps: int, everyone_started: Future[bool]) -> None:
         if everyone_started.result():
-            for assembly, repeats in ((self.setup, 1), (self.step, steps)):
+            for assembly, repeats in ((self.setup, self._setups), (self.step, steps)):
                 calls = assembly.threads[thread]
                 self._run((ctypes.c_int64 * 3)(calls.ctypes.data, len(calls), repeats))

@@ -94,6 +94,8 @@ class Convolution:
 
     fewest = 1
     deferred = False
+    overwrites_weights = False
+    """The backward pass may not start until every thread has finished the forward one."""
 
     def __init__(self, op: Convolve, plan: Plan, threads: int, operands: Operands) -> None:
         self.op, self.plan, self.threads = op, plan, threads

@@ -63,6 +63,7 @@ class Lowering:
                 *prepare,
                 Barrier(),
                 *forward,
+                *[Barrier()] * any(it.overwrites_weights for it in self._convolutions),
                 EachImage(lambda images: self._loss(learning, images)),
                 *backward,
                 for_all(self._convolutions, "finish"),

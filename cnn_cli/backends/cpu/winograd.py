@@ -119,7 +119,7 @@ class Winograd(Convolution):
         self.inward.append((Matrix(self.weights, inner, outer_rows), by_filter))
         self.defer(self.tiles * (self.x_pitch + self.y_pitch), self.channels * self.y_pitch)
         if self.deferred:
-            self.all_v, self.all_m = map(self._for_batch, (self.x_pitch, self.y_pitch))
+            self._keep_inputs_over_weights()
             self.du = self._filters(
                 BLOCK_CHANNELS, self.block_width, partial(Private, self.threads)
             )
@@ -159,9 +159,14 @@ class Winograd(Convolution):
         taps, points = self._sides(self.du, 0)
         return _transform(f"filter_{self.size}_back", points, taps, floats)
 
-    def _for_batch(self, pitch: int) -> _Planes:
-        planes = self._plane(None, self.plan.batch * self.tiles, pitch)
-        return planes.at(aligned_zeros(self.span**2 * planes.step))
+    def _keep_inputs_over_weights(self) -> None:
+        """U is made afresh for each step, and is idle once every thread has gone forward."""
+        tiles, points = self.plan.batch * self.tiles, self.span**2
+        v, m = (self._plane(None, tiles, pitch) for pitch in (self.x_pitch, self.y_pitch))
+        memory = aligned_zeros(points * max(v.step + m.step, self.u.points.step))
+        self.all_v, self.all_m = v.at(memory), m.at(memory[points * v.step :])
+        self.u = self.u._replace(points=self.u.points.at(memory))
+        self.overwrites_weights = True
 
     def _kept(self, planes: _Planes, block: range) -> _Planes:
         """The rows of the batch's `planes` for this block of the tiles in hand."""
