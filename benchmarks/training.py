@@ -78,8 +78,9 @@ def random_jobs(seed: int):
     rng = random.Random(seed)
     while True:
         job = random_job("", rng)
-        # No CPU of a few cores takes a step of this size within the limit, so do not try.
-        if job.batch * job.network.macs < 6e10 * usable_cores():
+        # No CPU does this much arithmetic, or moves this many values, within the limit.
+        values = sum(op.y.shape.size for op in job.network.ops)
+        if job.batch * max(job.network.macs / 6e10, values / 1e9) < usable_cores():
             yield job._replace(name=f"{job.batch} x {'x'.join(map(str, job.shape))}: {job.arch}")
 
 

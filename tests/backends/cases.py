@@ -154,6 +154,8 @@ LAYER_CASES = [
     between("conv(9,3,stride=2,pad=same)", extent=(8, 6)),
     between("conv(9,(2,3),stride=(3,1),pad=(0,2,1,0),dilation=(2,1),bias=False)"),
     between("conv(19,1,stride=2)"),
+    between("conv(37,3,stride=2,pad=2,dilation=2)", 1),
+    between("conv(33,(1,2))", 2),
     between("conv(3,7,pad=full)"),
     between("conv(17,3,pad=1,groups=17)"),
     between("conv(17,3,stride=2,dilation=2,pad=2,groups=17)"),

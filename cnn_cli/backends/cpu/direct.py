@@ -9,7 +9,15 @@ from cnn_cli.backends.cpu.calls import RESUME, Call, Private, Scratch, Shared, W
 from cnn_cli.backends.cpu.convolution import BLOCK_CHANNELS, Convolution, Frame, covers_once
 from cnn_cli.backends.cpu.layout import aligned_zeros, grid, pitch_of, staggered
 from cnn_cli.backends.cpu.machine import host
-from cnn_cli.backends.cpu.products import BIAS_LEAD, Matrix, multiply, packed, packed_floats, plain
+from cnn_cli.backends.cpu.products import (
+    BIAS_LEAD,
+    Matrix,
+    multiply,
+    packed,
+    packed_floats,
+    plain,
+    shuffle,
+)
 
 
 class Windowed(Convolution):
@@ -53,6 +61,10 @@ class Direct(Windowed):
         groups, lanes = self.op.groups, host().lanes
         channels, filters = self.channels // groups, self.filters // groups
         together = lcm(lanes // gcd(lanes, channels), lanes // gcd(lanes, filters))
+        # With few channels most lanes of dx would be spare, so its taps share vectors instead and
+        # are scattered one value at a time. That takes about four multiply-adds' time for each.
+        spare = filters * (self.x_pitch - channels) / lanes
+        self.narrow = groups == 1 and channels < lanes and spare > 4 * channels
         self.defer(self.frame.image + self.y.floats, self.op.weight.size)
         if self.deferred:
             self.all_x, self.all_dy = (
@@ -71,30 +83,33 @@ class Direct(Windowed):
 
     def _block(self, groups: range, channels: int, filters: int) -> _Block:
         taps, count = self.op.window.taps, len(groups)
-        depth, wide, deep = (
-            taps * count * channels,
-            pitch_of(count * filters),
-            pitch_of(count * channels),
-        )
+        depth, wide = taps * count * channels, pitch_of(count * filters)
+        deep = channels if self.narrow else pitch_of(count * channels)
         weights = packed(aligned_zeros(packed_floats(depth, wide)), depth, wide)
         transposed = sums = None
         if self.dx:
-            shape = count * filters, taps * deep
+            shape = count * filters, pitch_of(taps * deep)
             transposed = packed(aligned_zeros(packed_floats(*shape)), *shape)
         if self.dy and not self.deferred:
             sums = weights._replace(memory=Private(self.threads, weights.memory.size))
+        # Stored weights run along taps and packed ones along channels. Copying a few taps for every
+        # channel in turn uses each cache line of both while it is still there.
+        order = np.argsort(np.tile(np.arange(taps) // 8, channels), kind="stable")
         for index, group in enumerate(groups):
             own = slice(index * filters, (index + 1) * filters)
-            stored = plain(self.weights, self.filters, channels * taps, channels * taps)
-            stored = stored._replace(rows=stored.rows[group * filters : (group + 1) * filters])
-            rows = weights.rows[index * channels + grid((channels, 1), (taps, count * channels))]
-            by_filter = Matrix(self.weights, stored.columns, stored.rows)
+            starts = np.arange(group * filters, (group + 1) * filters) * channels * taps
+            stored, by_filter = (
+                Matrix(self.weights, starts, order),
+                Matrix(self.weights, order, starts),
+            )
+            rows = weights.rows[index * channels + grid((channels, 1), (taps, count * channels))][
+                order
+            ]
             self.inward.append((by_filter, Matrix(weights.memory, rows, weights.columns[own])))
             if transposed:
                 columns = transposed.columns[index * channels + grid((channels, 1), (taps, deep))]
-                self.inward.append(
-                    (stored, Matrix(transposed.memory, transposed.rows[own], columns))
-                )
+                target = Matrix(transposed.memory, transposed.rows[own], columns[order])
+                self.inward.append((stored, target))
             if sums:
                 target = by_filter._replace(memory=self.gradients)
                 self.outward.append((Matrix(sums.memory, rows, weights.columns[own]), target))
@@ -128,7 +143,8 @@ class Direct(Windowed):
 
     def through(self, images: int) -> list[Call]:
         frame = self.frame
-        (area,) = scratch(frame.floats(images))
+        rows, values = images * self.op.y.shape.pixels, self.op.window.taps * self.channels
+        area, spread = scratch(frame.floats(images), rows * pitch_of(values) * self.narrow)
         x, calls = frame.enter(self.x_again, area, images)
         if self.deferred:
             calls += [
@@ -149,16 +165,19 @@ class Direct(Windowed):
             return calls
         # Scattering each window's gradient costs what the forward pass does, at any stride.
         dx, crop = frame.leave(area, self.dx, images)
-        adding = not covers_once(self.op.window, self.op.y.shape.extent, frame.outer)
+        adding = self.narrow or not covers_once(self.op.window, self.op.y.shape.extent, frame.outer)
         calls += [call("zero", target=dx, floats=images * frame.image)] * adding
         for block in self.blocks:
             assert block.transposed
-            calls += multiply(
-                self._outputs(self.dy, block, images, len(block.filters)),
-                block.transposed,
-                self._patches(dx, block, images, pitch_of(len(block.channels))),
-                accumulate=adding,
-            )
+            dy = self._outputs(self.dy, block, images, len(block.filters))
+            if self.narrow:
+                parts = plain(spread, rows, pitch_of(values), pitch_of(values))
+                calls += multiply(dy, block.transposed, parts)
+                targets = self._patches(dx, block, images, self.channels)
+                calls.append(shuffle(parts._replace(columns=parts.columns[:values]), targets, True))
+            else:
+                targets = self._patches(dx, block, images, pitch_of(len(block.channels)))
+                calls += multiply(dy, block.transposed, targets, accumulate=adding)
         return calls + crop
 
     def block_gradient(self, channels: range, filters: range) -> tuple[Matrix, list[Call]]:

@@ -99,7 +99,7 @@ def multiply(
     return [product]
 
 
-def shuffle(source: Matrix, target: Matrix, **copies: int) -> Call:
+def shuffle(source: Matrix, target: Matrix, accumulate: bool = False, **copies: int) -> Call:
     return call(
         "shuffle",
         source=source.memory,
@@ -110,6 +110,7 @@ def shuffle(source: Matrix, target: Matrix, **copies: int) -> Call:
         target_columns=np.ascontiguousarray(target.columns),
         rows=len(source.rows),
         columns=len(source.columns),
+        accumulate=accumulate,
         **(copies or {"copies": 1, "copy_step": 0}),
     )
 
@@ -123,4 +124,4 @@ def shared_shuffle(source: Matrix, target: Matrix, threads: int, thread: int) ->
     # Cutting the columns instead would have threads writing to the same cache lines.
     part = share(len(source.rows), threads, thread)
     source, target = (it._replace(rows=it.rows[part.start : part.stop]) for it in (source, target))
-    return shuffle(source, target, **copies)
+    return shuffle(source, target, False, **copies)

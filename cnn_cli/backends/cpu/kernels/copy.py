@@ -68,6 +68,7 @@ def shuffle(
     columns: int,
     copies: int,
     copy_step: int,
+    accumulate: bool,
 ) -> None:
     """Copy a matrix to another layout, adding up `copies` of it that lie `copy_step` apart."""
     # Eight columns' cache lines stay cached from row to row, even if they share a cache set.
@@ -80,4 +81,5 @@ def shuffle(
                 while copy < copies:
                     total += source[at + copy * copy_step]
                     copy += 1
-                target[written + target_columns[column]] = total
+                place = written + target_columns[column]
+                target[place] = total + target[place] if accumulate else total
