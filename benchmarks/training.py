@@ -41,6 +41,17 @@ def speed(outcome) -> float:
     return median(it["images_per_second"] for it in outcome.records[1:EPOCHS])
 
 
+def attempt(name: str, command: list, environment: dict):
+    """PyTorch dies on some networks in one memory format, and is then timed in the other."""
+    try:
+        return run(command, environment)
+    except RuntimeError:
+        if name == "cnn":
+            raise
+        print(f"PyTorch failed with {' '.join(map(str, command[4:]))}")
+        return None
+
+
 def compare(job: Job, options) -> dict | None:
     """Medians over interleaved rounds. PyTorch gets whichever memory format is faster."""
     environment = WITHOUT_AVX512 if options.avx2 else {}
@@ -59,8 +70,10 @@ def compare(job: Job, options) -> dict | None:
         for _ in range(options.rounds):
             rounds.append({})
             for name, rivals in commands.items():
-                outcomes = [run(*rival) for rival in rivals]
-                fastest = max(range(len(rivals)), key=lambda index: speed(outcomes[index]))
+                outcomes = dict(enumerate(attempt(name, *rival) for rival in rivals))
+                if not (finished := [index for index, outcome in outcomes.items() if outcome]):
+                    return None
+                fastest = max(finished, key=lambda index: speed(outcomes[index]))
                 commands[name], rounds[-1][name] = [rivals[fastest]], outcomes[fastest]
             if options.random and job.batch / speed(rounds[0]["float32"]) > SLOWEST_STEP:
                 return None
