@@ -54,7 +54,7 @@ class _Kind(NamedTuple):
     """For a small data set, which a network would otherwise learn by heart."""
 
 
-_SMALL_GREY = _Kind(110_000, (2, 30), "shift:1", "shift:2,rotate:12,zoom:0.12,shear:0.15")
+_SMALL_GREY = _Kind(110_000, (2, 30), "shift:1", "shift,rotate:12,zoom:0.12,shear:0.15")
 _OTHER = _Kind(400_000, (8, 40), "flip,shift", "flip,shift,zoom")
 _MANY = 20_000
 _SMOOTHING = 0.02

@@ -28,7 +28,9 @@ def schedule_rows(
     rows[:, columns.MOMENTUM] = momentum
     rows[:, columns.FIRST_DEBIAS] = 1 / (1 - momentum**steps)
     rows[:, columns.SECOND_DEBIAS] = 1 / (1 - second_decay**steps)
-    # Batch norm forgets its first values at once, and on a small data set anything older than an
-    # epoch; otherwise a short run would be scored with statistics from before it learned.
-    rows[:, columns.NORM_MOMENTUM] = 1 / np.minimum(steps, min(steps_per_epoch, 10))
+    # Batch norm forgets its first values at once, and anything older than an epoch or a tenth of
+    # the run; otherwise a short run would be scored with statistics from before it learned.
+    tenth = 0.1 * steps / np.maximum(progress, 1e-9)
+    memory = np.clip(np.minimum(steps, tenth), 1, min(steps_per_epoch, 10))
+    rows[:, columns.NORM_MOMENTUM] = 1 / memory
     return rows

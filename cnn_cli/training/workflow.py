@@ -14,6 +14,7 @@ from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.formats.datasets import Dataset, load_dataset
 from cnn_cli.formats.models import Model, save_model
 from cnn_cli.geometry import by
+from cnn_cli.nn.layers import BatchNorm
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
 from cnn_cli.training.data import hold_out, measure, resized
@@ -84,6 +85,12 @@ def _build(request: Request, dataset: Dataset) -> Network:
 
 
 def _check_size(network: Network, batch: int) -> None:
+    for name, layer, op in network.placed:
+        if isinstance(layer, BatchNorm) and batch * op.x.shape.pixels == 1:
+            raise UsageError(
+                f"{name} would have one value a channel to normalise, and would learn nothing",
+                "Use a --batch-size above 1.",
+            )
     if network.params > MAX_PARAMETERS:
         raise CnnError(
             f"the network has {network.params:,} parameters, and the limit is {MAX_PARAMETERS:,}",

@@ -133,6 +133,11 @@ def test_batch_norm_is_ready_after_a_very_short_run(cnn, data):
     assert done["test_accuracy"] == epochs[-1]["train_accuracy"] == 1
 
 
+def test_batch_norm_is_ready_after_one_short_epoch(cnn, data):
+    arguments = ("--arch", "resnet9", "--epochs", 1, "--batch-size", 8, "--val", 0, "--json")
+    assert records(cnn("train", data(), *arguments, "--augment", "none"))[-1]["test_accuracy"] > 0.9
+
+
 def test_a_constant_channel_trains_normally(cnn, data):
     (x_train, _), (x_test, _) = bars(120, channels=3), bars(30, channels=3)
     x_train[..., 1] = x_test[..., 1] = 7
@@ -166,6 +171,7 @@ def test_a_diverging_run_leaves_the_earlier_model(cnn, data, tmp_path, arch):
         (("--arch", "conv(8,11), dense"), 1, "conv1 gets 10x10x1"),
         (("--arch", "dense(7)"), 1, "3 classes"),
         (("--arch", "dense(900000), dense(900000), dense"), 1, "the limit is"),
+        (("--arch", "dense(9), bn, dense", "--batch-size", "1"), 2, "--batch-size above 1"),
         (("--augment", "flop"), 2, "Did you mean 'flip'?"),
         (("--augment", "zoom:lots"), 2, "from 0 to 0.9"),
         (("--optimizer", "adam"), 2, "Did you mean 'adamw'?"),
