@@ -113,7 +113,11 @@ def start_batch(folder, count, *options):
     (folder / "in" / "5.png").write_bytes(b"")
     line = [sys.executable, "-m", "cnn_cli", "convolve", "in", "-o", "out/", "--json", *options]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([*line, "--threads", "2"], cwd=folder, start_new_session=True, **pipes)
+    # A background job ignores SIGINT, and its children would inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    batch = subprocess.Popen([*line, "--threads", "2"], cwd=folder, start_new_session=True, **pipes)
+    signal.signal(signal.SIGINT, before)
+    return batch
 
 
 def test_a_large_batch_reports_in_order(tmp_path):
