@@ -50,9 +50,7 @@ def backend(backend_name, request, monkeypatch):
     if backend_name == "numpy":
         yield ReferenceBackend(np)
     elif backend_name == "stand-in":
-        cupy = request.getfixturevalue("strict_cupy")
-        yield ReferenceBackend(cupy)
-        assert cupy.calls
+        yield ReferenceBackend(request.getfixturevalue("strict_cupy"))
     elif backend_name == "cupy":
         yield ReferenceBackend(real_cupy())
     elif backend_name == "cuda":

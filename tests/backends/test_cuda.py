@@ -83,7 +83,8 @@ def test_a_small_network_trains_under_the_interpreter(interpreter):
 def test_an_old_card_gets_the_reference_and_a_notice(strict_cupy):
     notices = []
     backend = choose_backend(gpu=True, threads=None, precision="auto", notify=notices.append)
-    assert backend.xp is strict_cupy
+    EVERY_KERNEL.train(backend)
+    assert strict_cupy.calls
     assert "sm_75" in notices[0]
 
 
