@@ -6,11 +6,10 @@ import numpy as np
 
 from cnn_cli.backends.cpu.calls import RESUME, Call, Private, Slot, call
 from cnn_cli.backends.cpu.layout import aligned_zeros, cuts, pitch_of, share
-from cnn_cli.backends.cpu.machine import host
 from cnn_cli.backends.cpu.products import (
     BIAS_LEAD,
     Matrix,
-    panel_width,
+    panel_floats,
     plain,
     shared_shuffle,
     shuffle,
@@ -104,7 +103,7 @@ class Convolution:
         """Where the backward pass finds x."""
         self.channels, self.filters = op.x.shape.channels, op.y.shape.channels
         self.x_pitch, self.y_pitch = self.x.floats // op.x.shape.pixels, pitch_of(self.filters)
-        self.block_width = panel_width(self.y_pitch // host().lanes) * host().lanes
+        self.block_width = panel_floats(self.y_pitch)
         self.weights = plan.store.view(op.weight)
         self.bias = aligned_zeros(BIAS_LEAD + self.y_pitch)
         self.bias_sums = Private(threads, 3 * self.y_pitch)

@@ -23,6 +23,10 @@ def panel_width(vectors: int) -> int:
     return -(-vectors // panels)
 
 
+def panel_floats(columns: int) -> int:
+    return panel_width(columns // host().lanes) * host().lanes
+
+
 class Matrix(NamedTuple):
     """Element (i, j) is at `memory + rows[i] + columns[j]`."""
 
@@ -37,14 +41,14 @@ def plain(memory: Any, rows: int, columns: int, row_step: int) -> Matrix:
 
 def packed(memory: Any, rows: int, columns: int) -> Matrix:
     """A matrix stored a panel at a time, as `multiply` reads it. Columns are whole vectors."""
-    step = panel_width(columns // host().lanes) * host().lanes
+    step = panel_floats(columns)
     return Matrix(
         memory, grid((rows, step)), grid((-(-columns // step), rows * step), (step, 1))[:columns]
     )
 
 
 def packed_floats(rows: int, columns: int) -> int:
-    step = panel_width(columns // host().lanes) * host().lanes
+    step = panel_floats(columns)
     return rows * -(-columns // step) * step
 
 
@@ -99,7 +103,9 @@ def multiply(
     return [product]
 
 
-def shuffle(source: Matrix, target: Matrix, accumulate: bool = False, **copies: int) -> Call:
+def shuffle(
+    source: Matrix, target: Matrix, accumulate: bool = False, copies: int = 1, copy_step: int = 0
+) -> Call:
     return call(
         "shuffle",
         source=source.memory,
@@ -111,17 +117,18 @@ def shuffle(source: Matrix, target: Matrix, accumulate: bool = False, **copies: 
         rows=len(source.rows),
         columns=len(source.columns),
         accumulate=accumulate,
-        **(copies or {"copies": 1, "copy_step": 0}),
+        copies=copies,
+        copy_step=copy_step,
     )
 
 
 def shared_shuffle(source: Matrix, target: Matrix, threads: int, thread: int) -> Call:
     """One thread's part of a copy. A private source is summed over every thread."""
-    copies = {}
+    copies, copy_step = 1, 0
     if isinstance(source.memory, Private):
-        copies = {"copies": threads, "copy_step": source.memory.step}
+        copies, copy_step = threads, source.memory.step
         source = source._replace(memory=source.memory.all)
     # Cutting the columns instead would have threads writing to the same cache lines.
     part = share(len(source.rows), threads, thread)
     source, target = (it._replace(rows=it.rows[part.start : part.stop]) for it in (source, target))
-    return shuffle(source, target, False, **copies)
+    return shuffle(source, target, copies=copies, copy_step=copy_step)
