@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from cnn_cli.cli.terminal import notice, on_terminal, print_json
 from cnn_cli.geometry import by
-from cnn_cli.training.events import EpochEnded, Event, Finished, Notice, Score, Started, Stepped
+from cnn_cli.runtime.score import Score
+from cnn_cli.training.events import EpochEnded, Event, Finished, Notice, Started, Stepped
 
 if TYPE_CHECKING:
     from cnn_cli.cli.loss_chart import LossChart
@@ -49,7 +50,7 @@ class TrainingView(ExitStack):
             self.enter_context(self._chart.live)
 
     def _end_epoch(self, event: EpochEnded) -> None:
-        epoch, train, validation, seconds, speed = event
+        epoch, train, validation, seconds, speed, _ = event
         if self._as_json:
             record = {
                 "event": "epoch",

@@ -1,5 +1,6 @@
 """The model file: safetensors weights, and one metadata entry of JSON that says how to use them."""
 
+import base64
 import hashlib
 import json
 import math
@@ -21,10 +22,11 @@ from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
 
 FORMAT_VERSION = 1
-FRAMINGS = ("resize", "digit")
+FRAMINGS = ("resize", "crop", "digit")
 
 # One key, because safetensors orders several at random and equal models should be equal files.
 _KEY = "cnn"
+_FINGERPRINT = "<u4"
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,16 @@ class Model:
     labels: tuple[str, ...]
     preprocessing: Preprocessing
     trained_on: str
+    seen: bytes = b""
+    """The fingerprints of the pictures that it trained on."""
+
+    def has_seen(self, digests: np.ndarray) -> np.ndarray:
+        return np.isin(digests.astype(_FINGERPRINT), np.frombuffer(self.seen, _FINGERPRINT))
+
+
+def fingerprints(digests: np.ndarray) -> bytes:
+    """Half of each digest: 100,000 of them match one new picture in 40,000 by chance."""
+    return np.unique(digests.astype(_FINGERPRINT)).tobytes()
 
 
 def save_model(model: Model, path: str | Path) -> Path | None:
@@ -61,6 +73,7 @@ def save_model(model: Model, path: str | Path) -> Path | None:
         "labels": model.labels,
         "preprocessing": asdict(model.preprocessing),
         "trained_on": model.trained_on,
+        "seen": base64.b64encode(model.seen).decode(),
     }
     metadata = _canonical({**record, "sha256": _checksum(record, weights)})
     kept = None
@@ -132,7 +145,8 @@ def _build(record: dict[str, Any], weights: dict[str, np.ndarray]) -> Model:
     preprocessing = Preprocessing(
         tuple(stored["mean"]), tuple(stored["std"]), stored["scale"], stored["framing"]
     )
-    model = Model(network, weights, labels, preprocessing, str(record["trained_on"]))
+    seen = base64.b64decode(record["seen"])
+    model = Model(network, weights, labels, preprocessing, str(record["trained_on"]), seen)
     _check(model)
     return model
 

@@ -74,13 +74,20 @@ def format_of(data: bytes) -> Format | None:
     return next((each for each in FORMATS if re.match(each.signature, data, re.DOTALL)), None)
 
 
-def read_picture(stored: Stored, name: str, max_pixels: int = MAX_PIXELS) -> Picture:
-    """Decode a file or its bytes into arrays. Every failure is a CnnError that names `name`."""
-    picture = open_picture(stored, name, max_pixels)
+def read_picture(
+    stored: Stored, name: str, max_pixels: int = MAX_PIXELS, enough: int = 0
+) -> Picture:
+    """Decode a file or its bytes into arrays. Every failure is a CnnError that names `name`.
+
+    If `enough` is given, a JPEG may come out smaller, with at least that many pixels a side.
+    """
+    picture = open_picture(stored, name, max_pixels, enough)
     return replace(picture, frames=[whole(frame) for frame in picture.frames])
 
 
-def open_picture(stored: Stored, name: str, max_pixels: int = MAX_PIXELS) -> Picture:
+def open_picture(
+    stored: Stored, name: str, max_pixels: int = MAX_PIXELS, enough: int = 0
+) -> Picture:
     """As `read_picture`, but frames may be Rows, which meet any damage only as they are read."""
     with _failures_named(name, "picture"):
         header = contents(stored, HEADER_BYTES)
@@ -92,7 +99,8 @@ def open_picture(stored: Stored, name: str, max_pixels: int = MAX_PIXELS) -> Pic
         raise CnnError(f"{name} is not a picture, or its header is damaged", f"cnn reads {known}.")
     guard = partial(_failures_named, name, format.name.upper())
     with guard():
-        picture = format.codec.read(stored, max_pixels)
+        reduced = {"enough": enough} if format.name == "jpeg" else {}
+        picture = format.codec.read(stored, max_pixels, **reduced)
     for frame in picture.frames:
         if origin := getattr(frame, "origin", None):
             origin.guard = guard

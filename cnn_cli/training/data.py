@@ -28,7 +28,7 @@ def resized(dataset: Dataset, extent: Pair) -> Dataset:
         for index, image in enumerate(split.images):
             pixels = resize(image, extent)
             images[index] = np.rint(pixels) if images.dtype == np.uint8 else pixels
-        return Split(images, split.labels)
+        return replace(split, images=images)
 
     train = convert(dataset.train)
     assert train
@@ -45,7 +45,7 @@ def hold_out(dataset: Dataset, fraction: float | None, rng: np.random.Generator)
         if fraction:
             raise UsageError(f"{dataset.name} has its own validation split", "Leave out --val.")
         return dataset
-    images, labels = dataset.train
+    images, labels = dataset.train.images, dataset.train.labels
     shuffled = rng.permutation(len(labels))
     counts = np.bincount(labels)
     classes = np.split(shuffled[np.argsort(labels[shuffled], kind="stable")], counts.cumsum()[:-1])
@@ -58,8 +58,8 @@ def hold_out(dataset: Dataset, fraction: float | None, rng: np.random.Generator)
         return dataset
     return replace(
         dataset,
-        train=Split(images[~held], labels[~held]),
-        validation=Split(images[held], labels[held]),
+        train=Split.of_arrays(images[~held], labels[~held]),
+        validation=Split.of_arrays(images[held], labels[held]),
     )
 
 

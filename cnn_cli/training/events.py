@@ -1,34 +1,13 @@
 """What a training run tells whoever is watching."""
 
-import math
 from pathlib import Path
 from typing import NamedTuple
 
 from cnn_cli.formats.datasets import Dataset
 from cnn_cli.nn.network import Network
+from cnn_cli.progress import Notice, Progress
+from cnn_cli.runtime.score import Score
 from cnn_cli.training.recipes import Recipe
-
-
-class Score(NamedTuple):
-    loss: float
-    right: int
-    total: int
-
-    @property
-    def accuracy(self) -> float:
-        return self.right / self.total
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        """Wilson's 95% interval for the accuracy."""
-        z = 1.959964
-        middle = (self.right + z * z / 2) / (self.total + z * z)
-        reach = z * math.sqrt(self.right * (1 - self.accuracy) + z * z / 4) / (self.total + z * z)
-        return max(middle - reach, 0), min(middle + reach, 1)
-
-
-class Notice(NamedTuple):
-    text: str
 
 
 class Started(NamedTuple):
@@ -52,6 +31,8 @@ class EpochEnded(NamedTuple):
     validation: Score | None
     seconds: float
     images_per_second: float
+    gradient_norms: dict[str, float]
+    """For each layer that is being trained, in order, in the epoch's last step."""
 
 
 class Finished(NamedTuple):
@@ -65,4 +46,4 @@ class Finished(NamedTuple):
     seconds: float
 
 
-Event = Notice | Started | Stepped | EpochEnded | Finished
+Event = Notice | Progress | Started | Stepped | EpochEnded | Finished

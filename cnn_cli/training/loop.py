@@ -15,10 +15,11 @@ from cnn_cli.formats.datasets import Dataset, Split
 from cnn_cli.formats.models import Preprocessing
 from cnn_cli.nn.network import Network
 from cnn_cli.runtime.learner import Epoch, Learner
+from cnn_cli.runtime.score import Score
 from cnn_cli.runtime.scoring import Evaluator, normalisation
 from cnn_cli.runtime.weights import Weights, from_store, initial_weights, to_store
 from cnn_cli.training.augment import draw_warps
-from cnn_cli.training.events import EpochEnded, Event, Notice, Score, Stepped
+from cnn_cli.training.events import EpochEnded, Event, Notice, Stepped
 from cnn_cli.training.recipes import Recipe
 from cnn_cli.training.schedule import schedule_rows
 
@@ -54,7 +55,14 @@ class Run:
         weights = initial_weights(network, np.random.default_rng([seed, 0]))
         self._store = to_store(network, weights, backend)
         self._learner = Learner(
-            *dataset.train, network, self._store, backend, self._scaling, recipe.rule, self._draw(1)
+            dataset.train.images,
+            dataset.train.labels,
+            network,
+            self._store,
+            backend,
+            self._scaling,
+            recipe.rule,
+            self._draw(1),
         )
         self._validate = dataset.validation and self._scorer(dataset.validation)
         self._taken, self._progress, self._step_seconds = 0, 0.0, math.inf
@@ -71,7 +79,9 @@ class Run:
             speed = train.total / (time.perf_counter() - started)
             validation = self._validate() if self._validate else None
             self._keep_if_best(epoch, validation)
-            self._tell(EpochEnded(epoch, train, validation, time.perf_counter() - started, speed))
+            self._tell(
+                EpochEnded(epoch, train, validation, time.perf_counter() - started, speed, {})
+            )
             if self._progress >= 1:
                 return
             if patience and self.best and epoch - self.best.epoch >= patience:

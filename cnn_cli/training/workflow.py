@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from cnn_cli.backends.choice import choose_backend
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.formats.datasets import Dataset, load_dataset
-from cnn_cli.formats.models import Model, save_model
+from cnn_cli.formats.models import Model, fingerprints, save_model
 from cnn_cli.geometry import by
 from cnn_cli.nn.layers import BatchNorm
 from cnn_cli.nn.network import Network
@@ -54,7 +54,8 @@ def train(request: Request, output: Path, tell: Callable[[Event], None]) -> None
             run.release()
             if best := run.best:
                 origin = f"{dataset.name}, {len(dataset.train.labels):,} pictures"
-                model = Model(network, best.weights, dataset.labels, preprocessing, origin)
+                seen = fingerprints(dataset.train.digests)
+                model = Model(network, best.weights, dataset.labels, preprocessing, origin, seen)
                 earlier = save_model(model, output)
                 test = run.score(dataset.test) if dataset.test and scored else None
                 seconds = time.perf_counter() - started

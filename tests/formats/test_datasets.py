@@ -171,7 +171,10 @@ def test_idx_folders(tmp_path, pattern, test, pack):
         (tmp_path / pattern.format(split, "images", 3)).write_bytes(pack(idx(GREY[:count, ..., 0])))
         (tmp_path / pattern.format(split, "labels", 1)).write_bytes(pack(idx(LABELS[:count])))
     data = load_dataset(str(tmp_path))
-    np.testing.assert_equal([*data.train, *data.test], [GREY, LABELS, GREY[:5], LABELS[:5]])
+    np.testing.assert_equal(
+        [data.train.images, data.train.labels, data.test.images, data.test.labels],
+        [GREY, LABELS, GREY[:5], LABELS[:5]],
+    )
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ def numbered(labels):
     images = np.arange(len(labels), dtype=np.uint8).reshape(-1, 1, 1, 1)
     names = tuple(map(str, range(max(labels) + 1)))
     return Dataset(
-        "set", names, Split(images, np.array(labels, np.int32)), None, None, 255, "resize"
+        "set", names, Split.of_arrays(images, np.array(labels, np.int32)), None, None, 255, "resize"
     )
 
 

@@ -26,7 +26,8 @@ _LARGEST_FIELD = 65535
 _PROFILE_PIECE = 65519
 
 
-def read(stored: Stored, max_pixels: int) -> Picture:
+def read(stored: Stored, max_pixels: int, enough: int = 0) -> Picture:
+    """If `enough` pixels a side will do, the finer frequencies are never worked out."""
     data = contents(stored)
     try:
         height, width, model, _ = decode_jpeg_header(data)
@@ -35,6 +36,11 @@ def read(stored: Stored, max_pixels: int) -> Picture:
         return _through_vips(stored, max_pixels)
     check_size(height, width, 1, max_pixels)
     space = {"Gray": "GRAY", "CMYK": "CMYK", "YCCK": "CMYK"}.get(model, "RGB")
+    if space != "CMYK" and 0 < 2 * enough <= min(height, width):
+        # Only halves, quarters and eighths have vector code.
+        factor = min(2 ** ((min(height, width) // enough).bit_length() - 1), 8)
+        pixels = _decode(data, space, min_height=height // factor, min_width=width // factor)
+        return _described(pixels, list(_segments(data)))
     if space == "CMYK" or 3 * height * width > HELD_BYTES:
         # libvips converts inks and decodes in strips, but misses damage that shows only at the end.
         _decode(data, space, min_height=1, min_width=1)

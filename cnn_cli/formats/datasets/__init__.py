@@ -4,7 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from cnn_cli.errors import CnnError, suggest
-from cnn_cli.formats.datasets.arrays import Dataset, Split, assemble
+from cnn_cli.formats.datasets.arrays import assemble
+from cnn_cli.formats.datasets.dataset import Dataset, Split
 from cnn_cli.formats.datasets.idx import read_idx_folder
 from cnn_cli.formats.datasets.npz import read_npz
 

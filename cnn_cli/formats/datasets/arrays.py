@@ -1,36 +1,17 @@
 """Arrays as people save them, checked and put into the one form that training reads."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from cnn_cli.errors import CnnError
+from cnn_cli.formats.datasets.dataset import Dataset, Split
 from cnn_cli.geometry import by
 
 # Resampling overshoots a little, so floats this far past 0, 1 or 255 are still on that scale.
 _OVERSHOOT = 0.25
 _FEW_CHANNELS = 4
-
-
-class Split(NamedTuple):
-    images: np.ndarray
-    """NxHxWxC and C-contiguous: uint8, or float32 if the data is not 8-bit."""
-    labels: np.ndarray
-    """Int32 indices into the data set's label names."""
-
-
-@dataclass(frozen=True)
-class Dataset:
-    name: str
-    labels: tuple[str, ...]
-    train: Split
-    validation: Split | None
-    test: Split | None
-    scale: float
-    """What to divide the stored pixels by to reach 0-1."""
-    framing: str
 
 
 class Stored(NamedTuple):
@@ -72,7 +53,7 @@ def assemble(name: str, stored: StoredSplits) -> Dataset:
             )
         if unseen := [label for label in names if label not in index_of]:
             raise CnnError(f"{y_name} has the label '{unseen[0]}', which no training picture has")
-        splits[split] = Split(
+        splits[split] = Split.of_arrays(
             np.ascontiguousarray(x.array, np.uint8 if eight_bit else np.float32),
             np.array([index_of[label] for label in names], np.int32)[picks],
         )
