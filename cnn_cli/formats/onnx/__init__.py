@@ -1,0 +1,1 @@
+"""ONNX files, to and from our own layers. Only the modules inside import `onnx`."""
