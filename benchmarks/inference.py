@@ -15,7 +15,7 @@ from cnn_cli.formats.models import Model, Preprocessing
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
 from cnn_cli.nn.presets import resolve
-from cnn_cli.runtime.scoring import Scorer
+from cnn_cli.runtime.scorer import Scorer
 from cnn_cli.runtime.weights import initial_weights
 from tests.torch_network import with_weights
 

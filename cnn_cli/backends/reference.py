@@ -19,6 +19,7 @@ from cnn_cli.geometry import Pair, Window
 from cnn_cli.nn import ops
 
 Differentiated = tuple[Array, Callable[[Array], Array]]
+Backwards = dict[ops.Tensor, Callable[[Array], Array]]
 
 
 class ReferenceBackend:
@@ -52,9 +53,28 @@ class ReferenceProgram:
     def _take_step(self) -> None:
         plan = self.plan
         samples = slice(self.step * plan.batch, (self.step + 1) * plan.batch)
-        values = {plan.network.input: self._load(samples)}
-        backwards = {}
-        for op in plan.network.ops:
+        backwards: Backwards = {}
+        output = self._forward(self._load(samples), backwards if plan.learning else None)
+        logits = output.reshape(plan.batch, -1)
+        if not plan.learning:
+            plan.logits[samples] = logits
+            return
+        gradient = self._loss(plan.learning, logits, samples)
+        self._backward(gradient.reshape(output.shape), backwards, plan.network.input)
+        if plan.learning.combine:
+            plan.learning.combine(plan.learning.gradients)
+        self._update(plan.learning)
+
+    def _forward(
+        self,
+        images: Array,
+        backwards: Backwards | None,
+        watch: Callable[[ops.Tensor, Array], None] = lambda *_: None,
+    ) -> Array:
+        """The network's output. `backwards`, if given, is filled with what `_backward` needs."""
+        network = self.plan.network
+        values = {network.input: images}
+        for op in network.ops:
             x = values.pop(op.x)
             if isinstance(op, ops.Fork):
                 values[op.y] = values[op.other] = x
@@ -62,16 +82,17 @@ class ReferenceProgram:
                 values[op.y] = x + values.pop(op.other)
             else:
                 values[op.y], backward = self._apply(op, x)
-                if plan.learning:
+                if backwards is not None:
                     backwards[op.y] = backward
-        logits = values[plan.network.output].reshape(plan.batch, -1)
-        if not plan.learning:
-            plan.logits[samples] = logits
-            return
+            watch(op.y, values[op.y])
+        return values[network.output]
 
-        gradient = self._loss(plan.learning, logits, samples)
-        gradients = {plan.network.output: gradient.reshape(values[plan.network.output].shape)}
-        for op in reversed(plan.network.ops):
+    def _backward(self, gradient: Array, backwards: Backwards, until: ops.Tensor) -> Array:
+        """The gradient of `until`, from that of the network's output."""
+        gradients = {self.plan.network.output: gradient}
+        for op in reversed(self.plan.network.ops):
+            if until in gradients:
+                break
             dy = gradients.pop(op.y)
             if isinstance(op, ops.Fork):
                 gradients[op.x] = dy + gradients.pop(op.other)
@@ -79,7 +100,7 @@ class ReferenceProgram:
                 gradients[op.x] = gradients[op.other] = dy
             else:
                 gradients[op.x] = backwards.pop(op.y)(dy)
-        self._update(plan.learning)
+        return gradients[until]
 
     def _apply(self, op: ops.Op, x: Array) -> Differentiated:
         match op:

@@ -13,7 +13,7 @@ from cnn_cli.formats.inputs import Input
 from cnn_cli.formats.models import Model
 from cnn_cli.formats.pictures import read_picture
 from cnn_cli.runtime.preprocessing import prepare_array, prepare_picture
-from cnn_cli.runtime.scoring import Scorer
+from cnn_cli.runtime.scorer import Scorer
 from cnn_cli.threads import in_order
 
 MAX_PIXELS = 250_000_000

@@ -133,7 +133,7 @@ def simulate(scene, label, digit, rng, largest=300):
 
 
 def measure(model_file, mnist, count, seed):
-    from cnn_cli.runtime.scoring import Scorer
+    from cnn_cli.runtime.scorer import Scorer
 
     model = load_model(Path(model_file))
     scorer = Scorer(model, gpu=False, threads=1, expected=1)
