@@ -4,6 +4,7 @@ Everything that changes from one step to the next lives in an array indexed by `
 back end can run any number of steps without returning to Python.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -70,6 +71,8 @@ class Learning:
     weight_decay: float
     second_decay: float
     smoothing: float
+    combine: Callable[[Array], None] | None = None
+    """Turns this worker's flat gradients, in any layout, into the whole team's."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,7 @@ class Plan:
     """One int32: the number of the next step. Each step adds 1."""
     learning: Learning | None = None
     logits: Array = None
-    """Samples x classes."""
+    """A row for each sample: the network's output, channels last if it is a map."""
     frozen: bool = False
     """The store never changes, so a back end need only read it once."""
 

@@ -44,14 +44,22 @@ class LayerError(CnnError):
 class Network:
     """Raises, naming the layer, if the layers do not fit the input."""
 
-    def __init__(self, layers: Sequence[Layer], shape: Shape, classes: int) -> None:
+    def __init__(
+        self, layers: Sequence[Layer], shape: Shape, classes: int, after: "Network | None" = None
+    ) -> None:
+        """Its layers' names carry on from those of the network that it comes `after`."""
         self.layers = tuple(layers)
-        self.classes = classes
+        self.classes, self._after = classes, after
         self.ops: list[Op] = []
         self.placed: list[Placed] = []
-        self._counts: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter(after._counts if after else ())
         self.input = Tensor(shape)
         self.output = self.chain(self.layers, self.input)
+
+    def split(self, cut: int) -> tuple["Network", "Network"]:
+        """The layers before `cut` and the rest, with their parameters named as here."""
+        front = Network(self.layers[:cut], self.input.shape, self.classes, self._after)
+        return front, Network(self.layers[cut:], front.output.shape, self.classes, front)
 
     def add(self, op: Op) -> Tensor:
         self.ops.append(op)

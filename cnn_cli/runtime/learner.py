@@ -1,5 +1,6 @@
 """Training steps on a back end, and the arrays that steer them."""
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -40,6 +41,7 @@ class Learner:
         scaling: Scaling,
         rule: Rule,
         first: Epoch,
+        combine: Callable[[Array], None] | None = None,
     ) -> None:
         xp = backend.xp
         steps, samples = len(first.keys), len(first.order)
@@ -56,6 +58,7 @@ class Learner:
             gradients=zeros(store.trained),
             first_moments=zeros(store.trained),
             second_moments=zeros(store.trained),
+            combine=combine,
             **rule._asdict(),
         )
         warps = None if first.warps is None else zeros(samples, 6)
@@ -65,13 +68,13 @@ class Learner:
         self.program = backend.compile(self._plan)
         self.begin(first)
 
-    def begin(self, epoch: Epoch) -> None:
+    def begin(self, epoch: Epoch, step: int = 0) -> None:
         feed = self._plan.feed
         for target, values in zip((feed.order, feed.warps, self.learning.keys), epoch, strict=True):
             if values is not None:
                 copy_in(target, values)
-        self._plan.cursor.fill(0)
-        self._step = 0
+        self._plan.cursor.fill(step)
+        self._step = step
 
     def take(self, schedule: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A step for each row of `schedule`. Returns each sample's loss, and 1 if it was right."""

@@ -5,7 +5,7 @@ import torch
 
 from cnn_cli.backends.cuda.kernels.build import find_kernel
 from cnn_cli.backends.cuda.launch import Card
-from cnn_cli.backends.cuda.lowering import Lowering
+from cnn_cli.backends.cuda.lowering import UPDATE_LAUNCHES, Lowering
 from cnn_cli.backends.reference import ReferenceBackend
 
 # So few processors make even small layers loop, split their sums and span several programs.
@@ -26,7 +26,17 @@ class InterpretedProgram:
         self.lowering = lowering
 
     def run(self, steps):
-        for launch in self.lowering.before + self.lowering.step * steps + self.lowering.after:
+        lowering = self.lowering
+        self.launch(lowering.before)
+        for _ in range(steps):
+            self.launch(lowering.step[:-UPDATE_LAUNCHES])
+            if lowering.combine:
+                lowering.combine()
+            self.launch(lowering.step[-UPDATE_LAUNCHES:])
+        self.launch(lowering.after)
+
+    def launch(self, launches):
+        for launch in launches:
             # The interpreter copies whole allocations, so each view has to look like one.
             tensors = {name: torch.from_numpy(array) for name, array in launch.arrays.items()}
             with np.errstate(all="ignore"):

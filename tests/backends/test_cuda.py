@@ -56,11 +56,12 @@ def test_every_kernel_compiles_once(card, activations, tmp_path, monkeypatch):
     monkeypatch.setattr(code_cache, "folder", lambda: tmp_path)
     recorder, announcements = Recorder(card, activations), []
     EVERY_KERNEL.train(recorder, rule=ADAMW, warps=np.tile([1.0, 0, 0, 0, 1, 0], (8, 1)))
+    Case("conv(5,1)").log_probabilities(recorder)
     variants = {launch.variant for launch in recorder.launches}
     assert {variant.kernel for variant in variants} == {
         *("convolve", "weight_gradient", "channel_sums", "activate", "norm_gradients"),
         *("activate_back", "clear", "add", "gather", "scatter", "drop", "load_images"),
-        *("update", "advance", "score"),
+        *("update", "advance", "score", "record"),
     }
     first, again = (
         binaries(variants, card.capability, lambda: announcements.append(1)) for _ in "12"

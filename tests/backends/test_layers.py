@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from cnn_cli.runtime.learner import Rule
+from cnn_cli.runtime.scoring import Evaluator
+from cnn_cli.runtime.weights import to_store
 from cnn_cli.training.augment import Augmentation, draw_warps
 from tests.backends.cases import CASES, DROPOUT_CASES, FLOAT64, Case, assert_close, between
 
@@ -139,3 +141,15 @@ def test_augmentation_matches_scipy(dtype, backend):
         warped[index, ..., channel] = affine_transform(plane, matrix, order=1, mode="nearest")
     expected = case.train(FLOAT64, images=warped).gradients
     assert_close(case.train(backend, images=images, warps=warps).gradients, expected, TOLERANCE)
+
+
+@pytest.mark.parametrize("cut", [1, 3, 4])
+def test_a_network_cut_in_two_gives_the_same_scores(backend, cut):
+    case = Case("conv(19,3), bn, relu, res(conv(19,1), bn), gap, dense")
+    values, rows = case.images, np.array([4, 0, 2])
+    for part in case.network.split(cut):
+        ones = backend.xp.ones(part.input.shape.channels, backend.dtype)
+        store = to_store(part, case.weights, backend)
+        evaluator = Evaluator(values, part, store, backend, (ones, 0 * ones), batch=2)
+        values = evaluator.outputs().reshape(-1, *part.output.shape).copy()
+    assert_close(evaluator.log_probabilities(rows), case.log_probabilities(FLOAT64)[rows], 1e-5)

@@ -34,31 +34,48 @@ class CpuProgram:
     def __init__(self, backend: CpuBackend, plan: Plan) -> None:
         self._pool = backend.pool
         self._threads = min(backend.threads, plan.batch)
-        self._frozen, self._setups = plan.frozen, 1
+        self._plan, self._setups = plan, 1
+        self._combine = plan.learning and plan.learning.combine
         lowering = Lowering(plan, self._threads)
-        self.setup, self.step = (
+        # Alone, a worker takes many steps without returning to Python.
+        halves = (lowering.step, lowering.update)
+        self.setup, self.step, self._update = (
             Assembly(backend.library, passes, plan.batch, self._threads)
-            for passes in (lowering.setup, lowering.step)
+            for passes in (
+                lowering.setup,
+                *(halves if self._combine else ([*lowering.step, *lowering.update], [])),
+            )
         )
         # ctypes releases the interpreter's lock for the length of the call.
         self._run = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(backend.library.kernels["run"].address)
 
     def run(self, steps: int) -> None:
+        if not (self._plan.learning and self._combine):
+            self._start((self.setup, self._setups), (self.step, steps))
+            self._setups = 0 if self._plan.frozen else 1
+            return
+        for taken in range(steps):
+            self._start((self._update, min(taken, 1)), (self.step, 1))
+            self._combine(self._plan.learning.gradients)
+        self._start((self._update, 1))
+
+    def _start(self, *repeated: tuple[Assembly, int]) -> None:
+        """Run each assembly that many times, and wait for the end."""
         # Threads wait for each other, so Ctrl-C must not leave only some of them started.
         everyone_started: Future[bool] = Future()
+
+        def work(thread: int) -> None:
+            if everyone_started.result():
+                for assembly, repeats in repeated:
+                    calls = assembly.threads[thread]
+                    self._run((ctypes.c_int64 * 3)(calls.ctypes.data, len(calls), repeats))
+
         jobs = []
         try:
             for thread in range(self._threads):
-                jobs.append(self._pool.submit(self._work, thread, steps, everyone_started))
+                jobs.append(self._pool.submit(work, thread))
         finally:
             everyone_started.set_result(len(jobs) == self._threads)
             wait(jobs)
         for job in jobs:
             job.result()
-        self._setups = 0 if self._frozen else 1
-
-    def _work(self, thread: int, steps: int, everyone_started: Future[bool]) -> None:
-        if everyone_started.result():
-            for assembly, repeats in ((self.setup, self._setups), (self.step, steps)):
-                calls = assembly.threads[thread]
-                self._run((ctypes.c_int64 * 3)(calls.ctypes.data, len(calls), repeats))

@@ -29,7 +29,7 @@ from cnn_cli.nn.ops import Tensor
 
 
 class Lowering:
-    """`setup` follows any change to the weights from outside, and `step` takes one step."""
+    """`setup` follows any change to the weights from outside; `step` and `update` take a step."""
 
     def __init__(self, plan: Plan, threads: int) -> None:
         self.plan, self.threads = plan, threads
@@ -58,6 +58,7 @@ class Lowering:
         advance = EachThread(lambda thread: [call("advance", cursor=plan.cursor)] * (thread == 0))
         self.setup: list[Pass] = [] if plan.learning else prepare
         self.step: list[Pass] = [Barrier(), *forward, EachImage(self._record), Barrier(), advance]
+        self.update: list[Pass] = []
         if learning := plan.learning:
             self.step = [
                 *prepare,
@@ -69,11 +70,9 @@ class Lowering:
                 for_all(self._convolutions, "finish"),
                 Barrier(),
                 for_all(self._convolutions, "collect"),
-                Barrier(),
-                EachThread(lambda thread: self._update(learning, thread)),
-                Barrier(),
-                advance,
             ]
+            update = EachThread(lambda thread: self._update(learning, thread))
+            self.update = [Barrier(), update, Barrier(), advance]
 
     def _algorithm(self, op: ops.Convolve) -> type[Convolution]:
         if 1 < op.groups == op.x.shape.channels == op.y.shape.channels:
@@ -168,15 +167,13 @@ class Lowering:
         return [call("zero", target=y, floats=images * y.floats)] * (y.floats > shape.size) + [load]
 
     def _logits(self, images: int) -> dict[str, Any]:
-        x = self._values[self.plan.network.output]
-        return {
-            "x": x,
-            "classes": self.plan.network.output.shape.channels,
-            "pitch": x.floats,
-        } | self._batch(images)
+        x, shape = self._values[self.plan.network.output], self.plan.network.output.shape
+        layout = {"x": x, "classes": shape.channels, "pitch": x.floats // shape.pixels}
+        return layout | self._batch(images)
 
     def _record(self, images: int) -> list[Call]:
-        return [call("record_logits", logits=self.plan.logits, **self._logits(images))]
+        logits, pixels = self.plan.logits, self.plan.network.output.shape.pixels
+        return [call("record_logits", logits=logits, pixels=pixels, **self._logits(images))]
 
     def _loss(self, learning: Learning, images: int) -> list[Call]:
         loss = call(

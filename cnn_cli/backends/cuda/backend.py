@@ -10,7 +10,7 @@ import numpy as np
 
 from cnn_cli.backends.cuda.compiler import Binary, binaries
 from cnn_cli.backends.cuda.launch import BFLOAT16, Card, Launch
-from cnn_cli.backends.cuda.lowering import Lowering
+from cnn_cli.backends.cuda.lowering import UPDATE_LAUNCHES, Lowering
 from cnn_cli.backends.devices import Array
 from cnn_cli.backends.plan import Plan
 from cnn_cli.errors import CnnError
@@ -49,11 +49,19 @@ class CudaBackend:
         self.description = (
             f"{about['name'].decode()} in {'fp32' if precision == 'fp32' else 'bf16'}"
         )
+        # Each array is kept beside its copy, so that its id cannot be given to another.
+        self._held: dict[int, tuple[np.ndarray, Array]] = {}
         self.announce = cache(
             lambda: notify("Compiling this network's GPU kernels; later runs skip this.")
         )
 
     def hold(self, images: np.ndarray) -> Array:
+        """Splits share one array of images, so they share its copy too."""
+        if id(images) not in self._held:
+            self._held[id(images)] = images, self._copy(images)
+        return self._held[id(images)][1]
+
+    def _copy(self, images: np.ndarray) -> Array:
         """On the card if they fit; else in pinned memory, which the kernels read across the bus."""
         cupy = self.xp
         if images.nbytes <= _DATA_SHARE * cupy.cuda.Device().mem_info[0]:
@@ -78,11 +86,17 @@ class CudaProgram:
         self._kernels = {
             variant: self._load(variant.kernel, it) for variant, it in compiled.items()
         }
-        self._before, self._step, self._after = map(self.capture, lists)
+        self._before, self._after = self.capture(lowering.before), self.capture(lowering.after)
+        if lowering.combine:
+            halves = lowering.step[:-UPDATE_LAUNCHES], lowering.step[-UPDATE_LAUNCHES:]
+            gradients, update = map(self.capture, halves)
+            self._step = [gradients.launch, lowering.combine, update.launch]
+        else:
+            self._step = [self.capture(lowering.step).launch]
 
     def run(self, steps: int) -> None:
-        for graph in [self._before, *[self._step] * steps, self._after]:
-            graph.launch()
+        for launch in [self._before.launch, *self._step * steps, self._after.launch]:
+            launch()
 
     def capture(self, launches: list[Launch]) -> Any:
         main, *others = (self._cuda.Stream(non_blocking=True) for _ in range(1 + _SIDE_STREAMS))

@@ -1,5 +1,7 @@
 """A plan as kernel launches."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,6 +31,8 @@ from cnn_cli.nn.ops import Tensor
 Passes = tuple[list[Launch], list[Launch]]
 """An op's launches, forward and backward."""
 
+UPDATE_LAUNCHES = 2
+
 _MOST_VALUES = 2**31 - 2**20
 """Kernels index a tensor with 32 bits."""
 
@@ -57,6 +61,10 @@ class Lowering:
             self.step.insert(0, elementwise("clear", len(sums), y=sums)._replace(aside=True))
             self.step.append(self._packed.update())
         self.step.append(elementwise("advance", 1, cursor=plan.cursor))
+        self.combine: Callable[[], None] | None = None
+        """What a team does before the last `UPDATE_LAUNCHES` of each step."""
+        if learning and learning.combine:
+            self.combine = partial(learning.combine, self._packed.trained_gradients)
         self.before, self.after = self._packed.bring_in(), self._packed.take_out()
 
     def _pitch(self, tensor: Tensor) -> int:
@@ -238,6 +246,10 @@ class Lowering:
 
     def _score(self) -> Launch:
         plan, learning, tensor = self._plan, self._plan.learning, self._plan.network.output
+        if tensor.shape.pixels > 1:
+            arrays = {"x": self._values[tensor], "maps": plan.logits, "cursor": plan.cursor}
+            layout = {"CHANNELS": tensor.shape.channels, "PITCH": self._pitch(tensor)}
+            return elementwise("record", plan.batch * tensor.shape.size, **arrays, **layout)
         lanes = power_of_two(self._pitch(tensor))
         rows = max(256 // lanes, 1)
         arguments = {

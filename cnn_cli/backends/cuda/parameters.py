@@ -43,6 +43,7 @@ class Packed:
         if plan.learning:
             # A statistic has no gradient, so its place there holds the sums that it is made from.
             self.gradients = xp.zeros(size, np.float32)
+            self.trained_gradients = self.gradients[: self._trained]
             self.moments = [xp.zeros(self._trained, np.float32) for _ in range(2)]
 
     def view(self, flat: Array, first: Parameter, last: Parameter | None = None) -> Array:
@@ -65,7 +66,7 @@ class Packed:
             return []
         pairs = [
             (self.values, self._plan.store.values),
-            (self.gradients[: self._trained], learning.gradients),
+            (self.trained_gradients, learning.gradients),
             *zip(self.moments, (learning.first_moments, learning.second_moments), strict=True),
         ]
         return [elementwise("scatter", len(x), x=x, places=self.places, y=y) for x, y in pairs]

@@ -76,10 +76,11 @@ def record_logits(
     batch: int,
     first_image: int,
     images: int,
+    pixels: int,
     classes: int,
     pitch: int,
 ) -> None:
-    for image in range(images):
-        sample = cursor[0] * batch + first_image + image
+    first = (cursor[0] * batch + first_image) * pixels
+    for pixel in range(images * pixels):
         for label in range(classes):
-            logits[sample * classes + label] = x[image * pitch + label]
+            logits[(first + pixel) * classes + label] = x[pixel * pitch + label]

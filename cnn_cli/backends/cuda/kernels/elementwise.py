@@ -60,6 +60,22 @@ def scatter(
 
 
 @triton.jit
+def record(
+    x: tl.tensor,
+    maps: tl.tensor,
+    cursor: tl.tensor,
+    CHANNELS: tl.constexpr,
+    PITCH: tl.constexpr,
+    SIZE: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Hands back this step's maps, without their spare channels."""
+    at, wanted = _block(SIZE, BLOCK)
+    values = tl.load(x + at // CHANNELS * PITCH + at % CHANNELS, wanted)
+    tl.store(maps + tl.load(cursor).to(tl.int64) * SIZE + at, values, wanted)
+
+
+@triton.jit
 def drop(
     x: tl.tensor,
     y: tl.tensor,
