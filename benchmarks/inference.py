@@ -1,23 +1,20 @@
 """The resnet18 preset's forward pass beside ONNX Runtime: python -m benchmarks.inference"""
 
-import io
 import time
-import warnings
 from statistics import median
 
 import numpy as np
 import onnxruntime
-import torch
 
 from benchmarks.measure import describe_machine
 from cnn_cli.backends.devices import usable_cores
 from cnn_cli.formats.models import Model, Preprocessing
+from cnn_cli.formats.onnx.exporting import INPUT, to_onnx
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
 from cnn_cli.nn.presets import resolve
 from cnn_cli.runtime.scorer import Scorer
 from cnn_cli.runtime.weights import initial_weights
-from tests.torch_network import with_weights
 
 BATCH, SHAPE, CLASSES, ROUNDS = 16, Shape(224, 224, 3), 1000, 7
 
@@ -30,19 +27,14 @@ def main() -> None:
     model = Model(network, weights, tuple(map(str, range(CLASSES))), untouched, "nothing")
     scorer = Scorer(model, gpu=False, threads=None, expected=BATCH)
 
-    module = torch.nn.Sequential(with_weights(network, weights)[0].float(), torch.nn.Softmax(1))
-    planes, exported = np.ascontiguousarray(pixels.transpose(0, 3, 1, 2)), io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            module.eval(), torch.from_numpy(planes), exported, input_names=["x"], dynamo=False
-        )
+    planes = np.ascontiguousarray(pixels.transpose(0, 3, 1, 2))
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = usable_cores()
-    session = onnxruntime.InferenceSession(exported.getvalue(), options)
+    session = onnxruntime.InferenceSession(to_onnx(model), options)
 
     runs = {
         "cnn": lambda: scorer.probabilities(pixels),
-        "ONNX Runtime": lambda: session.run(None, {"x": planes})[0],
+        "ONNX Runtime": lambda: session.run(None, {INPUT: planes})[0],
     }
     np.testing.assert_allclose(*(run() for run in runs.values()), rtol=1e-3)
     speeds = {name: [] for name in runs}

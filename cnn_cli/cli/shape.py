@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from cnn_cli.cli.model_options import MODEL_HELP, parse_input_size
 from cnn_cli.cli.options import Json, parse_padding, parse_pair, parse_sizes
 from cnn_cli.cli.terminal import notice, on_terminal, print_json
 from cnn_cli.errors import UsageError
@@ -29,9 +30,7 @@ def _sizes(*names: str, help: str, metavar: str = "N|HxW") -> Any:
 
 def shape(
     context: typer.Context,
-    model: Annotated[
-        str | None, typer.Argument(metavar="MODEL", help="A model file to tabulate.")
-    ] = None,
+    model: Annotated[str | None, typer.Argument(metavar="MODEL", help=MODEL_HELP)] = None,
     height: Annotated[int | None, _count("--h", "--height", help="Input height.")] = None,
     width: Annotated[int | None, _count("--w", "--width", help="Input width (--h).")] = None,
     channels: Annotated[int | None, _count("--c", "--channels", help="Input channels (1).")] = None,
@@ -79,15 +78,16 @@ def shape(
       cnn shape --h 32 --f 3 --out 32 --solve p     # 1
       cnn shape --h 56 --c 96 --window 7            # 64x49x96
       cnn shape --arch lenet5 --input 28x28x1       # a table
-      cnn shape model.safetensors                   # the same table
+      cnn shape model.safetensors                   # the same table; ONNX files too
 
     Defaults are in brackets. Sizes are height first.
     """
     if model is not None:
-        _allow_only(context, "a model file", {"model"})
-        from cnn_cli.formats.models import load_model
+        _allow_only(context, "a model", {"model", "input_size"})
+        from cnn_cli.formats.model_sources import open_network
 
-        return _show_network(load_model(model).network, explain, as_json)
+        given = None if input_size is None else parse_input_size("--input", input_size)
+        return _show_network(open_network(model, given, "--input"), explain, as_json)
     if input_size is not None:
         if height or width or channels:
             raise UsageError("--input replaces --h, --w and --c", "Give one or the other.")

@@ -1,11 +1,18 @@
 """The model that a MODEL argument names."""
 
+import os
 from pathlib import Path
 
+from cnn_cli.errors import UsageError
 from cnn_cli.formats.models import Model, load_model
 from cnn_cli.formats.pretrained import PRETRAINED, load_pretrained
 from cnn_cli.formats.supplied import NOTHING, Supplied
+from cnn_cli.nn.network import Network
+from cnn_cli.nn.ops import Shape
+from cnn_cli.nn.presets import resolve
 from cnn_cli.progress import Tell
+
+_IMAGENET = Shape(224, 224, 3)
 
 
 def open_model(name: str, tell: Tell, supplied: Supplied = NOTHING) -> Model:
@@ -13,18 +20,46 @@ def open_model(name: str, tell: Tell, supplied: Supplied = NOTHING) -> Model:
     if name in PRETRAINED:
         supplied.refuse(name)
         return load_pretrained(name, tell)
+    if is_onnx(Path(name)):
+        from cnn_cli.formats.onnx.importing import load_onnx
+
+        return load_onnx(name, tell, supplied)
     model = load_model(name)
     supplied.refuse(name)
     return model
 
 
+def open_network(name: str, size: tuple[int, ...] | None, option: str) -> Network:
+    """The layers alone, with nothing fetched. `size` is the input's, as given with `option`."""
+    if name not in PRETRAINED and is_onnx(Path(name)):
+        from cnn_cli.formats.onnx.importing import load_network
+
+        return load_network(name, size, option)
+    if size:
+        raise UsageError(f"{option} does not go with {name}, which has its own input size")
+    if name in PRETRAINED:
+        return Network(resolve(name, _IMAGENET), _IMAGENET, classes=1000)
+    return load_model(name).network
+
+
+def files_of(name: str) -> set[Path]:
+    """The user's files that `open_model` reads."""
+    if name in PRETRAINED:
+        return set()
+    if not is_onnx(path := Path(name)):
+        return {path}
+    from cnn_cli.formats.onnx.graph import Graph
+
+    return {path, *Graph(path).data_files()}
+
+
 def is_onnx(path: Path) -> bool:
     """By its first bytes, or else by its suffix."""
-    try:
-        with path.open("rb") as stream:
-            start = stream.read(9)
-    except OSError:
-        return False
+    # Looking at the start of a pipe would use it up.
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return path.suffix.lower() == ".onnx"
+    with path.open("rb") as stream:
+        start = stream.read(9)
     # A safetensors file opens with a 64-bit length and then JSON; ONNX with the tag of its version.
     if start[4:] == b"\0\0\0\0{":
         return False

@@ -63,7 +63,7 @@ def fingerprints(digests: np.ndarray) -> bytes:
 def save_model(model: Model, path: str | Path) -> Path | None:
     """Write the model, and return where a file that was already at `path` is now kept."""
     path = Path(path)
-    _check(model)
+    check_model(model)
     # safetensors stores an array's memory as it lies, which scrambles a transposed view.
     weights = {name: np.ascontiguousarray(array, "<f4") for name, array in model.weights.items()}
     record = {
@@ -147,11 +147,11 @@ def _build(record: dict[str, Any], weights: dict[str, np.ndarray]) -> Model:
     )
     seen = base64.b64decode(record["seen"])
     model = Model(network, weights, labels, preprocessing, str(record["trained_on"]), seen)
-    _check(model)
+    check_model(model)
     return model
 
 
-def _check(model: Model) -> None:
+def check_model(model: Model) -> None:
     """Raise unless the parts of a model belong together."""
     network, steps = model.network, model.preprocessing
     shapes = {name: array.shape for name, array in model.weights.items()}

@@ -1,0 +1,93 @@
+"""cnn export: a model as an ONNX file."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cnn_cli.cli import model_options as foreign
+from cnn_cli.cli.filter_options import Force, SkipExisting
+from cnn_cli.cli.options import Json
+from cnn_cli.cli.progress_view import ProgressView
+from cnn_cli.cli.startup import lasting_imports
+from cnn_cli.cli.terminal import notice, print_json
+from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.geometry import by
+
+
+def export(
+    name: Annotated[
+        str, typer.Argument(metavar="MODEL", help=foreign.MODEL_HELP)
+    ] = foreign.DEFAULT_MODEL,
+    output: Annotated[
+        str | None,
+        typer.Option("--output", "-o", metavar="FILE", help="A file, a folder/, or - for stdout."),
+    ] = None,
+    force: Force = False,
+    skip_existing: SkipExisting = False,
+    as_json: Json = False,
+    labels: foreign.Labels = None,
+    mean: foreign.Mean = None,
+    std: foreign.Std = None,
+    pixel_range: foreign.PixelRange = None,
+    framing: foreign.Framing = None,
+    size: foreign.Size = None,
+) -> None:
+    """Write a model as ONNX, to run it anywhere.
+
+    \b
+      cnn export pets.safetensors            # writes pets.onnx beside it
+      cnn export resnet18 -o imagenet.onnx
+      cnn export theirs.onnx --labels cat,dog --mean 0.5 --std 0.5 -o labelled.onnx
+
+    The file takes float32 NxCxHxW pixels in 0-1, for any N, and gives probabilities. Normalisation
+    is inside it, and the labels are in its metadata.
+    """
+    if output == "-" and as_json:
+        raise UsageError("--json does not go with -o -")
+    if output == "-" and sys.stdout.isatty():
+        raise UsageError("an ONNX file is not text for a terminal", "Pipe it, or name a file.")
+    target, derived = _target(name, output)
+
+    with lasting_imports():
+        from cnn_cli.filtering.destinations import saving
+        from cnn_cli.formats.model_sources import files_of, open_model
+        from cnn_cli.formats.onnx.exporting import to_onnx
+
+    supplied = foreign.supplied_by(labels, mean, std, pixel_range, framing, size)
+    with ProgressView() as view:
+        model = open_model(name, view.tell, supplied)
+    if target is None:
+        sys.stdout.buffer.write(to_onnx(model))
+        return
+    inputs = [*files_of(name), Path(labels or "")] if target.is_file() else []
+    if any(os.path.isfile(path) and target.samefile(path) for path in inputs):
+        raise CnnError(f"{target} is an input, so it is not overwritten", "Choose another -o.")
+    if skip_existing and target.is_file():
+        notice(f"Kept {target}.")
+    else:
+        with saving(target, derived, force) as stream:
+            stream.write(to_onnx(model))
+        height, width, channels = model.network.input.shape
+        notice(
+            f"Wrote {target}: Nx{by((channels, height, width))} pixels in 0-1 to "
+            f"Nx{len(model.labels)} probabilities."
+        )
+    if as_json:
+        print_json({"input": name, "output": str(target), "error": None})
+
+
+def _target(name: str, output: str | None) -> tuple[Path | None, bool]:
+    """The file to write, or None for stdout, and whether its name is derived."""
+    if output == "-":
+        return None, False
+    file = f"{Path(name).stem}.onnx"
+    if output is None:
+        return Path(name).parent / file, True
+    if output.endswith(("/", os.sep)) or os.path.isdir(output):
+        return Path(output, file), True
+    if Path(output).suffix.lower() == ".safetensors":
+        raise UsageError(f"-o {output} names a model file, and export writes ONNX", "Use .onnx.")
+    return Path(output), False

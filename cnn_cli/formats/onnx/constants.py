@@ -1,0 +1,108 @@
+"""Nodes that do not depend on the picture: exporters use them to work out shapes and weights."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from cnn_cli.formats.onnx.graph import Node
+
+
+def fold(node: Node) -> np.ndarray:
+    """The output of one of FOLDED, whose inputs are all arrays."""
+    if node.kind != "Identity":
+        node.graph.spend(sum(each.size for each in node.inputs if each is not None))
+    return np.asarray(FOLDED[node.kind](node))
+
+
+def reshaped(node: Node, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """What one of RESHAPES makes of `shape`."""
+    # This array takes no memory, however it is reshaped.
+    blank = np.broadcast_to(False, shape)
+    if node.kind == "Flatten":
+        return blank.reshape(math.prod(shape[: node.take("axis", 1)]), -1).shape
+    if node.kind == "Reshape":
+        literal, sizes = node.take("allowzero", 0), node.integers("shape", 1)
+        return blank.reshape([n if n or literal else shape[i] for i, n in enumerate(sizes)]).shape
+    axes = node.integers("axes", 1)
+    change: Any = np.squeeze if node.kind == "Squeeze" else np.expand_dims
+    return change(blank, None if axes is None else tuple(axes)).shape
+
+
+def _constant(node: Node) -> Any:
+    for name in ("value_int", "value_ints", "value_float", "value_floats"):
+        if name in node.untaken:
+            return np.array(node.take(name), np.int64 if "int" in name else np.float32)
+    # Any other form is left untaken, and so refused.
+    return node.graph.array(node.take("value")) if "value" in node.untaken else 0
+
+
+def _filled(node: Node) -> np.ndarray:
+    value, shape = node.take("value"), node.integers("shape", 0)
+    node.graph.spend(math.prod(shape))
+    return np.full(shape, np.float32(0) if value is None else node.graph.array(value).ravel()[0])
+
+
+def _expand(node: Node) -> np.ndarray:
+    shape = np.broadcast_shapes(node.inputs[0].shape, node.integers("shape", 1))
+    node.graph.spend(math.prod(shape))
+    return np.broadcast_to(node.inputs[0], shape)
+
+
+def _gather(node: Node) -> np.ndarray:
+    (data, indices), axis = node.inputs, node.take("axis", 0)
+    node.graph.spend(data.size // data.shape[axis] * indices.size)
+    return np.take(data, indices, axis)
+
+
+def _slice(node: Node) -> np.ndarray:
+    data, starts, ends = node.inputs[0], node.integers("starts", 1), node.integers("ends", 2)
+    axes = node.integers("axes", 3, list(range(len(starts))))
+    steps = node.integers("steps", 4, [1] * len(starts))
+    index = [slice(None)] * data.ndim
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        index[axis] = slice(max(start, -data.shape[axis]), end, step)
+    return data[tuple(index)]
+
+
+def _cast(node: Node) -> np.ndarray:
+    node.take("saturate")
+    like = node.kind == "CastLike"
+    kind = node.inputs[1].dtype if like else helper.tensor_dtype_to_np_dtype(node.take("to"))
+    if kind.kind not in "biuf":
+        raise ValueError(f"it makes numbers into {kind}")
+    return node.inputs[0].astype(kind)
+
+
+def _elementwise(function: Callable[..., Any]) -> Callable[[Node], np.ndarray]:
+    def apply(node: Node) -> np.ndarray:
+        if len(node.inputs) != (1 if function is np.sqrt else 2):
+            raise ValueError("it has the wrong number of inputs")
+        node.graph.spend(np.broadcast(*node.inputs).size)
+        # Converting back makes a division of integers round towards zero, as ONNX's does.
+        return np.asarray(function(*node.inputs)).astype(node.inputs[0].dtype)
+
+    return apply
+
+
+RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+FOLDED: dict[str, Callable[[Node], Any]] = {
+    **dict.fromkeys(RESHAPES, lambda n: n.inputs[0].reshape(reshaped(n, n.inputs[0].shape))),
+    "Add": _elementwise(np.add),
+    "Cast": _cast,
+    "CastLike": _cast,
+    "Concat": lambda node: np.concatenate(node.inputs, node.take("axis", 0)),
+    "Constant": _constant,
+    "ConstantOfShape": _filled,
+    "Div": _elementwise(np.divide),
+    "Expand": _expand,
+    "Gather": _gather,
+    "Identity": lambda node: node.inputs[0],
+    "Mul": _elementwise(np.multiply),
+    "Slice": _slice,
+    "Sqrt": _elementwise(np.sqrt),
+    "Sub": _elementwise(np.subtract),
+    "Transpose": lambda node: node.inputs[0].transpose(node.take("perm")),
+}

@@ -1,0 +1,108 @@
+"""An ONNX classifier as a model, with what the file lacks supplied or assumed."""
+
+from pathlib import Path
+
+import numpy as np
+
+from cnn_cli.errors import UsageError
+from cnn_cli.formats.models import Model, Preprocessing, check_model
+from cnn_cli.formats.onnx import metadata
+from cnn_cli.formats.onnx.graph import Graph, UnsupportedError, reading
+from cnn_cli.formats.onnx.nodes import shortest
+from cnn_cli.formats.onnx.steps import Scale
+from cnn_cli.formats.onnx.tracing import Traced, assemble, trace
+from cnn_cli.formats.supplied import NOTHING, Supplied
+from cnn_cli.geometry import by
+from cnn_cli.nn.layers import Activation, Dense, Flatten
+from cnn_cli.nn.network import Network
+from cnn_cli.progress import Notice, Tell
+
+
+def load_network(name: str, size: tuple[int, ...] | None, option: str) -> Network:
+    """The layers alone, whether or not they classify."""
+    with reading(name):
+        return trace(Graph(Path(name)), size, option).network
+
+
+def load_onnx(name: str, tell: Tell, supplied: Supplied = NOTHING) -> Model:
+    with reading(name):
+        graph = Graph(Path(name))
+    if ours := metadata.is_ours(graph.metadata):
+        supplied.refuse(name)
+    with reading(name):
+        traced = trace(graph, supplied.size)
+        if ours:
+            model = metadata.restored(_model(traced, NOTHING), graph.metadata)
+        else:
+            model = _model(_as_classifier(traced), supplied)
+        check_model(model)
+    if not ours:
+        _tell_assumptions(name, traced, model, supplied, tell)
+    return model
+
+
+def _as_classifier(traced: Traced) -> Traced:
+    """With one logit for each class, since that is what the softmax of a model expects."""
+    network = traced.network
+    if not traced.takes_pictures:
+        count = network.input.shape.size
+        raise UsageError(f"it takes {count:,} values in a row", "Give --size HxWxC for a picture.")
+    if network.output.shape.pixels > 1:
+        raise UnsupportedError(f"it gives a {by(network.output.shape)} map, not class scores")
+    layers = list(network.layers)
+    last = max((index for index, it in enumerate(layers) if it != Flatten()), default=0)
+    gated = layers[last] == Activation("sigmoid") and not traced.has_softmax
+    if network.classes > 1 and gated:
+        raise UnsupportedError("it ends in a Sigmoid node, so its classes are not alternatives")
+    if network.classes > 1 or traced.has_softmax:
+        return traced
+    if gated:
+        del layers[last]
+    # The softmax of (0, score) is the sigmoid of the score, and its complement.
+    arrays = (*traced.weights.values(), np.array([[0], [1]]), np.zeros(2))
+    network, weights = assemble((*layers, Dense(2)), arrays, network.input.shape)
+    return traced._replace(network=network, weights=weights)
+
+
+def _model(traced: Traced, supplied: Supplied) -> Model:
+    network = traced.network
+    labels = supplied.labels or tuple(map(str, range(network.classes)))
+    if len(labels) != network.classes:
+        raise UsageError(f"it has {network.classes:,} classes, and --labels names {len(labels):,}")
+    channels = network.input.shape.channels
+    mean = _by_channel("--mean", supplied.mean or (0,), channels)
+    std = _by_channel("--std", supplied.std or (1,), channels)
+    if supplied.pixel_range is None and max(*mean, *std) > 2:
+        raise UsageError(
+            "--mean and --std are too large for pixels in 0-1", "Add --pixel-range 0-255."
+        )
+    gain, offset = Scale((supplied.pixel_range or 1) / std, -mean / std).then(traced.normalisation)
+    preprocessing = Preprocessing(
+        tuple(map(shortest, 0 - offset / gain)),
+        tuple(map(shortest, 1 / gain)),
+        255.0,
+        supplied.framing or "resize",
+    )
+    return Model(network, traced.weights, labels, preprocessing, "unknown data")
+
+
+def _by_channel(option: str, values: tuple[float, ...], channels: int) -> np.ndarray:
+    if len(values) not in (1, channels):
+        raise UsageError(
+            f"it takes {channels} channel{'s' * (channels > 1)}, and {option} has {len(values)}"
+        )
+    return np.broadcast_to(np.array(values, float), channels)
+
+
+def _tell_assumptions(
+    name: str, traced: Traced, model: Model, supplied: Supplied, tell: Tell
+) -> None:
+    assumed = []
+    if supplied.pixel_range is None and supplied.mean is None and supplied.std is None:
+        assumed.append("pixels in 0-1 (--pixel-range, --mean, --std)")
+    if supplied.labels is None:
+        assumed.append(f"labels 0 to {len(model.labels) - 1} (--labels)")
+    if assumed:
+        tell(Notice(f"{name} does not say how to use it; assuming {' and '.join(assumed)}."))
+    if traced.network.classes != len(model.labels):
+        tell(Notice(f"{name} gives one score, which is read as the second class's, of two."))
