@@ -20,3 +20,12 @@ class Score(NamedTuple):
         middle = (self.right + z * z / 2) / (self.total + z * z)
         reach = z * math.sqrt(self.right * (1 - self.accuracy) + z * z / 4) / (self.total + z * z)
         return max(middle - reach, 0), min(middle + reach, 1)
+
+    @property
+    def certainty(self) -> str:
+        """The count and the interval, which go wherever the accuracy is shown."""
+        low, high = self.interval
+        return f"{self.right:,} of {self.total:,}; 95% interval {low:.1%}-{high:.1%}"
+
+    def __str__(self) -> str:
+        return f"{self.accuracy:.2%} ({self.certainty})"
