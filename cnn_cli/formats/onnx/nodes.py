@@ -127,6 +127,8 @@ def _norm(node: Node) -> Step:
 
 def _dense(node: Node) -> Step:
     x, weight = _first(node, 2), node.constant(1)
+    if weight.ndim != 2:
+        raise UnsupportedError(f"supported only with a matrix of weights, not {by(weight.shape)}")
     node.require("transA", 0)
     node.take("broadcast")
     weight = weight if node.take("transB", 0) else weight.T
