@@ -1,6 +1,7 @@
 """--report: a model's training and results as one HTML page that needs nothing else."""
 
 import base64
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from importlib.resources import files
@@ -15,7 +16,7 @@ from PIL import Image
 from cnn_cli import __version__
 from cnn_cli.cli.report_charts import Chart, chart
 from cnn_cli.cli.terminal import plain
-from cnn_cli.errors import CnnError
+from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.formats.atomic import write_whole
 from cnn_cli.formats.fitting import flattened
 from cnn_cli.formats.inputs import read_file
@@ -36,6 +37,14 @@ _MOST_TABULATED = 20
 _MOST_MAPPED = 2000
 """Classes in a confusion matrix of numbers, and in one that has a pixel for each number."""
 _MAP_COLOUR = 59, 130, 246
+
+
+def check_destination(path: Path) -> None:
+    """Raise before the work begins. The suffix keeps a slip from replacing a model or a picture."""
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise UsageError(f"--report takes an HTML file, not {path}", "Try --report report.html.")
+    if not os.access(path.resolve().parent, os.W_OK) or not path.parent.is_dir():
+        raise CnnError(f"cannot write {path}: {path.parent} is missing or read-only")
 
 
 def write_report(

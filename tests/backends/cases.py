@@ -1,113 +1,20 @@
-"""Small networks at awkward sizes, and one way to run them on any back end."""
+"""Small networks at awkward sizes."""
 
 import random
-from dataclasses import dataclass
-from typing import NamedTuple
 
-import numpy as np
-
-from cnn_cli.backends.devices import to_host
-from cnn_cli.backends.reference import ReferenceBackend
 from cnn_cli.errors import CnnError
-from cnn_cli.nn.grammar import parse
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import ACTIVATIONS, Shape
-from cnn_cli.runtime.learner import Epoch, Learner, Rule
-from cnn_cli.runtime.scoring import Evaluator
-from cnn_cli.runtime.weights import initial_weights, to_store
+from cnn_cli.nn.ops import ACTIVATIONS
+from cnn_cli.runtime.trial import CLASSES, FLOAT64, PLAIN_SGD, Case, between, differences
 
-CLASSES = 5
-PLAIN_SGD = Rule("sgd", weight_decay=0.0, second_decay=0.99, smoothing=0.1)
-FLOAT64 = ReferenceBackend(np, np.float64)
-
-
-class Step(NamedTuple):
-    losses: np.ndarray
-    hits: np.ndarray
-    gradients: dict
-    weights: dict
-    program: object
-
-
-@dataclass(frozen=True)
-class Case:
-    arch: str
-    shape: tuple = (7, 5, 3)
-    batch: int = 5
-
-    def __str__(self):
-        return f"{self.arch} on {self.batch}x{'x'.join(map(str, self.shape))}".replace(" ", "")
-
-    @property
-    def network(self):
-        return Network(parse(self.arch), Shape(*self.shape), CLASSES)
-
-    @property
-    def images(self):
-        return np.random.default_rng(1).standard_normal((self.batch, *self.shape), np.float32)
-
-    @property
-    def labels(self):
-        return np.random.default_rng(2).integers(CLASSES, size=self.batch, dtype=np.int32)
-
-    @property
-    def weights(self):
-        """Nothing is left at 0 or 1, and some gains are negative."""
-        rng = np.random.default_rng(3)
-        weights = initial_weights(self.network, rng)
-        for name, shape, role in self.network.parameters:
-            if role != "weight":
-                sign = rng.choice([-1, 1, 1], shape) if role != "variance" else 1
-                size = rng.uniform(0.5, 1.5, shape) * (0.2 if role in ("bias", "mean") else 1)
-                weights[name] = (sign * size).astype(np.float32)
-        return weights
-
-    def _bound(self, backend, weights):
-        network, channels = self.network, self.shape[2]
-        scaling = (
-            backend.xp.ones(channels, backend.dtype),
-            backend.xp.zeros(channels, backend.dtype),
-        )
-        return network, to_store(network, weights or self.weights, backend), backend, scaling
-
-    def log_probabilities(self, backend):
-        # A batch that does not divide the images leaves a part-filled last one.
-        batch = max(self.batch - 2, 1)
-        return Evaluator(self.images, *self._bound(backend, None), batch).log_probabilities()
-
-    def train(
-        self, backend, *, weights=None, rule=PLAIN_SGD, steps=1, rate=0.0, warps=None, images=None
-    ):
-        network, store, *rest = self._bound(backend, weights)
-        order = np.tile(np.arange(self.batch, dtype=np.int32), steps)
-        epoch = Epoch(order, warps, np.arange(steps, dtype=np.uint32) + 4_000_000_000)
-        images = self.images if images is None else images
-        learner = Learner(images, self.labels, network, store, *rest, rule, epoch)
-        rows = [[rate, 0.9, 1 / (1 - 0.9**t), 1 / (1 - 0.99**t), 0.1] for t in range(1, steps + 1)]
-        losses, hits = learner.take(np.array(rows, backend.dtype))
-
-        def named(flat, trained_only):
-            chosen = [it for it in network.parameters if it.trained or not trained_only]
-            return {it.name: store.view(it, to_host(flat)).reshape(it.shape) for it in chosen}
-
-        gradients, after = named(learner.learning.gradients, True), named(store.values, False)
-        return Step(losses, hits, gradients, after, learner.program)
+__all__ = ["CLASSES", "FLOAT64", "PLAIN_SGD", "Case", "between"]
 
 
 def assert_close(actual, expected, tolerance):
-    """By norm. Arrays that should be zero are held to the scale of the largest."""
     if not isinstance(expected, dict):
         actual, expected = {"values": actual}, {"values": expected}
     assert actual.keys() == expected.keys()
-    floor = 0.02 * max(np.linalg.norm(values) for values in expected.values())
-    for name, values in expected.items():
-        error = np.linalg.norm(actual[name] - values) / max(np.linalg.norm(values), floor)
+    for name, error in differences(actual, expected).items():
         assert error <= tolerance, f"{name} is off by {error:.2e}"
-
-
-def between(layer, channels=17, extent=(7, 5), batch=5):
-    """The first convolution's gradient is right only if `layer` passes back the right one."""
-    return Case(f"conv({channels},1), {layer}, dense", (*extent, 3), batch)
 
 
 def random_case(seed):

@@ -1,0 +1,89 @@
+"""cnn doctor: what is installed, and whether it computes rightly."""
+
+import math
+import sys
+from typing import TYPE_CHECKING, Any
+
+from cnn_cli.cli.options import Json, Threads
+from cnn_cli.cli.terminal import notice, plain, print_json
+from cnn_cli.errors import CnnError
+
+if TYPE_CHECKING:
+    from cnn_cli.runtime.self_check import Finding
+
+_ROW = "{:<10}{:<18}{:>9}{:>10}  {}"
+
+
+def doctor(as_json: Json = False, threads: Threads = None) -> None:
+    """Describe this machine and check each back end.
+
+    \b
+      cnn doctor
+      cnn doctor --json
+
+    Each back end runs small networks forwards and through a training step, and must agree with
+    the float64 reference. The exit status is 1 if one does not.
+    """
+    from cnn_cli.runtime.installation import describe
+    from cnn_cli.runtime.self_check import findings
+
+    machine = describe()
+    if not as_json:
+        _print_machine(machine)
+    found = []
+    for finding in findings(bool(machine["gpus"]), threads, notice):
+        found.append(finding)
+        if not as_json:
+            print(_line(finding), flush=True)
+    failed = [it for it in found if not it.ok]
+    if as_json:
+        print_json({"ok": not failed, **machine, "checks": [_record(it) for it in found]})
+    if failed:
+        names = " and ".join(dict.fromkeys(it.backend for it in failed))
+        raise CnnError(
+            f"{len(failed)} of {len(found)} checks failed, on {names}",
+            "Do not trust its results. Delete the cache's kernels and check again.",
+        )
+    if not as_json:
+        print(f"\nAll {len(found)} checks passed.")
+
+
+def _print_machine(machine: dict[str, Any]) -> None:
+    from textwrap import wrap
+
+    from rich.filesize import decimal
+
+    cached = [f"{part} {decimal(size)}" for part, size in machine["cache_bytes"].items()]
+    gpus = [f"{it['name']}, {it['capability']}, {decimal(it['bytes'])}" for it in machine["gpus"]]
+    rows = [
+        ("cnn", f"{machine['cnn']}, Python {machine['python']}"),
+        ("system", machine["system"]),
+        ("libraries", " ".join(f"{name}=={it}" for name, it in machine["libraries"].items())),
+        ("cpu", "{cpu}; usable cores: {cores}; {vector_bits}-bit vectors".format_map(machine)),
+        *(("gpu", text) for text in gpus or [f"none: {machine['no_gpu']}"]),
+        ("cache", f"{machine['cache']}: {', '.join(cached) or 'empty'}"),
+    ]
+    for name, text in rows:
+        lines = wrap(plain(text), 70, break_long_words=False, break_on_hyphens=False)
+        print(f"{name:<10}" + f"\n{'':<10}".join(lines))
+    print("\nRelative error against the float64 reference:")
+    print(_ROW.format("back end", "primitive", "forward", "training", "").rstrip())
+    sys.stdout.flush()
+
+
+def _line(it: "Finding") -> str:
+    verdict = "ok" if it.ok else f"FAILED: {it.problem or f'the limit is {it.check.tolerance:g}'}"
+    errors = f"{it.forward:.1e}", f"{it.training:.1e}"
+    return _ROW.format(it.backend, it.check.name, *errors, plain(verdict))
+
+
+def _record(it: "Finding") -> dict[str, Any]:
+    return {
+        "backend": it.backend,
+        "primitive": it.check.name,
+        "forward": it.forward if math.isfinite(it.forward) else None,
+        "training": it.training if math.isfinite(it.training) else None,
+        "tolerance": it.check.tolerance,
+        "ok": it.ok,
+        "error": it.problem or None,
+    }
