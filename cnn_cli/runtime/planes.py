@@ -1,6 +1,6 @@
 """Resizing, morphology and connected regions on HxW arrays."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -9,17 +9,23 @@ from cnn_cli.geometry import Pair
 
 
 def resize(
-    pixels: np.ndarray, extent: Pair, method: Image.Resampling = Image.Resampling.BILINEAR
+    pixels: np.ndarray,
+    extent: Pair,
+    method: Image.Resampling = Image.Resampling.BILINEAR,
+    **options: Any,
 ) -> np.ndarray:
-    """HxW or HxWxC at a new extent. Shrinking averages, so that thin lines are not stepped over."""
-    if pixels.shape[:2] == extent:
+    """HxW or HxWxC at a new extent. Shrinking averages, so that thin lines are not stepped over.
+
+    The options are those of Pillow's `resize`.
+    """
+    if pixels.shape[:2] == extent and "box" not in options:
         return pixels
     # Pillow resizes 8-bit colour whole, which spares a large photograph its copy as floats.
     if pixels.ndim == 3 and (pixels.dtype, pixels.shape[2]) != (np.uint8, 3):
-        planes = [resize(pixels[..., c], extent, method) for c in range(pixels.shape[2])]
+        planes = [resize(pixels[..., c], extent, method, **options) for c in range(pixels.shape[2])]
         return np.stack(planes, axis=-1)
     picture = Image.fromarray(pixels if pixels.ndim == 3 else pixels.astype(np.float32))
-    return np.asarray(picture.resize(extent[::-1], method))
+    return np.asarray(picture.resize(extent[::-1], method, **options))
 
 
 def smooth(plane: np.ndarray) -> np.ndarray:

@@ -1,21 +1,50 @@
-"""Any picture or array as a model's input: float32 HxWxC in 0-1, at the size it was trained on."""
+"""Any picture or array as a model's input: HxWxC, at the size that it was trained on."""
 
 import numpy as np
+from PIL import Image
 
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.models import Model
 from cnn_cli.formats.picture import Picture, luma, white, with_channels
-from cnn_cli.geometry import by
+from cnn_cli.formats.pictures import read_picture
+from cnn_cli.geometry import Pair, by
+from cnn_cli.nn.ops import Shape
 from cnn_cli.runtime.digit import frame_digit
 from cnn_cli.runtime.planes import resize
 
+MAX_PIXELS = 250_000_000
+MOST_READERS = 8
+"""Each holds a whole decoded photograph."""
+
+_CROPPED_SHARE = 0.95
+"""How much of the shorter side the ImageNet networks are tested on."""
+_REDUCING_GAP = 3.0
+"""Blocks are averaged first, down to this many times the size, which the result does not show."""
+
+
+def read_input(data: bytes, name: str, shape: Shape, framing: str, scale: float) -> np.ndarray:
+    """A picture file as training and prediction both see it: uint8, or float32 with white at 1.
+
+    `scale` is the value of white in a floating-point picture. An error names `name`.
+    """
+    # A digit may be a small part of its picture.
+    enough = {"resize": max(shape.extent), "crop": _before_crop(max(shape.extent)), "digit": 0}
+    picture = read_picture(data, name, MAX_PIXELS, enough[framing])
+    try:
+        return _fit_picture(picture, shape, framing, scale)
+    except CnnError as error:
+        raise CnnError(f"{name}: {error.message}", error.hint) from error
+
+
+def to_unit(pixels: np.ndarray) -> np.ndarray:
+    """What `read_input` gave, as float32 with white at 1."""
+    return np.divide(pixels, 255, dtype=np.float32) if pixels.dtype == np.uint8 else pixels
+
 
 def prepare_picture(picture: Picture, model: Model) -> np.ndarray:
-    """The first frame of `picture`, ready for `model`."""
-    pixels = picture.pixels
-    is_float = pixels.dtype.kind == "f"
-    scale = _array_scale(pixels, model) if is_float else white(pixels.dtype)
-    return _prepare(pixels, scale, picture.has_alpha, model)
+    """The first frame of `picture`, ready for `model`: float32 with white at 1."""
+    steps = model.preprocessing
+    return to_unit(_fit_picture(picture, model.network.input.shape, steps.framing, steps.scale))
 
 
 def prepare_array(array: np.ndarray, model: Model) -> np.ndarray:
@@ -29,14 +58,48 @@ def prepare_array(array: np.ndarray, model: Model) -> np.ndarray:
             f"it is {by(array.shape)}, and the model takes one {by(shape)} picture",
             f"Save it as HxW or HxWx{channels}.",
         )
-    return _prepare(pixels, _array_scale(pixels, model), False, model)
+    steps = model.preprocessing
+    return to_unit(fit(pixels, shape, steps.framing, _array_scale(pixels, steps.scale)))
 
 
-def _array_scale(pixels: np.ndarray, model: Model) -> float:
+def fit(pixels: np.ndarray, shape: Shape, framing: str, scale: float) -> np.ndarray:
+    """HxWxC pixels with white at `scale`, as `read_input` gives them. Eight bits stay eight."""
+    if framing == "digit":
+        pixels, scale = frame_digit(pixels, scale)[..., None], 1
+    is_eight_bit = pixels.dtype == np.uint8 and scale == 255
+    if framing == "crop":
+        box = _middle(pixels.shape[:2], shape.extent)
+        bicubic = Image.Resampling.BICUBIC
+        pixels = resize(pixels, shape.extent, bicubic, box=box, reducing_gap=_REDUCING_GAP)
+    else:
+        pixels = resize(pixels, shape.extent, reducing_gap=_REDUCING_GAP)
+    pixels = _with_channel_count(pixels, shape.channels, scale)
+    if not is_eight_bit:
+        return np.divide(pixels, scale, dtype=np.float32, order="C")
+    rounded = pixels if pixels.dtype == np.uint8 else np.rint(pixels).clip(0, 255)
+    return np.ascontiguousarray(rounded, np.uint8)
+
+
+def _fit_picture(picture: Picture, shape: Shape, framing: str, scale: float) -> np.ndarray:
+    pixels, is_digit = picture.pixels, framing == "digit"
+    scale = white(pixels.dtype) if pixels.dtype.kind == "u" else _array_scale(pixels, scale)
+    if not picture.has_alpha or (shape.channels in (2, 4) and not is_digit):
+        return fit(pixels, shape, framing, scale)
+    if pixels.dtype == np.uint8 and pixels.shape[2] in (2, 4) and not is_digit:
+        # Pillow spares a large picture its copies as floats.
+        image = Image.fromarray(pixels)
+        paper = Image.new(image.mode.removesuffix("A"), image.size, "white")
+        paper.paste(image, mask=image)
+        return fit(with_channels(np.asarray(paper)), shape, framing, scale)
+    colour, alpha = np.split(np.divide(pixels, scale, dtype=np.float32), [-1], axis=2)
+    backdrop = _contrasting_backdrop(colour, alpha) if is_digit else np.float32(1)
+    return fit(colour * alpha + backdrop * (1 - alpha), shape, framing, 1)
+
+
+def _array_scale(pixels: np.ndarray, scale: float) -> float:
     """The model's scale, unless the array is plainly on the other of 0-1 and 0-255."""
     if not np.isfinite(pixels).all():
         raise CnnError("it holds NaN or infinite values")
-    scale = model.preprocessing.scale
     if scale == 1 and pixels.dtype == np.uint8 and pixels.max() > 1:
         return 255.0
     if pixels.dtype.kind in "bf" and pixels.min() >= 0 and pixels.max() <= 1:
@@ -44,17 +107,21 @@ def _array_scale(pixels: np.ndarray, model: Model) -> float:
     return scale
 
 
-def _prepare(pixels: np.ndarray, scale: float, has_alpha: bool, model: Model) -> np.ndarray:
-    shape = model.network.input.shape
-    is_digit = model.preprocessing.framing == "digit"
-    if has_alpha and (is_digit or shape.channels not in (2, 4)):
-        colour, alpha = np.split(np.divide(pixels, scale, dtype=np.float32), [-1], axis=2)
-        backdrop = _contrasting_backdrop(colour, alpha) if is_digit else np.float32(1)
-        pixels, scale = colour * alpha + backdrop * (1 - alpha), 1
-    if is_digit:
-        pixels, scale = frame_digit(pixels, scale)[..., None], 1
-    pixels = np.divide(resize(pixels, shape.extent), scale, dtype=np.float32)
-    return np.ascontiguousarray(_with_channel_count(pixels, shape.channels))
+def _before_crop(side: int) -> int:
+    return int(side / _CROPPED_SHARE)
+
+
+def _middle(present: tuple[int, ...], extent: Pair) -> tuple[float, ...]:
+    """Pillow's box for what is left of a picture after scaling it and cutting `extent` out."""
+    sides = list(zip(present, extent, strict=True))
+    fixed, wanted = max(sides, key=lambda side: side[1] / side[0])
+    spans = []
+    for length, kept in sides:
+        scaled = max(length * _before_crop(wanted) // fixed, kept)
+        start = round((scaled - kept) / 2)
+        spans.append((start * length / scaled, (start + kept) * length / scaled))
+    (top, bottom), (left, right) = spans
+    return left, top, right, bottom
 
 
 def _contrasting_backdrop(colour: np.ndarray, alpha: np.ndarray) -> np.ndarray:
@@ -65,7 +132,7 @@ def _contrasting_backdrop(colour: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     return usual if is_card else np.full_like(usual, usual.mean() < 0.5)
 
 
-def _with_channel_count(pixels: np.ndarray, wanted: int) -> np.ndarray:
+def _with_channel_count(pixels: np.ndarray, wanted: int, scale: float) -> np.ndarray:
     """Grey, grey and alpha, colour, or colour and alpha, as any other of these."""
     present = pixels.shape[2]
     if present == wanted:
@@ -79,4 +146,6 @@ def _with_channel_count(pixels: np.ndarray, wanted: int) -> np.ndarray:
         colour = luma(colour)
     if wanted % 2:
         return colour
-    return np.dstack([colour, np.ones_like(pixels[..., 0]) if present % 2 else pixels[..., -1]])
+    return np.dstack(
+        [colour, np.full_like(colour[..., 0], scale) if present % 2 else pixels[..., -1]]
+    )

@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from cnn_cli.errors import UsageError
+from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.formats.datasets import Dataset, Split
 from cnn_cli.formats.models import Preprocessing
 from cnn_cli.geometry import Pair, by
+from cnn_cli.progress import Tell
 from cnn_cli.runtime.planes import resize
+from cnn_cli.training.duplicates import report_duplicates, under_two_labels
 
 USUAL_HELD_OUT = 0.1
 _MEASURED_VALUES = 4_000_000
@@ -37,37 +39,63 @@ def resized(dataset: Dataset, extent: Pair) -> Dataset:
     )
 
 
-def hold_out(dataset: Dataset, fraction: float | None, rng: np.random.Generator) -> Dataset:
+def hold_out(
+    dataset: Dataset, fraction: float | None, rng: np.random.Generator, tell: Tell | None = None
+) -> Dataset:
     """With that fraction of each class set aside for validation, unless the data has its own."""
+    if fraction and dataset.validation is not None:
+        raise UsageError(f"{dataset.name} has its own validation split", "Leave out --val.")
+    train = dataset.train
+    counts = np.bincount(train.labels, minlength=len(dataset.labels))
+    if not counts.all():
+        raise CnnError(
+            f"{dataset.name}: no training picture of '{dataset.labels[counts.argmin()]}' "
+            "can be read",
+            "Add some, or remove the class.",
+        )
     if fraction == 0:
-        return replace(dataset, validation=None)
-    if dataset.validation is not None:
-        if fraction:
-            raise UsageError(f"{dataset.name} has its own validation split", "Leave out --val.")
+        dataset = replace(dataset, validation=None)
+    report_duplicates(dataset, tell or (lambda _: None))
+    if fraction == 0 or dataset.validation is not None:
         return dataset
-    images, labels = dataset.train.images, dataset.train.labels
-    shuffled = rng.permutation(len(labels))
-    counts = np.bincount(labels)
-    classes = np.split(shuffled[np.argsort(labels[shuffled], kind="stable")], counts.cumsum()[:-1])
-    held = np.zeros(len(labels), bool)
-    for members in classes:
-        # Every class keeps a picture to train on.
-        wanted = int(len(members) * (fraction or USUAL_HELD_OUT) + 0.5)
-        held[members[: min(wanted, len(members) - 1)]] = True
+    held = _choose_held(train, counts, fraction or USUAL_HELD_OUT, rng)
     if not held.any():
         return dataset
-    return replace(
-        dataset,
-        train=Split.of_arrays(images[~held], labels[~held]),
-        validation=Split.of_arrays(images[held], labels[held]),
-    )
+    if tell is None:
+        parts = [Split.of_arrays(train.images[it], train.labels[it]) for it in (~held, held)]
+        return replace(dataset, train=parts[0], validation=parts[1])
+    return replace(dataset, train=train.subset(~held), validation=train.subset(held))
+
+
+def _choose_held(
+    train: Split, counts: np.ndarray, fraction: float, rng: np.random.Generator
+) -> np.ndarray:
+    """A mask of pictures. Identical ones go together, and every class keeps one to train on."""
+    _, group_of, sizes = np.unique(train.digests, return_inverse=True, return_counts=True)
+    # Validation could only be wrong about a picture that has two labels.
+    is_open = np.ones(len(sizes), bool)
+    is_open[group_of[under_two_labels(train.digests, train.labels)]] = False
+    wanted = np.minimum((counts * fraction + 0.5).astype(int), counts - 1).tolist()
+    is_held = np.zeros(len(sizes), bool)
+    shuffled = rng.permutation(len(train))
+    groups = group_of[shuffled]
+    # A group takes the place of its first picture, so that copies do not raise its chances.
+    is_first = np.zeros(len(train), bool)
+    is_first[np.unique(group_of, return_index=True)[1]] = True
+    taken = is_first[shuffled] & is_open[groups]
+    candidates = groups[taken], train.labels[shuffled[taken]], sizes[groups[taken]]
+    for group, label, size in zip(*(each.tolist() for each in candidates), strict=True):
+        if size <= wanted[label]:
+            wanted[label] -= size
+            is_held[group] = True
+    return is_held[group_of]
 
 
 def measure(dataset: Dataset, rng: np.random.Generator) -> Preprocessing:
     """Each channel's mean and deviation, over a sample of the training pictures."""
-    images = dataset.train.images
-    count = min(max(_MEASURED_VALUES // images[0].size, 64), len(images))
-    sample = images[np.sort(rng.choice(len(images), count, replace=False))]
+    images, rows = dataset.train.images, dataset.train.rows
+    count = min(max(_MEASURED_VALUES // images[0].size, 64), len(rows))
+    sample = images[rows[np.sort(rng.choice(len(rows), count, replace=False))]]
     channels = [sample[..., channel].astype(np.float64) for channel in range(images.shape[3])]
     means = [float(values.mean()) / dataset.scale for values in channels]
     deviations = [float(values.std()) / dataset.scale for values in channels]

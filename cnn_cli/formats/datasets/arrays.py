@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.datasets.dataset import Dataset, Split
+from cnn_cli.formats.datasets.classes import choose_classes, composed
+from cnn_cli.formats.datasets.dataset import SPLITS, Dataset, Split
 from cnn_cli.geometry import by
 
 # Resampling overshoots a little, so floats this far past 0, 1 or 255 are still on that scale.
@@ -22,22 +23,19 @@ class Stored(NamedTuple):
 
 
 StoredSplits = dict[str, tuple[Stored, Stored]]
-"""Images and labels under "train", and optionally "validation" and "test"."""
+"""Images and labels under "train", "validation" or "test"."""
 
 
-def assemble(name: str, stored: StoredSplits) -> Dataset:
+def assemble(name: str, stored: StoredSplits, for_training: bool = True) -> Dataset:
+    stored = {split: stored[split] for split in SPLITS if split in stored}
     images = {split: Stored(x.name, _channels_last(x)) for split, (x, _) in stored.items()}
     labels = {split: _label_names(y) for split, (_, y) in stored.items()}
-    classes = sorted(set(labels["train"][0]), key=_numbers_first)
-    if len(classes) < 2:
-        raise CnnError(
-            f"every label in {stored['train'][1].name} is '{classes[0]}'",
-            "Training needs at least two classes.",
-        )
-    scale = _common_scale(images)
-    eight_bit = scale == 255 and all(_is_eight_bit(x.array) for x in images.values())
+    named = {split: (stored[split][1].name, names) for split, (names, _) in labels.items()}
+    classes = choose_classes(named, for_training)
+    first = next(iter(images.values()))
+    scale = _common_scale(first, images)
+    eight_bit = scale == 255 and all(is_eight_bit(x.array) for x in images.values())
     index_of = {label: index for index, label in enumerate(classes)}
-    train = images["train"]
     splits = {}
     for split, x in images.items():
         names, picks = labels[split]
@@ -46,19 +44,18 @@ def assemble(name: str, stored: StoredSplits) -> Dataset:
             raise CnnError(
                 f"{x.name} has {len(x.array):,} pictures but {y_name} has {len(picks):,} labels"
             )
-        if x.array.shape[1:] != train.array.shape[1:]:
+        if x.array.shape[1:] != first.array.shape[1:]:
             raise CnnError(
                 f"the pictures in {x.name} are {by(x.array.shape[1:])} "
-                f"but those in {train.name} are {by(train.array.shape[1:])}"
+                f"but those in {first.name} are {by(first.array.shape[1:])}"
             )
-        if unseen := [label for label in names if label not in index_of]:
-            raise CnnError(f"{y_name} has the label '{unseen[0]}', which no training picture has")
         splits[split] = Split.of_arrays(
             np.ascontiguousarray(x.array, np.uint8 if eight_bit else np.float32),
             np.array([index_of[label] for label in names], np.int32)[picks],
         )
+    train = splits.get("train") or next(iter(splits.values())).subset(np.arange(0))
     held_out = splits.get("validation"), splits.get("test")
-    return Dataset(name, tuple(classes), splits["train"], *held_out, scale, "resize")
+    return Dataset(name, classes, train, *held_out, scale, "resize")
 
 
 def _channels_last(stored: Stored) -> np.ndarray:
@@ -84,12 +81,11 @@ def _channels_last(stored: Stored) -> np.ndarray:
     )
 
 
-def _common_scale(images: dict[str, Stored]) -> float:
+def _common_scale(train: Stored, images: dict[str, Stored]) -> float:
     """The value of white in the training pictures, which the other splits must not contradict."""
-    train = images["train"]
-    scale = _scale(train)
+    scale = white_level(train)
     for other in images.values():
-        theirs = scale if other is train else _scale(other)
+        theirs = scale if other is train else white_level(other)
         if scale and theirs and (scale == 1) != (theirs == 1) and other.array.any():
             raise CnnError(
                 f"{train.name} is in 0-{scale:g} but {other.name} is in 0-{theirs:g}",
@@ -98,7 +94,7 @@ def _common_scale(images: dict[str, Stored]) -> float:
     return scale or 1.0
 
 
-def _scale(stored: Stored) -> float | None:
+def white_level(stored: Stored) -> float | None:
     """The value of white, or None for signed values, which have none."""
     name, x = stored
     low, high = float(x.min()), float(x.max())
@@ -111,7 +107,7 @@ def _scale(stored: Stored) -> float | None:
     )
 
 
-def _is_eight_bit(x: np.ndarray) -> bool:
+def is_eight_bit(x: np.ndarray) -> bool:
     if x.dtype == np.uint8:
         return True
     return bool(x.min() >= 0 and x.max() <= 255 and np.array_equal(x, x.astype(np.uint8)))
@@ -135,13 +131,9 @@ def _label_names(stored: Stored) -> tuple[list[str], np.ndarray]:
     distinct, picks = np.unique(y, return_inverse=True)
     values = distinct.tolist()
     if y.dtype.kind == "S":
-        return [value.decode(errors="backslashreplace") for value in values], picks
+        return [composed(value.decode(errors="backslashreplace")) for value in values], picks
     if y.dtype.kind == "U":
-        return values, picks
+        return list(map(composed, values)), picks
     if odd := [value for value in values if not float(value).is_integer()]:
         raise CnnError(f"{name} has the label {odd[0]:g}", "Labels are whole numbers or names.")
     return [str(int(value)) for value in values], picks
-
-
-def _numbers_first(label: str) -> tuple[float, str]:
-    return (float(label) if label.removeprefix("-").isdecimal() else math.inf), label

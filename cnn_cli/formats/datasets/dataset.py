@@ -2,9 +2,11 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+
+SPLITS = ("train", "validation", "test")
 
 
 def digest(contents: Any) -> int:
@@ -52,3 +54,21 @@ class Dataset:
     scale: float
     """What to divide the stored pixels by to reach 0-1."""
     framing: str
+
+
+class Files(NamedTuple):
+    paths: list[str]
+    labels: np.ndarray
+    """Int32 indices into the listing's label names."""
+
+
+@dataclass(frozen=True, eq=False)
+class Listing:
+    """Labelled picture files, none of them read yet."""
+
+    name: str
+    labels: tuple[str, ...]
+    train: Files
+    """Empty only if the data was not found for training; so is a Dataset's."""
+    validation: Files | None
+    test: Files | None

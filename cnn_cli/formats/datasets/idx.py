@@ -25,8 +25,7 @@ _DAMAGE: tuple[Any, ...] = EOFError, ValueError, igzip.BadGzipFile, isal_zlib.er
 def read_idx_folder(folder: Path) -> StoredSplits:
     """The splits in `folder` or in torchvision's `raw` under it; empty if there are none."""
     files = _find(folder) or _find(folder / "raw")
-    present = {split for split, _ in files}
-    splits = sorted(present | {"train"}) if present else []
+    splits = sorted({split for split, _ in files})
     for split in splits:
         for role, example in ("image", "images-idx3"), ("label", "labels-idx1"):
             if (split, role) not in files:

@@ -33,11 +33,11 @@ def read_npz(path: Path) -> StoredSplits:
                 splits[split] = _read(archive, x), _read(archive, y)
             elif x or y:
                 raise CnnError(f"it has {x or y} but no {'y' if x else 'x'}_{words[0]}")
-            elif split == "train":
-                raise CnnError(
-                    f"it has no x_train and y_train, only {', '.join(names[:8]) or 'other files'}",
-                    "Save it with numpy.savez(file, x_train=..., y_train=...).",
-                )
+    if not splits:
+        raise CnnError(
+            f"it has no x_train and y_train, only {', '.join(names[:8]) or 'other files'}",
+            "Save it with numpy.savez(file, x_train=..., y_train=...).",
+        )
     return splits
 
 

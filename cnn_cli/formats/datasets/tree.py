@@ -1,0 +1,67 @@
+"""The pictures under a folder, found without opening any."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from cnn_cli.errors import CnnError
+from cnn_cli.formats.inputs import natural_order
+from cnn_cli.formats.pictures import SUFFIXES
+
+MAX_FILES = 5_000_000
+
+_CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini"}
+
+
+@dataclass
+class Folder:
+    path: str
+    pictures: list[str] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+    """The paths of the pictures directly in it, and of its other files."""
+    folders: list["Folder"] = field(default_factory=list)
+    count: int = 0
+    """How many pictures it holds at any depth."""
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+    @property
+    def filled(self) -> list["Folder"]:
+        return [folder for folder in self.folders if folder.count]
+
+    def walk(self) -> Iterator["Folder"]:
+        yield self
+        for folder in self.folders:
+            yield from folder.walk()
+
+
+def suffix_of(name: str) -> str:
+    return name[name.rfind(".") :].lower() if "." in name else ""
+
+
+def visible(path: str) -> list[os.DirEntry[str]]:
+    """A folder's entries in natural order, without hidden ones and what systems leave behind."""
+    with os.scandir(path) as entries:
+        shown = [it for it in entries if it.name[0] != "." and it.name not in _CLUTTER]
+    return sorted(shown, key=lambda entry: natural_order(entry.name))
+
+
+def read_tree(path: str, ancestors: tuple[str, ...] = ()) -> Folder:
+    folder, real = Folder(path), os.path.join(os.path.realpath(path), "")
+    # A link to a folder further up would bring every class in again, without end.
+    if any(ancestor.startswith(real) for ancestor in ancestors):
+        return folder
+    for entry in visible(path):
+        if entry.is_dir() if not entry.is_symlink() else os.path.isdir(entry):
+            folder.folders.append(read_tree(entry.path, (*ancestors, real)))
+            folder.count += folder.folders[-1].count
+        elif suffix_of(entry.name) in SUFFIXES:
+            folder.pictures.append(entry.path)
+            folder.count += 1
+        else:
+            folder.others.append(entry.path)
+        if folder.count > MAX_FILES:
+            raise CnnError(f"it has more than {MAX_FILES:,} pictures, which is the limit")
+    return folder

@@ -1,0 +1,101 @@
+"""Many picture files read at once, on every core."""
+
+import os
+import stat
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from cnn_cli.errors import CnnError
+from cnn_cli.formats.datasets.dataset import digest
+from cnn_cli.nn.ops import Shape
+from cnn_cli.runtime.preprocessing import MOST_READERS, read_input
+from cnn_cli.threads import in_order, in_processes
+
+MAX_FILE_BYTES = 2_000_000_000
+_CHUNK_BYTES = 400_000
+"""Of files and of their pixels: much more work than a message costs, yet soon interrupted."""
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Form(NamedTuple):
+    """What `read_input` is to make of every file."""
+
+    shape: Shape
+    framing: str
+    scale: float
+
+
+class Decoded(NamedTuple):
+    pixels: np.ndarray
+    """A picture a file: uint8 if all are, else float32 with white at the form's scale."""
+    digests: list[int]
+    problems: list[CnnError | None]
+    """One for each file. A file with a problem has no pixels and no digest."""
+
+
+def decode(
+    paths: Sequence[str], sizes: Sequence[int], form: Form, threads: int
+) -> Iterator[Decoded]:
+    """The files in order, a chunk at a time."""
+    work = np.cumsum(np.add(sizes, form.shape.size)) // _CHUNK_BYTES
+    starts = np.unique(work, return_index=True)[1].tolist()
+    ends = [*starts[1:], len(paths)]
+    chunks = [paths[start:end] for start, end in zip(starts, ends, strict=False)]
+    return on_readers(partial(decode_chunk, form=form), chunks, threads)
+
+
+def decode_chunk(paths: Sequence[str], form: Form) -> Decoded:
+    pictures, digests = [], []
+    problems: list[CnnError | None] = []
+    for path in paths:
+        try:
+            data = read_whole(path)
+            pictures.append(read_input(data, path, *form))
+            digests.append(digest(data))
+            problems.append(None)
+        except CnnError as error:
+            # Its traceback would keep the picture alive.
+            problems.append(CnnError(error.message, error.hint))
+    if any(picture.dtype != np.uint8 for picture in pictures):
+        scale = np.float32(form.scale)
+        pictures = [widened(it, scale) if it.dtype == np.uint8 else it * scale for it in pictures]
+    pixels = np.array(pictures) if pictures else np.empty((0, *form.shape), np.uint8)
+    return Decoded(pixels, digests, problems)
+
+
+def widened(pixels: np.ndarray, scale: float | np.floating) -> np.ndarray:
+    """Eight-bit pixels as float32 with white at `scale`."""
+    return (pixels * (float(scale) / 255)).astype(np.float32)
+
+
+def read_whole(path: str) -> bytes:
+    try:
+        status = os.stat(path)
+        # Opening a pipe would wait for ever.
+        if not stat.S_ISREG(status.st_mode):
+            raise CnnError(f"{path} is not a file")
+        if status.st_size > MAX_FILE_BYTES:
+            raise CnnError(f"{path} has {status.st_size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
+        with open(path, "rb", buffering=0) as stream:
+            return stream.read()
+    except OSError as error:
+        raise CnnError(f"cannot read {path}: {error.strerror}") from error
+
+
+def on_readers(
+    work: Callable[[Item], Result], items: Sequence[Item], threads: int
+) -> Iterator[Result]:
+    """Small files spend their time in Python, where threads take turns, so processes are better.
+
+    libvips hangs in a fork of a process that has run it, so even one item goes to a process.
+    """
+    can_fork = threading.active_count() == 1 and "pyvips" not in sys.modules
+    spread = in_processes if can_fork and sys.platform == "linux" else in_order
+    return spread(work, items, max(min(threads, MOST_READERS, len(items)), 1))

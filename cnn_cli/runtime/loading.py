@@ -1,0 +1,96 @@
+"""A data set with every picture at one shape, as prediction will see it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cnn_cli.errors import UsageError
+from cnn_cli.formats.datasets import Dataset, Files, Listing, Split
+from cnn_cli.geometry import by
+from cnn_cli.nn.ops import Shape
+from cnn_cli.progress import Notice, Progress, Tell
+from cnn_cli.runtime.decoding import Form
+from cnn_cli.runtime.gathering import gather_pictures
+from cnn_cli.runtime.preprocessing import MAX_PIXELS, fit
+from cnn_cli.runtime.survey import none_readable, survey
+
+MAX_RESIZED_BYTES = 4_000_000_000
+
+
+def native_shape(found: Dataset | Listing) -> Shape:
+    """The arrays' shape, or the typical upright size and channels of a sample of the files."""
+    if isinstance(found, Dataset):
+        return Shape(*found.train.images.shape[1:])
+    return survey(found).shape
+
+
+def load(
+    found: Dataset | Listing,
+    shape: Shape,
+    *,
+    threads: int,
+    tell: Tell,
+    framing: str | None = None,
+    scale: float | None = None,
+) -> Dataset:
+    """Every picture stretched to `shape`. Files that cannot be read are named and left out.
+
+    To score a model, give its `framing` and `scale`, and files are read as it predicts them.
+    """
+    if shape.pixels > MAX_PIXELS:
+        raise UsageError(f"pictures of {by(shape.extent)} pass the limit of {MAX_PIXELS:,} pixels")
+    if isinstance(found, Dataset):
+        return _fit_arrays(found, shape, framing or found.framing, tell)
+    form = Form(shape, framing or "resize", float(scale or survey(found).scale))
+    return _read_files(found, form, threads, tell)
+
+
+def _read_files(listing: Listing, form: Form, threads: int, tell: Tell) -> Dataset:
+    parts = listing.train, listing.validation, listing.test
+    paths = [path for part in parts if part for path in part.paths]
+    images, rows, digests, problems = gather_pictures(paths, form, threads, tell)
+    if not len(images):
+        raise none_readable(listing, problems[0])
+    for problem in problems:
+        tell(Notice(f"Left out: {problem.message}"))
+    for hint in dict.fromkeys(problem.hint for problem in problems if problem.hint):
+        tell(Notice(hint))
+
+    def split(files: Files, rows: np.ndarray) -> Split:
+        names = np.array(files.paths, object)
+        return Split(images, rows, files.labels, digests[rows], names).subset(rows >= 0)
+
+    shares = np.split(rows, np.cumsum([len(part.paths) if part else 0 for part in parts[:2]]))
+    validation, test = (
+        (part and split(part, share)) or None
+        for part, share in zip(parts[1:], shares[1:], strict=True)
+    )
+    scale = 255.0 if images.dtype == np.uint8 else form.scale
+    train = split(listing.train, shares[0])
+    return Dataset(listing.name, listing.labels, train, validation, test, scale, form.framing)
+
+
+def _fit_arrays(dataset: Dataset, shape: Shape, framing: str, tell: Tell) -> Dataset:
+    if native_shape(dataset) == shape:
+        return dataset
+    dtype = dataset.train.images.dtype
+    count = sum(len(split) for split in (dataset.train, dataset.validation, dataset.test) if split)
+    if count * shape.size * dtype.itemsize > MAX_RESIZED_BYTES:
+        raise UsageError(
+            f"--size {by(shape.extent)} makes the data {by((count, *shape))}, which is too large",
+            f"Resized arrays may take {MAX_RESIZED_BYTES / 1e9:g} GB.",
+        )
+    # Arrays of digits are framed already.
+    method = "crop" if framing == "crop" else "resize"
+
+    def convert(split: Split) -> Split:
+        images = np.empty((len(split), *shape), dtype)
+        for index, row in enumerate(split.rows.tolist()):
+            pixels = fit(split.images[row], shape, method, dataset.scale)
+            images[index] = pixels if pixels.dtype == np.uint8 else pixels * dataset.scale
+            if index % 256 == 0 or index + 1 == len(split):
+                tell(Progress("Resizing pictures", index + 1, len(split)))
+        return replace(split, images=images, rows=np.arange(len(split), dtype=np.int32))
+
+    validation, test = (split and convert(split) for split in (dataset.validation, dataset.test))
+    return replace(dataset, train=convert(dataset.train), validation=validation, test=test)

@@ -1,0 +1,85 @@
+"""What a folder's pictures are like, judged from a few of them."""
+
+import os
+from contextlib import suppress
+from functools import lru_cache
+from statistics import median_low
+from typing import NamedTuple
+
+import numpy as np
+
+from cnn_cli.backends.devices import usable_cores
+from cnn_cli.errors import CnnError
+from cnn_cli.formats.datasets import Files, Listing
+from cnn_cli.formats.datasets.arrays import Stored, white_level
+from cnn_cli.formats.picture import white
+from cnn_cli.formats.pictures import read_picture
+from cnn_cli.nn.ops import Shape
+from cnn_cli.runtime.decoding import on_readers, read_whole
+from cnn_cli.runtime.preprocessing import MAX_PIXELS
+
+_FEWEST, _MOST, _MOST_BYTES = 7, 63, 20_000_000
+_READERS = 2
+
+
+class Look(NamedTuple):
+    shape: Shape
+    """Upright, without alpha, and with one channel if it is grey, however it was saved."""
+    scale: float
+    is_float: bool
+
+
+@lru_cache(1)
+def survey(listing: Listing) -> Look:
+    """The median size. The value of white is that of floating-point pictures, if there are any."""
+    files = next(it for it in (listing.train, listing.validation, listing.test) if it and it.paths)
+    waiting, looks, problems = _in_turn(files), [], []
+    while waiting and not looks:
+        sample = _take(waiting)
+        for seen in on_readers(_look, sample, min(usable_cores(), _READERS)):
+            if isinstance(seen, Look):
+                looks.append(seen)
+            else:
+                problems.append(seen)
+    if not looks:
+        raise none_readable(listing, problems[0])
+    heights, widths, channels = zip(*(look.shape for look in looks), strict=True)
+    count = channels[0] if len(set(channels)) == 1 else 3
+    scale, is_float = max(((it.scale, it.is_float) for it in looks), key=lambda it: it[::-1])
+    return Look(Shape(median_low(heights), median_low(widths), count), scale, is_float)
+
+
+def none_readable(listing: Listing, example: CnnError) -> CnnError:
+    return CnnError(f"no picture of {listing.name} can be read: {example.message}", example.hint)
+
+
+def _in_turn(files: Files) -> list[str]:
+    """Shuffled, so that taking from the end gives a picture of each class in turn."""
+    order = np.random.default_rng(0).permutation(len(files.paths))
+    order = order[np.argsort(files.labels[order], kind="stable")]
+    labels = files.labels[order]
+    turns = np.arange(len(order)) - np.searchsorted(labels, labels)
+    return [files.paths[index] for index in order[np.argsort(turns, kind="stable")[::-1]].tolist()]
+
+
+def _take(waiting: list[str]) -> list[str]:
+    sample: list[str] = []
+    size = 0
+    while waiting and len(sample) < (_MOST if size < _MOST_BYTES else _FEWEST):
+        sample.append(waiting.pop())
+        with suppress(OSError):
+            size += os.path.getsize(sample[-1])
+    return sample
+
+
+def _look(path: str) -> Look | CnnError:
+    try:
+        picture = read_picture(read_whole(path), path, MAX_PIXELS)
+        pixels = picture.pixels[..., :-1] if picture.has_alpha else picture.pixels
+        is_float = pixels.dtype.kind != "u"
+        scale = (white_level(Stored(path, pixels)) or 1.0) if is_float else white(pixels.dtype)
+    except CnnError as error:
+        return CnnError(error.message, error.hint)
+    height, width, channels = pixels.shape
+    is_grey = all((row == row[:, :1]).all() for row in pixels)
+    return Look(Shape(height, width, 1 if is_grey else channels), scale, is_float)
