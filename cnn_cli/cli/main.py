@@ -14,7 +14,17 @@ from cnn_cli.cli.terminal import report
 from cnn_cli.cli.values import convert_plainly
 from cnn_cli.errors import CnnError, UsageError
 
-COMMANDS = ("convolve", "pool", "kernels", "shape", "train", "predict", "export", "doctor")
+COMMANDS = (
+    "convolve",
+    "pool",
+    "kernels",
+    "shape",
+    "train",
+    "predict",
+    "inspect",
+    "export",
+    "doctor",
+)
 """Each is a module here with a function of the same name, and optionally Typer `SETTINGS`."""
 
 INTERRUPTED, CLOSED_PIPE = 130, 141

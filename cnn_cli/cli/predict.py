@@ -2,15 +2,19 @@
 
 import re
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cnn_cli.cli import model_options
 from cnn_cli.cli.options import FilesFrom, Gpu, Json, Threads
+from cnn_cli.cli.progress_view import ProgressView
 from cnn_cli.cli.startup import lasting_imports
 from cnn_cli.cli.terminal import notice, on_terminal, plain, print_json, report
-from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.errors import UsageError
 from cnn_cli.geometry import by
+from cnn_cli.progress import Progress
 
 if TYPE_CHECKING:
     from cnn_cli.inference.predict import Guess
@@ -21,23 +25,44 @@ def predict(
         list[str] | None,
         typer.Argument(metavar="INPUT", help="Pictures, .npy arrays, folders, or - for stdin."),
     ] = None,
-    model_file: Annotated[
-        str, typer.Option("--model", "-m", metavar="FILE", help="A model from cnn train.")
-    ] = "model.safetensors",
+    model_name: model_options.ModelName = model_options.DEFAULT_MODEL,
     top: Annotated[
         int, typer.Option("--top", metavar="K", min=1, help="How many labels for each input.")
     ] = 1,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, with a header.")] = False,
     as_json: Json = False,
+    heatmap: Annotated[
+        str | None,
+        typer.Option("--heatmap", metavar="DIR", help="Draw where the network looked, into DIR."),
+    ] = None,
+    sort_into: Annotated[
+        str | None,
+        typer.Option("--sort-into", metavar="DIR", help="Copy each picture to DIR/LABEL/."),
+    ] = None,
+    min_probability: Annotated[
+        float | None,
+        typer.Option("--min-probability", metavar="P", help="Below P, copy to DIR/_unsure/."),
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace other heatmaps.")] = False,
+    skip_existing: Annotated[
+        bool, typer.Option("--skip-existing", help="Keep the heatmaps that exist.")
+    ] = False,
     files_from: FilesFrom = None,
     gpu: Gpu = False,
     threads: Threads = None,
+    labels: model_options.Labels = None,
+    mean: model_options.Mean = None,
+    std: model_options.Std = None,
+    pixel_range: model_options.PixelRange = None,
+    framing: model_options.Framing = None,
+    size: model_options.Size = None,
 ) -> None:
     """Label pictures with a trained model.
 
     \b
       cnn predict digit.png                  # file, label, probability
-      cnn predict digit.png --top 3
+      cnn predict cat.jpg -m resnet18 --top 3 --heatmap heat/
+      cnn predict photos/ --sort-into sorted/ --min-probability 0.8
       cnn predict photos/ -m pets.safetensors --csv > labels.csv
       find . -name '*.jpg' -print0 | cnn predict --files-from -
 
@@ -45,33 +70,52 @@ def predict(
     """
     if as_csv and as_json:
         raise UsageError("--csv does not go with --json")
+    if min_probability is not None and sort_into is None:
+        raise UsageError("--min-probability needs --sort-into")
+    if not 0 <= (min_probability or 0) <= 1:
+        raise UsageError(f"--min-probability must be from 0 to 1, not {min_probability:g}")
+    if "" in (heatmap, sort_into):
+        raise UsageError("the name of an output folder is empty")
 
     with lasting_imports():
-        from cnn_cli.formats.inputs import gather
-        from cnn_cli.formats.models import load_model
-        from cnn_cli.inference import predict as inference
+        from cnn_cli.formats.model_sources import open_model
+        from cnn_cli.inference.labelling import Job, find_inputs, label
 
-    found = gather(inputs or [], files_from)
-    model = load_model(model_file)
-    results = inference.predict(
-        model, found.files, top=top, gpu=gpu, threads=threads, notify=notice
+    job = Job(
+        top=top,
+        heatmap=Path(heatmap) if heatmap else None,
+        sort_into=Path(sort_into) if sort_into else None,
+        min_probability=min_probability or 0,
+        force=force,
+        skip_existing=skip_existing,
+        gpu=gpu,
+        threads=threads,
     )
-    if on_terminal():
-        notice(
-            f"{model_file}: {len(model.labels):,} classes, "
-            f"{by(model.network.input.shape)}, trained on {model.trained_on}"
-        )
-    if as_csv:
-        print("file,label,probability")
+    supplied = model_options.supplied_by(labels, mean, std, pixel_range, framing, size)
+    found = find_inputs(inputs or [], files_from, job)
     show = _print_record if as_json else _print_rows if as_csv else _print_lines
     failures = 0
-    for source, outcome in results:
-        if isinstance(outcome, CnnError):
-            failures += 1
-            report(outcome)
-        else:
-            show(source.name, outcome)
-            sys.stdout.flush()
+    with ProgressView() as view:
+        model = open_model(model_name, view.tell, supplied)
+        results = label(model, found.files, job, notice)
+        if on_terminal():
+            notice(
+                f"{model_name}: {len(model.labels):,} classes, "
+                f"{by(model.network.input.shape)}, trained on {model.trained_on}"
+            )
+        if as_csv:
+            print("file,label,probability")
+        # On a terminal the results themselves show the progress.
+        needs_bar = not sys.stdout.isatty()
+        for done, (source, guesses, problems) in enumerate(results, 1):
+            if guesses:
+                show(source.name, guesses)
+                sys.stdout.flush()
+            for problem in problems:
+                report(problem)
+            failures += bool(problems)
+            if needs_bar:
+                view.tell(Progress("Labelling", done, len(found.files)))
     if found.skipped:
         notice(f"Skipped {found.skipped:,} hidden or other file{'s' * (found.skipped != 1)}.")
     if failures:

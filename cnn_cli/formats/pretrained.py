@@ -1,8 +1,11 @@
 """ImageNet networks from huggingface.co, kept in the cache folder as ordinary model files."""
 
+import hashlib
 import json
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import platformdirs
 import safetensors.numpy
@@ -12,12 +15,45 @@ from cnn_cli.formats.models import Model, Preprocessing, load_model, save_model
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
 from cnn_cli.nn.presets import resolve
-from cnn_cli.progress import Notice, Tell
+from cnn_cli.progress import Notice, Progress, Tell
 
-PRETRAINED = {"resnet18": "timm/resnet18.a1_in1k", "resnet50": "timm/resnet50.a1_in1k"}
+
+class Published(NamedTuple):
+    repository: str
+    revision: str
+    file: str
+    sha256: str
+
+
+PRETRAINED = {
+    "resnet18": Published(
+        "timm/resnet18.a1_in1k",
+        "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+        "model.safetensors",
+        "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
+    ),
+    "resnet50": Published(
+        "timm/resnet50.a1_in1k",
+        "767268603ca0cb0bfe326fa87277f19c419566ef",
+        "model.safetensors",
+        "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
+    ),
+}
 """Each has the layers of the preset of its name."""
 
-_CLASS_NAMES = "microsoft/resnet-50"
+_CLASS_NAMES = Published(
+    "microsoft/resnet-50",
+    "34c2154c194f829b11125337b98c8f5f9965ff19",
+    "config.json",
+    "a1be0f56d516d0b55f9844ce0fbfe5fb359195cba6c6c102d41ae6c202c84d5e",
+)
+_RENAMED = {
+    134: "crane (bird)",
+    264: "Cardigan Welsh corgi",
+    517: "crane (machine)",
+    639: "tank suit",
+}
+"""Classes whose first name is also another's."""
 _SHAPE = Shape(224, 224, 3)
 _PREPROCESSING = Preprocessing((0.485, 0.456, 0.406), (0.229, 0.224, 0.225), 255.0, "crop")
 
@@ -26,28 +62,90 @@ class DownloadError(CnnError):
     """A pretrained network is not in the cache, and cannot be fetched."""
 
 
+def cache_file(name: str) -> Path:
+    return platformdirs.user_cache_path("cnn") / "models" / f"{name}.safetensors"
+
+
 def load_pretrained(name: str, tell: Tell) -> Model:
-    path = platformdirs.user_cache_path("cnn") / "models" / f"{name}.safetensors"
-    with suppress(CnnError):
+    path = cache_file(name)
+    with suppress(CnnError, OSError):
         return load_model(path)
+    from tempfile import TemporaryDirectory
+
     tell(Notice(f"Fetching {name} from huggingface.co; later runs skip this."))
-    model = _convert(name)
-    with suppress(OSError, CnnError):
+    model = _convert(name, _fetch(_CLASS_NAMES, name, tell), _fetch(PRETRAINED[name], name, tell))
+    try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.unlink(missing_ok=True)
-        save_model(model, path)
+        # Saving in place would keep a damaged file, or another run's, as a numbered copy.
+        with TemporaryDirectory(dir=path.parent) as folder:
+            save_model(model, fresh := Path(folder, path.name))
+            fresh.replace(path)
+    except (OSError, CnnError):
+        tell(Notice(f"Cannot write {path}, so the next run will fetch {name} again."))
     return model
 
 
-def _convert(name: str) -> Model:
-    from huggingface_hub import hf_hub_download
-
+def _fetch(published: Published, name: str, tell: Tell) -> bytes:
+    hint = f"Check the connection, or copy {cache_file(name)} from a machine that has it."
     try:
-        theirs = safetensors.numpy.load_file(hf_hub_download(PRETRAINED[name], "model.safetensors"))
-        names = json.loads(Path(hf_hub_download(_CLASS_NAMES, "config.json")).read_bytes())
-    except OSError as error:
-        raise DownloadError(f"cannot download {name} from huggingface.co") from error
-    labels = tuple(names["id2label"][str(index)].split(",")[0] for index in range(1000))
+        data = _download(published, f"Fetching {name}", tell)
+    except Exception as error:  # The library, its HTTP client and Xet share no base class.
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        reason = f"HTTP {status}" if status else str(error).partition("\n")[0] or repr(error)
+        message = f"cannot download {name} from huggingface.co ({reason.rstrip('.')})"
+        raise DownloadError(message, hint) from error
+    if hashlib.sha256(data).hexdigest() != published.sha256:
+        raise DownloadError(f"the download of {name} does not match its checksum", hint)
+    return data
+
+
+def _download(published: Published, task: str, tell: Tell) -> bytes:
+    from tempfile import TemporaryDirectory
+
+    import huggingface_hub as hub
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class Bar(tqdm):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"disable": True})
+
+        def update(self, n: Any = 1) -> None:
+            self.n += n
+            if self.total:
+                tell(Progress(task, self.n, self.total))
+
+    repository, revision, file, _ = published
+    with _discreet(), TemporaryDirectory() as folder:
+        # Unlike the download, which retries for minutes, this fails at once without a network.
+        hub.get_hf_file_metadata(hub.hf_hub_url(repository, file, revision=revision), token=False)
+        path = hub.hf_hub_download(
+            repository, file, revision=revision, local_dir=folder, token=False, tqdm_class=Bar
+        )
+        return Path(path).read_bytes()
+
+
+@contextmanager
+def _discreet() -> Iterator[None]:
+    """No telemetry and no log lines; a notebook's own use of the library is left as it was."""
+    from huggingface_hub import constants
+    from huggingface_hub.utils.logging import get_logger
+
+    logger = get_logger()
+    level, silent = logger.level, constants.HF_HUB_DISABLE_TELEMETRY
+    logger.setLevel("CRITICAL")
+    constants.HF_HUB_DISABLE_TELEMETRY = True
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+        constants.HF_HUB_DISABLE_TELEMETRY = silent
+
+
+def _convert(name: str, configuration: bytes, tensors: bytes) -> Model:
+    theirs, names = safetensors.numpy.load(tensors), json.loads(configuration)["id2label"]
+    labels = tuple(
+        _RENAMED.get(index, names[str(index)].split(",")[0]) for index in range(len(names))
+    )
     network = Network(resolve(name, _SHAPE), _SHAPE, len(labels))
     modules = sorted({key.rpartition(".")[0] for key in theirs}, key=_running_order)
     ours = [placed for placed in network.placed if placed.parameters]

@@ -11,15 +11,9 @@ from cnn_cli.errors import CnnError
 from cnn_cli.formats import arrays
 from cnn_cli.formats.inputs import Input
 from cnn_cli.formats.models import Model
-from cnn_cli.formats.pictures import read_picture
-from cnn_cli.runtime.preprocessing import prepare_array, prepare_picture
+from cnn_cli.runtime.preprocessing import MOST_READERS, prepare_array, read_input
 from cnn_cli.runtime.scorer import Scorer
 from cnn_cli.threads import in_order
-
-MAX_PIXELS = 250_000_000
-
-# Each reader holds a whole decoded photograph.
-_MOST_READERS = 8
 
 
 class Guess(NamedTuple):
@@ -27,58 +21,80 @@ class Guess(NamedTuple):
     probability: float
 
 
-def predict(
+class Scored(NamedTuple):
+    source: Input
+    outcome: np.ndarray | CnnError
+    """A probability for each class, or the reason that there are none."""
+    digest: int | None = None
+    """Of the file's bytes, if it was asked for."""
+    piped: bytes | None = None
+    """The input's bytes, if it cannot be read a second time."""
+
+
+def score(
     model: Model,
     inputs: Sequence[Input],
     *,
-    top: int,
-    gpu: bool,
-    threads: int | None,
-    notify: Callable[[str], None],
-) -> Iterator[tuple[Input, list[Guess] | CnnError]]:
-    """Each input in order, with its likeliest labels or the reason that it has none.
-
-    A back end that cannot start raises here, before the first result is asked for.
-    """
+    gpu: bool = False,
+    threads: int | None = None,
+    notify: Callable[[str], None] = lambda _: None,
+    digests: bool = False,
+) -> Iterator[Scored]:
+    """Each input, in order. A back end that cannot start raises before a result is asked for."""
     scorer = Scorer(model, gpu=gpu, threads=threads, expected=len(inputs), notify=notify)
     # A thread that waits for stdin could not be interrupted.
     from_files = all(source.path for source in inputs)
-    readers = min(threads or usable_cores(), _MOST_READERS) if from_files else 1
-    loaded = in_order(lambda source: (source, _load(source, model)), inputs, readers)
+    readers = min(threads or usable_cores(), MOST_READERS) if from_files else 1
+    loaded = in_order(lambda source: _load(source, model, digests), inputs, readers)
 
-    def results() -> Iterator[tuple[Input, list[Guess] | CnnError]]:
+    def results() -> Iterator[Scored]:
         while batch := list(islice(loaded, scorer.batch)):
-            good = [pixels for _, pixels in batch if isinstance(pixels, np.ndarray)]
-            rows = iter(scorer.probabilities(np.stack(good)) if good else ())
-            for source, pixels in batch:
-                if isinstance(pixels, CnnError):
-                    yield source, pixels
+            good = [each.outcome for each in batch if isinstance(each.outcome, np.ndarray)]
+            rows = iter(scorer.probabilities(good))
+            for each in batch:
+                if isinstance(each.outcome, CnnError):
+                    yield each
+                elif np.isfinite(row := next(rows)).all():
+                    yield each._replace(outcome=row)
                 else:
-                    yield source, _likeliest(source, next(rows), model.labels, top)
+                    problem = CnnError(f"{each.source.label}: the model's output is not finite")
+                    yield each._replace(outcome=problem)
 
     return results()
 
 
-def _load(source: Input, model: Model) -> np.ndarray | CnnError:
-    # Errors are copied because their tracebacks would keep whole pictures alive.
-    try:
-        data = source.read()
-        if data.startswith(arrays.SIGNATURE) or source.relative.suffix.lower() == ".npy":
-            array, picture = arrays.read_array(data, source.label), None
-        else:
-            picture = read_picture(data, source.label, MAX_PIXELS)
-    except CnnError as error:
-        return CnnError(error.message, error.hint)
-    try:
-        return prepare_picture(picture, model) if picture else prepare_array(array, model)
-    except CnnError as error:
-        return CnnError(f"{source.label}: {error.message}", error.hint)
-
-
-def _likeliest(
-    source: Input, probabilities: np.ndarray, labels: Sequence[str], top: int
-) -> list[Guess] | CnnError:
-    if not np.isfinite(probabilities).all():
-        return CnnError(f"{source.label}: the model's output is not finite")
+def likeliest(probabilities: np.ndarray, labels: Sequence[str], top: int) -> list[Guess]:
     order = np.argsort(-probabilities, kind="stable")[:top]
     return [Guess(labels[index], float(probabilities[index])) for index in order]
+
+
+def is_array(source: Input, data: bytes) -> bool:
+    return data.startswith(arrays.SIGNATURE) or source.relative.suffix.lower() == ".npy"
+
+
+def model_input(source: Input, data: bytes, model: Model) -> np.ndarray:
+    """The pixels that the model is given for a file that holds `data`."""
+    if not is_array(source, data):
+        shape, steps = model.network.input.shape, model.preprocessing
+        return read_input(data, source.label, shape, steps.framing, steps.scale)
+    array = arrays.read_array(data, source.label)
+    try:
+        return prepare_array(array, model)
+    except CnnError as error:
+        raise CnnError(f"{source.label}: {error.message}", error.hint) from error
+
+
+def _load(source: Input, model: Model, digests: bool) -> Scored:
+    """Its `outcome` is the model's input, for now."""
+    try:
+        data = source.read()
+        piped = None if source.path and source.path.is_file() else data
+        loaded = Scored(source, model_input(source, data, model), piped=piped)
+    except CnnError as error:
+        # It is copied because its traceback would keep a whole picture alive.
+        return Scored(source, CnnError(error.message, error.hint))
+    if not digests:
+        return loaded
+    from cnn_cli.formats.datasets.dataset import digest
+
+    return loaded._replace(digest=digest(data))

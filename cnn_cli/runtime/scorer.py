@@ -1,6 +1,6 @@
 """Running a model on pictures as they arrive."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -40,8 +40,10 @@ class Scorer:
         # GPU kernels are compiled for a batch size, so there it must not follow the job's.
         most = _MOST_AT_ONCE if gpu else min(expected, _MOST_AT_ONCE)
         self.batch = max(min(most, _MOST_VALUES // shape.size), 1)
+        self._classes = len(model.labels)
+        self._pixels = np.zeros((self.batch, *shape), np.float32)
         self._evaluator = Evaluator(
-            np.zeros((self.batch, *shape), np.float32),
+            self._pixels,
             network,
             to_store(network, model.weights, self._backend),
             self._backend,
@@ -50,13 +52,14 @@ class Scorer:
             frozen=True,
         )
 
-    def probabilities(self, pixels: np.ndarray) -> np.ndarray:
-        """For NxHxWxC pixels, uint8 or float32 in 0-1; quickest when N is `batch`."""
-        results = []
+    def probabilities(self, pixels: np.ndarray | Sequence[np.ndarray]) -> np.ndarray:
+        """A row for each HxWxC picture, uint8 or float32 in 0-1. `batch` of them go at once."""
+        rows = np.empty((len(pixels), self._classes))
         for first in range(0, len(pixels), self.batch):
             part = pixels[first : first + self.batch]
-            if part.dtype == np.uint8:
-                part = part / np.float32(255)
-            copy_in(self._evaluator.images[: len(part)], part)
-            results.append(np.exp(self._evaluator.log_probabilities()[: len(part)]))
-        return np.concatenate(results)
+            for place, each in zip(self._pixels, part, strict=False):
+                np.divide(each, np.float32(255 if each.dtype == np.uint8 else 1), out=place)
+            # On the CPU these are one array, which NumPy does not copy onto itself.
+            copy_in(self._evaluator.images, self._pixels)
+            rows[first : first + len(part)] = self._evaluator.log_probabilities()[: len(part)]
+        return np.exp(rows)

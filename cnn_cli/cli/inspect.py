@@ -1,0 +1,90 @@
+"""cnn inspect: draw a model's filters and feature maps."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cnn_cli.cli import model_options
+from cnn_cli.cli.options import Json, Threads
+from cnn_cli.cli.progress_view import ProgressView
+from cnn_cli.cli.startup import lasting_imports
+from cnn_cli.cli.terminal import notice, plain, print_json, report
+from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.progress import Progress
+
+
+def inspect(
+    model_name: Annotated[str, typer.Argument(metavar="MODEL", help=model_options.MODEL_HELP)],
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="DIR", help="The folder for the sheets.")
+    ],
+    image: Annotated[
+        str | None,
+        typer.Argument(metavar="[IMAGE]", help="A picture, a .npy array, or - for stdin."),
+    ] = None,
+    layers: Annotated[
+        list[str] | None,
+        typer.Option("--layer", metavar="NAME", help="Only this layer; it may be repeated."),
+    ] = None,
+    most: Annotated[
+        int,
+        typer.Option("--most", metavar="N", min=1, max=4096, help="Filters or maps on a sheet."),
+    ] = 64,
+    force: Annotated[bool, typer.Option("--force", help="Replace other sheets.")] = False,
+    skip_existing: Annotated[
+        bool, typer.Option("--skip-existing", help="Keep the sheets that exist.")
+    ] = False,
+    as_json: Json = False,
+    threads: Threads = None,
+    mean: model_options.Mean = None,
+    std: model_options.Std = None,
+    pixel_range: model_options.PixelRange = None,
+    framing: model_options.Framing = None,
+    size: model_options.Size = None,
+) -> None:
+    """Draw a model's filters, and its feature maps for a picture.
+
+    \b
+      cnn inspect model.safetensors -o sheets/
+      cnn inspect model.safetensors digit.png -o sheets/
+      cnn inspect resnet18 cat.jpg --layer conv1 --layer relu5 -o sheets/
+
+    Each layer gets a labelled contact sheet. cnn shape MODEL lists the layers.
+    """
+    if image is not None and os.path.isdir(image):
+        raise UsageError(f"{image} is a folder", "Name one picture.")
+    if os.path.lexists(folder := Path(output)) and not folder.is_dir():
+        raise CnnError(f"{folder} is not a folder", "Name a folder, or one to be made.")
+
+    with lasting_imports():
+        from cnn_cli.backends.devices import usable_cores
+        from cnn_cli.formats.inputs import gather
+        from cnn_cli.formats.model_sources import open_model
+        from cnn_cli.inference.drawing import Saver
+        from cnn_cli.inference.inspection import plan_sheets, write_sheets
+
+    supplied = model_options.supplied_by(None, mean, std, pixel_range, framing, size)
+    source = None if image is None else gather([image]).files[0]
+    saver = Saver({os.path.realpath(image or model_name)}, force, skip_existing)
+    with ProgressView() as view:
+        sheets = plan_sheets(
+            open_model(model_name, view.tell, supplied), source, layers or [], most
+        )
+        problems = []
+        for problem in write_sheets(sheets, folder, saver, threads or usable_cores()):
+            problems.append(problem)
+            view.tell(Progress("Drawing", len(problems), len(sheets)))
+    for sheet, problem in zip(sheets, problems, strict=True):
+        if problem:
+            report(problem)
+        elif as_json:
+            fields = {key: getattr(sheet, key) for key in ("layer", "kind", "shown", "total")}
+            print_json({"file": str(folder / sheet.name), **fields})
+        else:
+            print(plain(folder / sheet.name))
+    if any(sheet.shown < sheet.total for sheet in sheets):
+        notice(f"A sheet shows up to {most} of a layer's filters or maps; --most changes that.")
+    if any(problems):
+        raise typer.Exit(1)

@@ -1,0 +1,142 @@
+"""Contact sheets of a model's filters, and of its feature maps for one picture."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from cnn_cli.errors import CnnError, UsageError, suggest
+from cnn_cli.filtering.sheet import contact_sheet
+from cnn_cli.formats.inputs import Input
+from cnn_cli.formats.models import Model
+from cnn_cli.inference.drawing import GLOW, SIGNED, Saver, coloured, eight_bit, over_peak, viewable
+from cnn_cli.inference.predict import model_input
+from cnn_cli.nn import ops
+from cnn_cli.nn.network import Network, Placed
+from cnn_cli.runtime.probe import Probe
+from cnn_cli.threads import in_order
+
+_MOSAIC_SIDE = 32
+"""How many weights fit across the tile of a filter that has many input channels."""
+
+
+class Sheet(NamedTuple):
+    name: str
+    layer: str
+    kind: str
+    shown: int
+    total: int
+    """How many filters or channels the layer has."""
+    draw: Callable[[], np.ndarray]
+
+
+def plan_sheets(model: Model, image: Input | None, layers: Sequence[str], most: int) -> list[Sheet]:
+    """Of the layers named, or of all. Names sort in the order in which the layers run."""
+    placed = model.network.placed
+    names = [each.name for each in placed]
+    for layer in layers:
+        if layer not in names:
+            raise UsageError(f"the model has no layer '{layer}'", suggest(layer, names))
+    tags = {
+        each: f"{number:0{len(str(len(placed)))}}_{each.name}"
+        for number, each in enumerate(placed, 1)
+        if not layers or each.name in layers
+    }
+    sheets = list(_filter_sheets(model, tags, most))
+    if image:
+        sheets += _map_sheets(model, image, tags, most)
+    if not sheets:
+        hint = "Only convolutions have filters; name an IMAGE to see other layers' maps."
+        raise CnnError(f"nothing to draw for {', '.join(layers) or 'this model'}", hint)
+    return sheets
+
+
+def write_sheets(
+    sheets: Sequence[Sheet], folder: Path, saver: Saver, threads: int
+) -> Iterator[CnnError | None]:
+    """For each sheet in order, why it was not written."""
+
+    def write(sheet: Sheet) -> CnnError | None:
+        try:
+            if not saver.is_done(folder / sheet.name):
+                saver.save(sheet.draw(), folder / sheet.name)
+        except CnnError as error:
+            return error
+        return None
+
+    return in_order(write, sheets, threads)
+
+
+def _filter_sheets(model: Model, tags: dict[Placed, str], most: int) -> Iterator[Sheet]:
+    for placed, tag in tags.items():
+        op = placed.op
+        if isinstance(op, ops.Convolve) and (source := _map_read_by(op, model.network)):
+            weights = model.weights[op.weight.name]
+            if op.x.flat:
+                weights = weights.reshape(-1, source.shape.channels, *source.shape.extent)
+            in_colour = source is model.network.input and weights.shape[1] == 3
+            draw = partial(_draw_filters, placed.name, weights[:most], in_colour)
+            counts = min(most, len(weights)), len(weights)
+            yield Sheet(f"filters_{tag}.png", placed.name, "filters", *counts, draw)
+
+
+def _map_read_by(op: ops.Convolve, network: Network) -> ops.Tensor | None:
+    """The map that a layer's weights lie over: a dense layer has one only after `flatten`."""
+    writers, tensor = {each.y: each for each in network.ops}, op.x
+    while tensor.flat and isinstance(writers.get(tensor), ops.Flatten | ops.Drop):
+        tensor = writers[tensor].x
+    return None if tensor.flat else tensor
+
+
+def _draw_filters(layer: str, filters: np.ndarray, in_colour: bool) -> np.ndarray:
+    if in_colour:
+        tiles = [eight_bit(0.5 + over_peak(each.transpose(1, 2, 0)) / 2) for each in filters]
+    else:
+        tiles = [_mosaic(each) for each in filters]
+    return contact_sheet(tiles, [f"{layer} #{index}" for index in range(len(tiles))])
+
+
+def _mosaic(kernels: np.ndarray) -> np.ndarray:
+    """A CxHxW filter's kernels side by side; the strongest of them, if not all fit."""
+    _, height, width = kernels.shape
+    gap = int(height * width > 1)
+    room = max((_MOSAIC_SIDE + gap) // (max(height, width) + gap), 1) ** 2
+    kept = kernels[_highest(np.square(kernels).sum(axis=(1, 2)), room)]
+    across = math.ceil(math.sqrt(len(kept)))
+    down = -(-len(kept) // across)
+    cells = np.full((down * across, height + gap, width + gap, 3), 255, np.uint8)
+    cells[: len(kept), :height, :width] = coloured(0.5 + over_peak(kept) / 2, SIGNED)
+    grid = cells.reshape(down, across, *cells.shape[1:]).swapaxes(1, 2)
+    tile = grid.reshape(down * (height + gap), across * (width + gap), 3)
+    return tile[: tile.shape[0] - gap, : tile.shape[1] - gap]
+
+
+def _map_sheets(model: Model, image: Input, tags: dict[Placed, str], most: int) -> list[Sheet]:
+    pixels, prefix = model_input(image, image.read(), model), f"maps_{image.relative.stem}"
+    draw = partial(contact_sheet, [viewable(pixels)], ["input"])
+    sheets = [Sheet(f"{prefix}_00_input.png", "input", "maps", 1, 1, draw)]
+    wanted = {each.op.y: each for each in tags if each.op.y.shape.pixels > 1}
+
+    def keep(tensor: ops.Tensor, maps: np.ndarray) -> None:
+        if placed := wanted.get(tensor):
+            channels = _highest(maps.std(axis=(0, 1)), most)
+            draw = partial(_draw_maps, placed.name, maps[..., channels], channels)
+            name, counts = f"{prefix}_{tags[placed]}.png", (len(channels), maps.shape[2])
+            sheets.append(Sheet(name, placed.name, "maps", *counts, draw))
+
+    Probe(model).trace(pixels, keep)
+    return sheets
+
+
+def _draw_maps(layer: str, maps: np.ndarray, channels: np.ndarray) -> np.ndarray:
+    shares = maps / np.maximum(np.abs(maps).max(axis=(0, 1)), np.finfo(maps.dtype).tiny)
+    tiles = coloured(0.5 + shares / 2, SIGNED) if maps.min() < 0 else coloured(shares, GLOW)
+    return contact_sheet(list(np.moveaxis(tiles, 2, 0)), [f"{layer} #{each}" for each in channels])
+
+
+def _highest(scores: np.ndarray, count: int) -> np.ndarray:
+    """The indices of the highest scores, in their own order."""
+    return np.sort(np.argsort(-scores, kind="stable")[:count])
