@@ -22,7 +22,7 @@ TIERS = [
     {"runtime", "parallel"},
     {"filtering", "training", "inference"},
     {"cli"},
-    {"__main__"},
+    {"__main__", "api"},
 ]
 TIER_OF = {part: tier for tier, parts in enumerate(TIERS) for part in parts}
 

@@ -21,6 +21,7 @@ COMMANDS = (
     "shape",
     "train",
     "predict",
+    "eval",
     "inspect",
     "export",
     "doctor",

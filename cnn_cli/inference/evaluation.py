@@ -53,6 +53,19 @@ class Evaluation:
     """From `judge`, one for each picture."""
     source: Split | Sequence[str]
     """The pictures, or their paths."""
+    trained_on: int = 0
+    """How many of them the model trained on."""
+    unreadable: int = 0
+    """How many more were left out."""
+
+    @property
+    def caveat(self) -> str:
+        if not self.trained_on:
+            return ""
+        return (
+            f"the model trained on {self.trained_on:,} of these {len(self.verdicts):,} pictures, "
+            "so it may do worse on new ones."
+        )
 
     @cached_property
     def score(self) -> Score:

@@ -1,0 +1,73 @@
+"""cnn eval: how good a model is on labelled pictures, and where it goes wrong."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from cnn_cli.cli import model_options as shared
+from cnn_cli.cli.options import Gpu, Json, Threads
+from cnn_cli.cli.startup import lasting_imports
+from cnn_cli.cli.terminal import notice, print_json
+
+
+def eval(
+    data: Annotated[
+        str, typer.Argument(metavar="DATA", help="Labelled pictures, in any form that train takes.")
+    ],
+    model_name: shared.ModelName = shared.DEFAULT_MODEL,
+    split: Annotated[
+        Literal["auto", "test", "val", "train", "all"],
+        typer.Option("--split", help="Which pictures to score."),
+    ] = "auto",
+    report: Annotated[
+        Path | None,
+        typer.Option("--report", metavar="FILE.html", help="Write a page with the pictures too."),
+    ] = None,
+    labels: shared.Labels = None,
+    mean: shared.Mean = None,
+    std: shared.Std = None,
+    pixel_range: shared.PixelRange = None,
+    framing: shared.Framing = None,
+    size: shared.Size = None,
+    as_json: Json = False,
+    gpu: Gpu = False,
+    threads: Threads = None,
+) -> None:
+    """Score a model on labelled pictures.
+
+    \b
+      cnn eval digits
+      cnn eval photos/ -m pets.safetensors --report pets.html
+      cnn eval mnist -m mnist.onnx --json
+
+    It scores the test split, else the validation split, else every picture that the model did not
+    train on.
+    """
+    with lasting_imports():
+        from shutil import get_terminal_size
+
+        from cnn_cli.cli import evaluation_view
+        from cnn_cli.cli.progress_view import ProgressView
+        from cnn_cli.formats.datasets import find_dataset
+        from cnn_cli.formats.model_sources import open_model
+        from cnn_cli.inference.evaluate import evaluate
+
+    if report:
+        from cnn_cli.cli.report import check_destination, write_report
+
+        check_destination(report)
+    supplied = shared.supplied_by(labels, mean, std, pixel_range, framing, size)
+    with ProgressView() as view:
+        model = open_model(model_name, view.tell, supplied)
+        found = find_dataset(data, view.tell, for_training=False)
+        chosen = "validation" if split == "val" else split
+        evaluation = evaluate(model, found, chosen, gpu=gpu, threads=threads, tell=view.tell)
+    # The page comes first, so that `| head` cannot stop it being written.
+    if report:
+        write_report(report, model, model_name, evaluation)
+        notice(f"Wrote {report}.")
+    if as_json:
+        print_json(evaluation_view.record(evaluation))
+    else:
+        print(*evaluation_view.lines(evaluation, get_terminal_size().columns), sep="\n")

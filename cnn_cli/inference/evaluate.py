@@ -1,0 +1,194 @@
+"""Scoring a model on labelled data: which pictures, under which of the model's labels."""
+
+from collections.abc import Iterator, Sequence
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cnn_cli.backends.devices import usable_cores
+from cnn_cli.errors import CnnError, suggest
+from cnn_cli.formats.datasets.classes import composed
+from cnn_cli.formats.datasets.dataset import SPLITS, Dataset, Files, Listing, Split, digest
+from cnn_cli.formats.inputs import Input, read_file
+from cnn_cli.formats.models import Model
+from cnn_cli.inference.evaluation import Evaluation, judge
+from cnn_cli.inference.predict import score
+from cnn_cli.progress import Notice, Progress, Tell
+from cnn_cli.runtime.preprocessing import MOST_READERS, fit
+from cnn_cli.runtime.scorer import Scorer
+from cnn_cli.threads import in_order
+
+UNSEEN = "unseen"
+"""The title when the data has no split to score on, and the pictures trained on are left out."""
+
+_SCORING = "Scoring"
+_NAMES_QUOTED = 3
+
+
+def evaluate(
+    model: Model,
+    found: Dataset | Listing,
+    split: str,
+    *,
+    gpu: bool,
+    threads: int | None,
+    tell: Tell,
+) -> Evaluation:
+    """`split` is auto, all, or one of SPLITS."""
+    title, pictures = _choose(found, split)
+    # A model from elsewhere does not record its pictures, so none can be called unseen.
+    title = "all" if title == UNSEEN and not model.seen else title
+    names = _Names(model.labels, found, pictures.labels)
+    total = len(pictures.labels)
+    if title == UNSEEN:
+        pictures = _unseen(pictures, model, threads or usable_cores(), tell)
+    count = len(pictures.labels)
+    if not count:
+        raise CnnError(
+            f"the model trained on all {total:,} pictures of {found.name}",
+            "Score it on others, or on these with --split all.",
+        )
+    tell(Notice(_announcement(found.name, title, count, total, bool(model.seen))))
+    device = {"gpu": gpu, "threads": threads, "notify": lambda text: tell(Notice(text))}
+    if isinstance(pictures, Files):
+        evaluation = _score_files(model, pictures, names, title, device, tell)
+    else:
+        assert isinstance(found, Dataset)
+        rows = _array_batches(model, pictures, found.scale, device, tell)
+        verdicts = np.concatenate([names.judge(pictures.labels[at], each) for at, each in rows])
+        seen = int(model.has_seen(pictures.digests).sum())
+        evaluation = Evaluation(title, names.labels, verdicts, pictures, seen)
+    if evaluation.caveat:
+        tell(Notice(f"warning: {evaluation.caveat}"))
+    return evaluation
+
+
+def _choose(found: Dataset | Listing, split: str) -> tuple[str, Split | Files]:
+    parts = zip(SPLITS, (found.train, found.validation, found.test), strict=True)
+    present: dict[str, Any] = {name: part for name, part in parts if part and len(part.labels)}
+    if split == "all":
+        return split, _joined(list(present.values()))
+    if split == "auto":
+        *_, split = present
+        return UNSEEN if split == "train" else split, present[split]
+    if split not in present:
+        raise CnnError(
+            f"{found.name} has no {split} split",
+            "Leave out --split to score the pictures that the model did not train on.",
+        )
+    return split, present[split]
+
+
+def _joined(parts: list[Any]) -> Split | Files:
+    labels = np.concatenate([part.labels for part in parts])
+    if isinstance(parts[0], Files):
+        return Files([path for part in parts for path in part.paths], labels)
+    images = np.stack([part.images[row] for part in parts for row in part.rows])
+    return Split.of_arrays(images, labels)
+
+
+def _announcement(name: str, title: str, count: int, total: int, remembers: bool) -> str:
+    pictures = f"{count:,} picture{'s' * (count != 1)}"
+    if title in SPLITS:
+        return f"Scoring the {title} split of {name}: {pictures}."
+    if count < total:
+        left_out = f"--split all adds the other {total - count:,}"
+        return f"Scoring the {pictures} of {name} that the model did not train on; {left_out}."
+    unknown = " The model does not record which it trained on." * (not remembers)
+    return f"Scoring all of {name}: {pictures}.{unknown}"
+
+
+def _unseen(pictures: Split | Files, model: Model, threads: int, tell: Tell) -> Split | Files:
+    """Files are read and hashed, but not decoded."""
+    if isinstance(pictures, Split):
+        return pictures.subset(~model.has_seen(pictures.digests))
+    paths, digests = pictures.paths, np.zeros(len(pictures.paths), np.uint64)
+    for index, each in enumerate(in_order(_digest_of, paths, min(threads, MOST_READERS))):
+        digests[index] = each
+        tell(Progress("Finding new pictures", index + 1, len(paths)))
+    unseen = ~model.has_seen(digests)
+    return Files(list(compress(paths, unseen)), pictures.labels[unseen])
+
+
+def _digest_of(path: str) -> int:
+    try:
+        return digest(read_file(Path(path)))
+    except CnnError:
+        # Scoring will meet the same error, and name the file.
+        return 0
+
+
+class _Names:
+    """The data's classes matched to the model's. Outputs that share a name are one class."""
+
+    def __init__(self, outputs: Sequence[str], found: Dataset | Listing, used: np.ndarray) -> None:
+        spelt = [composed(label) for label in outputs]
+        self.labels = tuple(dict.fromkeys(spelt))
+        index_of = {label: index for index, label in enumerate(self.labels)}
+        self._of_output = np.array([index_of[label] for label in spelt])
+        self._of_data = np.array([index_of.get(composed(label), -1) for label in found.labels])
+        if missing := [found.labels[it] for it in np.unique(used) if self._of_data[it] < 0]:
+            raise self._lacking(found.name, missing)
+
+    def judge(self, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        if len(self.labels) < len(self._of_output):
+            merged = np.zeros((len(self.labels), len(labels)))
+            np.maximum.at(merged, self._of_output, probabilities.T)
+            probabilities = merged.T
+        return judge(self._of_data[labels], probabilities)
+
+    def _lacking(self, name: str, missing: list[str]) -> CnnError:
+        hint = suggest(missing[0], self.labels)
+        if not hint.startswith("Did"):
+            numbered = self.labels == tuple(map(str, range(len(self.labels))))
+            remedy = "; --labels names an ONNX file's" * numbered
+            hint = f"Classes match by name, and its own are {_some(self.labels)}{remedy}."
+        noun = "class" if len(missing) == 1 else "classes"
+        return CnnError(f"{name} has the {noun} {_some(missing)}, which the model lacks", hint)
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_QUOTED
+    return ", ".join(f"'{it}'" for it in names[:_NAMES_QUOTED]) + f" and {more:,} more" * (more > 0)
+
+
+def _score_files(
+    model: Model, files: Files, names: _Names, title: str, device: dict[str, Any], tell: Tell
+) -> Evaluation:
+    inputs = [Input(path, Path(path), Path(Path(path).name)) for path in files.paths]
+    paths, verdicts, digests = [], [], []
+    for index, each in enumerate(score(model, inputs, digests=True, **device)):
+        if isinstance(each.outcome, CnnError):
+            tell(Notice(f"Left out: {each.outcome.message}. {each.outcome.hint}".strip()))
+        else:
+            paths.append(each.source.name)
+            verdicts.append(names.judge(files.labels[index, None], each.outcome[None]))
+            digests.append(each.digest)
+        tell(Progress(_SCORING, index + 1, len(inputs)))
+    if not paths:
+        raise CnnError("none of the pictures to score could be read")
+    seen = int(model.has_seen(np.array(digests, np.uint64)).sum())
+    unreadable = len(inputs) - len(paths)
+    return Evaluation(title, names.labels, np.concatenate(verdicts), paths, seen, unreadable)
+
+
+def _array_batches(
+    model: Model, split: Split, white: float, device: dict[str, Any], tell: Tell
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Arrays are framed already, as they are in training, so digits are not framed again."""
+    shape, steps = model.network.input.shape, model.preprocessing
+    framing = "crop" if steps.framing == "crop" and split.images.shape[1:] != shape else "resize"
+    # The model's own scale holds, unless the data is plainly on another of the usual ones.
+    is_other = white == 1 or (steps.scale, white) in ((1, 255), (255, 65535))
+    scale = white if is_other else steps.scale
+    scorer = Scorer(model, expected=len(split), **device)
+    for first in range(0, len(split), scorer.batch):
+        at = slice(first, first + scorer.batch)
+        pixels = [fit(split.images[row], shape, framing, scale) for row in split.rows[at]]
+        probabilities = scorer.probabilities(pixels)
+        if not np.isfinite(probabilities).all():
+            raise CnnError("the model's output is not finite", "Check the scale of the data.")
+        yield at, probabilities
+        tell(Progress(_SCORING, first + len(pixels), len(split)))
