@@ -220,7 +220,11 @@ def module():
             CUDARuntimeError=CUDARuntimeError,
         ),
         Device=lambda id=0: SimpleNamespace(
-            id=id, compute_capability="75", synchronize=lambda: None
+            id=id,
+            compute_capability="75",
+            synchronize=lambda: None,
+            use=lambda: None,
+            pci_bus_id=str(id),
         ),
     )
     return cupy

@@ -33,6 +33,15 @@ def array_module(gpu: bool) -> Any:
     return cupy
 
 
+def visible_cards() -> int:
+    return array_module(gpu=True).cuda.runtime.getDeviceCount()
+
+
+def select_card(number: int) -> None:
+    """For the calling thread."""
+    array_module(gpu=True).cuda.Device(number).use()
+
+
 def to_host(array: Array) -> Any:
     """`array` as a NumPy array; no copy if it is one."""
     return array.get() if hasattr(array, "get") else array

@@ -1,22 +1,33 @@
 """cnn train"""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from cnn_cli.cli.options import Gpu, Json, Threads, parse_pair
+from cnn_cli.cli.terminal import notice
+from cnn_cli.errors import UsageError
 from cnn_cli.geometry import MAX_SIZE
 
 
 def train(
     data: Annotated[
         str,
-        typer.Argument(metavar="DATA", help="digits, a folder of IDX files, or an .npz file."),
+        typer.Argument(
+            metavar="DATA",
+            help="A folder with a subfolder a class; digits, mnist, fashion-mnist or cifar10; "
+            "a CSV or .npz file; or a folder of IDX or CIFAR files.",
+        ),
     ] = "digits",
     arch: Annotated[
-        str, typer.Option(help="A preset (auto, lenet5, resnet9, resnet18), a file, or layers.")
+        str, typer.Option(help="auto, scratch, a preset (lenet5, resnet9...), a file, or layers.")
     ] = "auto",
+    start: Annotated[
+        str | None,
+        typer.Option("--from", metavar="MODEL", help="Fine-tune a model, resnet18 or resnet50."),
+    ] = None,
     epochs: Annotated[
         int | None, typer.Option(min=1, max=MAX_SIZE, help="Passes over the data.")
     ] = None,
@@ -60,7 +71,16 @@ def train(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The model file.")
     ] = Path("model.safetensors"),
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Carry on from the output's checkpoint.")
+    ] = False,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write a page about the run.")
+    ] = None,
     gpu: Gpu = False,
+    devices: Annotated[
+        str | None, typer.Option(metavar="0,1|all", help="Which GPUs share each batch.")
+    ] = None,
     threads: Threads = None,
     json: Json = False,
 ) -> None:
@@ -68,19 +88,22 @@ def train(
 
     \b
       cnn train
-      cnn train mnist/ --arch lenet5 --epochs 5
-      cnn train shapes.npz --time 60 -o shapes.safetensors
+      cnn train photos/ --report report.html
+      cnn train photos/ --time 300 -o pets.safetensors
+      cnn train mnist --arch lenet5 --epochs 5
       cnn train --arch "conv(8,3), relu, maxpool(2), flatten, dense" --json
 
     Settings that are left out are chosen to suit the data.
     """
     from cnn_cli.cli.training_view import TrainingView
     from cnn_cli.training import workflow
+    from cnn_cli.training.output import claim
     from cnn_cli.training.recipes import Request
 
     request = Request(
         data=data,
         arch=arch,
+        start=start,
         epochs=epochs,
         seconds=seconds,
         batch=batch_size,
@@ -94,7 +117,19 @@ def train(
         seed=seed,
         precision=precision,
         gpu=gpu,
+        devices=devices,
         threads=threads,
+        resume=resume,
+        assess=report is not None,
     )
-    with TrainingView(as_json=json) as view:
-        workflow.train(request, output, view.show)
+    if report and report.resolve() == output.resolve():
+        raise UsageError("--report and -o name the same file")
+    inputs = [Path(name) for name in (data, arch, start) if name]
+    with claim("--report", report, inputs) if report else nullcontext():
+        with TrainingView(as_json=json) as view:
+            workflow.train(request, output, view.show)
+        if report and (done := view.finished):
+            from cnn_cli.cli.report import write_report
+
+            write_report(report, done.model, output.name, done.evaluation, done.history)
+            notice(f"Wrote {report}.")

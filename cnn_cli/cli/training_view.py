@@ -1,31 +1,33 @@
 """A training run as lines for people, or as JSON."""
 
-from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
+from cnn_cli.cli.progress_view import ProgressView
 from cnn_cli.cli.terminal import notice, on_terminal, print_json
 from cnn_cli.geometry import by
-from cnn_cli.runtime.score import Score
-from cnn_cli.training.events import EpochEnded, Event, Finished, Notice, Started, Stepped
+from cnn_cli.progress import Notice, Progress
+from cnn_cli.training.events import EpochEnded, Event, Finished, Started, Stepped
 
 if TYPE_CHECKING:
     from cnn_cli.cli.loss_chart import LossChart
 
 
-class TrainingView(ExitStack):
+class TrainingView(ProgressView):
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json
         self._chart: LossChart | None = None
+        self._epochs: int | None = None
+        self.finished: Finished | None = None
 
     def show(self, event: Event) -> None:
         match event:
-            case Notice():
-                notice(event.text)
+            case Notice() | Progress():
+                self.tell(event)
             case Started():
                 self._start(event)
-            case Stepped() if self._chart:
-                self._chart.add(event)
+            case Stepped() if on_terminal():
+                self._draw(event)
             case EpochEnded():
                 self._end_epoch(event)
             case Finished():
@@ -33,21 +35,26 @@ class TrainingView(ExitStack):
                 self._finish(event)
 
     def _start(self, event: Started) -> None:
-        dataset, network, recipe, device = event
+        dataset, network, trained, start, recipe, self._epochs, device = event
         splits = {"train": dataset.train, "validate": dataset.validation, "test": dataset.test}
-        counts = ", ".join(f"{len(it.labels):,} to {use}" for use, it in splits.items() if it)
+        counts = ", ".join(f"{len(it):,} to {use}" for use, it in splits.items() if it)
         notice(f"{dataset.name}: {by(network.input.shape)}, {network.classes} classes; {counts}")
-        notice(f"{network.params:,} parameters on {device}")
-        rule = recipe.rule
-        notice(
-            f"--optimizer {rule.optimizer} --lr {recipe.rate:g} --batch-size {recipe.batch} "
-            f"--augment {recipe.augmentation}"
-        )
-        if on_terminal():
+        part = f"{trained.params:,} of " if trained.params < network.params else ""
+        lead = f"From {start}, training " if start else ""
+        notice(f"{lead}{part}{network.params:,} parameters on {device}")
+        if recipe:
+            notice(
+                f"--optimizer {recipe.rule.optimizer} --lr {recipe.rate:g} "
+                f"--batch-size {recipe.batch} --augment {recipe.augmentation}"
+            )
+
+    def _draw(self, event: Stepped) -> None:
+        if not self._chart:
             from cnn_cli.cli.loss_chart import LossChart
 
-            self._chart = LossChart(recipe.epochs)
+            self._chart = LossChart(self._epochs)
             self.enter_context(self._chart.live)
+        self._chart.add(event)
 
     def _end_epoch(self, event: EpochEnded) -> None:
         epoch, train, validation, seconds, speed, _ = event
@@ -73,6 +80,7 @@ class TrainingView(ExitStack):
             notice(f"epoch {epoch}  {line}")
 
     def _finish(self, event: Finished) -> None:
+        self.finished = event
         if event.earlier:
             notice(f"The earlier {event.path} is now {event.earlier}.")
         notice(f"Saved epoch {event.epoch} as {event.path} after {event.seconds:.1f} s.")
@@ -88,10 +96,8 @@ class TrainingView(ExitStack):
             return
         for name, score in (("validation", event.validation), ("test", event.test)):
             if score:
-                print(f"{name} accuracy".ljust(20), _describe(score))
-
-
-def _describe(score: Score) -> str:
-    low, high = score.interval
-    counted = f"{score.right:,} of {score.total:,}"
-    return f"{score.accuracy:.2%} ({counted}; 95% interval {low:.1%}-{high:.1%})"
+                print(f"{name} accuracy".ljust(20), score)
+        if event.balanced_accuracy is not None:
+            print(
+                "balanced accuracy".ljust(20), f"{event.balanced_accuracy:.2%} (each class alike)"
+            )

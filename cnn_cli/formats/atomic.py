@@ -12,12 +12,13 @@ from cnn_cli.errors import CnnError
 
 @contextmanager
 def write_whole(
-    path: Path, before_replacing: Callable[[Path], None] | None = None
+    path: Path, before_replacing: Callable[[Path], None] | None = None, sole_writer: bool = False
 ) -> Iterator[BinaryIO]:
     """A stream whose contents replace `path` once the block ends without an error.
 
     A device or pipe is written to directly. `before_replacing` gets the finished temporary file,
-    and may raise to keep what is at `path`.
+    and may raise to keep what is at `path`. A `sole_writer` always uses one temporary name, and so
+    clears away what a killed one left.
     """
     try:
         if path.exists() and not path.is_file():
@@ -27,6 +28,9 @@ def write_whole(
         # Resolving writes through a symbolic link instead of replacing the link.
         target = path.resolve()
         partial = target.with_name(f".cnn-{os.urandom(8).hex()}.part")
+        if sole_writer:
+            partial = target.with_name(f".{target.name}.part")
+            partial.unlink(missing_ok=True)
         try:
             with partial.open("xb") as stream:
                 if target.exists():

@@ -51,8 +51,12 @@ class Model:
     seen: bytes = b""
     """The fingerprints of the pictures that it trained on."""
 
+    @property
+    def seen_digests(self) -> np.ndarray:
+        return np.frombuffer(self.seen, _FINGERPRINT)
+
     def has_seen(self, digests: np.ndarray) -> np.ndarray:
-        return np.isin(digests.astype(_FINGERPRINT), np.frombuffer(self.seen, _FINGERPRINT))
+        return np.isin(digests.astype(_FINGERPRINT), self.seen_digests)
 
 
 def fingerprints(digests: np.ndarray) -> bytes:
@@ -83,7 +87,7 @@ def save_model(model: Model, path: str | Path) -> Path | None:
         with finished.open("rb") as stream:
             os.fsync(stream.fileno())
         if path.is_file():
-            kept = _keep(path)
+            kept = keep_numbered(path)
 
     with write_whole(path, keep_earlier) as stream:
         stream.write(safetensors.numpy.save(weights, {_KEY: metadata}))
@@ -182,14 +186,14 @@ def _checksum(record: dict[str, Any], weights: dict[str, np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def _keep(path: Path) -> Path:
+def keep_numbered(path: Path) -> Path:
     """Give the file at `path` a second, numbered name, so that replacing it loses nothing."""
     names = (path.with_name(f"{path.stem}.{number}{path.suffix}") for number in count(1))
     kept = next(name for name in names if not os.path.lexists(name))
     try:
         os.link(path.resolve(), kept)
     except FileExistsError:
-        return _keep(path)
+        return keep_numbered(path)
     except OSError:
         # FAT and some network file systems have no hard links.
         with path.open("rb") as source, write_whole(kept) as copy:

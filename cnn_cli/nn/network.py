@@ -56,9 +56,13 @@ class Network:
         self.input = Tensor(shape)
         self.output = self.chain(self.layers, self.input)
 
+    def with_layers(self, layers: Sequence[Layer]) -> "Network":
+        """Other layers in this network's place."""
+        return Network(layers, self.input.shape, self.classes, self._after)
+
     def split(self, cut: int) -> tuple["Network", "Network"]:
         """The layers before `cut` and the rest, with their parameters named as here."""
-        front = Network(self.layers[:cut], self.input.shape, self.classes, self._after)
+        front = self.with_layers(self.layers[:cut])
         return front, Network(self.layers[cut:], front.output.shape, self.classes, front)
 
     def add(self, op: Op) -> Tensor:

@@ -49,13 +49,13 @@ PRESETS = {
     "resnet18": _resnet(_basic, {64: 2, 128: 2, 256: 2, 512: 2}),
     "resnet50": _resnet(_bottleneck, {256: 3, 512: 4, 1024: 6, 2048: 3}),
 }
-PRESET_NAMES = ("auto", *PRESETS)
+PRESET_NAMES = ("auto", "scratch", *PRESETS)
 
 
 def resolve(arch: str, shape: Shape) -> tuple[Layer, ...]:
-    """The layers of a preset, a file or a line of text. Only `auto` depends on `shape`."""
+    """The layers of a preset, a file or a line of text. `auto` and `scratch` suit `shape`."""
     name = arch.strip().lower()
-    if name == "auto":
+    if name in ("auto", "scratch"):
         from cnn_cli.nn.auto import auto_architecture
 
         return parse(auto_architecture(shape))

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from cnn_cli.backends.devices import to_host
+from cnn_cli.backends.devices import Array, to_host
 from cnn_cli.backends.plan import Backend, Store
 from cnn_cli.nn.network import Network
 
@@ -46,3 +46,20 @@ def from_store(network: Network, store: Store) -> Weights:
         parameter.name: store.view(parameter, values).reshape(parameter.shape).astype(np.float32)
         for parameter in network.parameters
     }
+
+
+def layer_norms(network: Network, store: Store, flat: Array) -> dict[str, float]:
+    """The length of each layer's part of `flat`, which is laid out as the trained values are."""
+    values = to_host(flat)
+    return {
+        placed.name: math.hypot(
+            *(_length(store.view(it, values)) for it in placed.parameters if it.trained)
+        )
+        for placed in network.placed
+        if placed.params
+    }
+
+
+def _length(values: np.ndarray) -> float:
+    # np.linalg.norm would wake BLAS's threads, which then spin beside the kernels'.
+    return math.sqrt(np.einsum("i,i", values, values, dtype=np.float64))

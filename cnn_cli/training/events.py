@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cnn_cli.formats.datasets import Dataset
+from cnn_cli.formats.models import Model
+from cnn_cli.inference.evaluation import Evaluation
 from cnn_cli.nn.network import Network
 from cnn_cli.progress import Notice, Progress
 from cnn_cli.runtime.score import Score
@@ -13,7 +15,13 @@ from cnn_cli.training.recipes import Recipe
 class Started(NamedTuple):
     dataset: Dataset
     network: Network
-    recipe: Recipe
+    trained: Network
+    """The last layers of `network`, or all."""
+    start: str | None
+    """The model that it starts from."""
+    recipe: Recipe | None
+    """None if only a new head is fitted."""
+    epochs: int | None
     device: str
 
 
@@ -43,7 +51,13 @@ class Finished(NamedTuple):
     """Whose weights were saved."""
     validation: Score | None
     test: Score | None
+    balanced_accuracy: float | None
+    """If the classes differ in size: on the test split, or else on validation."""
     seconds: float
+    model: Model
+    evaluation: Evaluation | None
+    """On the test split; or else on validation, if the request asked to `assess`."""
+    history: list[EpochEnded]
 
 
 Event = Notice | Progress | Started | Stepped | EpochEnded | Finished

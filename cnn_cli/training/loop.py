@@ -1,27 +1,34 @@
-"""The training loop."""
+"""The training loop. Every worker of a team runs it, on its share of each batch."""
 
-import gc
 import math
 import time
 from collections.abc import Callable
-from itertools import count
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from cnn_cli.backends.devices import copy_in, to_host
 from cnn_cli.backends.plan import Backend
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.datasets import Dataset, Split
+from cnn_cli.formats.datasets import Dataset
 from cnn_cli.formats.models import Preprocessing
 from cnn_cli.nn.network import Network
+from cnn_cli.parallel.gradients import averaging
+from cnn_cli.parallel.team import Team
+from cnn_cli.progress import Notice
 from cnn_cli.runtime.learner import Epoch, Learner
 from cnn_cli.runtime.score import Score
-from cnn_cli.runtime.scoring import Evaluator, normalisation
-from cnn_cli.runtime.weights import Weights, from_store, initial_weights, to_store
-from cnn_cli.training.augment import draw_warps
-from cnn_cli.training.events import EpochEnded, Event, Notice, Stepped
+from cnn_cli.runtime.scoring import normalisation
+from cnn_cli.runtime.weights import Weights, from_store, layer_norms, to_store
+from cnn_cli.training.batches import draw_epoch, steps_in
+from cnn_cli.training.checkpoint import Checkpoint
+from cnn_cli.training.events import EpochEnded, Event, Stepped
+from cnn_cli.training.judging import Judge
 from cnn_cli.training.recipes import Recipe
 from cnn_cli.training.schedule import schedule_rows
+from cnn_cli.training.state import Best, State
+from cnn_cli.training.stopping import StopRequest
 
 _BURST_SECONDS = 0.15
 """How long the back end runs between reports, and so how long Ctrl-C may have to wait."""
@@ -29,157 +36,187 @@ _DIVERGED_LOSS = 1e4
 """Guessing among even a million classes loses only 14."""
 
 
-class Best(NamedTuple):
-    epoch: int
+class Course(NamedTuple):
+    """What is to be trained, on what, and how."""
+
+    network: Network
     weights: Weights
-    validation: Score | None
+    dataset: Dataset
+    preprocessing: Preprocessing
+    recipe: Recipe
+    seed: int
+
+
+class Worker(NamedTuple):
+    backend: Backend
+    team: Team
+    tell: Callable[[Event], None]
+
+
+class Limits(NamedTuple):
+    seconds: float = math.inf
+    """For the whole run, as `Position.seconds` counts them."""
+    patience: int | None = None
 
 
 class Run:
-    """`best` is the epoch that has validated best so far; without validation, the latest."""
+    """Carries `state` on from wherever it stands."""
 
-    def __init__(
-        self,
-        dataset: Dataset,
-        network: Network,
-        preprocessing: Preprocessing,
-        recipe: Recipe,
-        backend: Backend,
-        seed: int,
-        tell: Callable[[Event], None],
-    ) -> None:
-        self._dataset, self._network, self._recipe = dataset, network, recipe
-        self._backend, self._seed, self._tell = backend, seed, tell
-        self._steps = -(-len(dataset.train.labels) // recipe.batch)
-        self._scaling = normalisation(preprocessing, backend, preprocessing.scale)
-        weights = initial_weights(network, np.random.default_rng([seed, 0]))
+    def __init__(self, course: Course, worker: Worker, state: State) -> None:
+        self._course, self._state, self._at = course, state, state.position
+        backend, self._team, self._tell = worker
+        network, weights, dataset, preprocessing, self._recipe, _ = course
+        train, batch = dataset.train, self._recipe.batch
+        self._steps = steps_in(train, batch)
         self._store = to_store(network, weights, backend)
-        self._learner = Learner(
-            dataset.train.images,
-            dataset.train.labels,
-            network,
-            self._store,
-            backend,
-            self._scaling,
-            recipe.rule,
-            self._draw(1),
+        bound = network, self._store, backend, normalisation(preprocessing, backend, dataset.scale)
+        labels = np.zeros(len(train.images), np.int32)
+        labels[train.rows] = train.labels
+        combine = averaging(self._team, backend.xp, batch)
+        first = self._draw()
+        self._learner = Learner(train.images, labels, *bound, self._recipe.rule, first, combine)
+        self._learner.begin(first, self._at.step)
+        self._judge = dataset.validation and Judge(dataset.validation, *bound, batch, self._team)
+        self._step_seconds = math.inf
+        if state.arrays:
+            self._restore(state.arrays)
+            state.arrays = {}
+
+    def fit(self, limits: Limits, checkpoint: Checkpoint | None) -> bool:
+        """Train until a limit or the last epoch is reached. False if Ctrl-C came first."""
+        self._limits, self._checkpoint = limits, checkpoint
+        self._started = time.perf_counter() - self._at.seconds
+        self._mark = self._at.seconds, self._at.step
+        with StopRequest() as request:
+            while self._at.progress < 1:
+                must_stop = self._take_burst(request)
+                if self._at.step == self._steps or self._at.progress >= 1:
+                    self._end_epoch()
+                if must_stop and self._at.progress < 1:
+                    self._write_checkpoint()
+                    if self._at.step:
+                        self._validate()
+                    return False
+        return True
+
+    def _draw(self) -> Epoch:
+        course, extent = self._course, self._course.network.input.shape.extent
+        rng = np.random.default_rng([course.seed, self._at.epoch])
+        return draw_epoch(course.dataset.train, course.recipe, extent, rng, self._team)
+
+    def _take_burst(self, request: StopRequest) -> bool:
+        """As many steps as fit between two reports. True if any worker has been asked to stop."""
+        at, recipe, started = self._at, self._recipe, time.perf_counter()
+        rows = schedule_rows(
+            self._plan_burst(),
+            at.taken,
+            peak_rate=recipe.rate,
+            momentum=recipe.momentum,
+            second_decay=recipe.rule.second_decay,
+            steps_per_epoch=self._steps,
         )
-        self._validate = dataset.validation and self._scorer(dataset.validation)
-        self._taken, self._progress, self._step_seconds = 0, 0.0, math.inf
-        self.best: Best | None = None
-
-    def fit(self, seconds: float | None, patience: int | None) -> None:
-        """Train until the epochs or the `seconds` run out, or validation stops improving."""
-        self._deadline = time.perf_counter() + (seconds or math.inf)
-        for epoch in count(1):
-            started = time.perf_counter()
-            if epoch > 1:
-                self._learner.begin(self._draw(epoch))
-            train = self._train_epoch(epoch)
-            speed = train.total / (time.perf_counter() - started)
-            validation = self._validate() if self._validate else None
-            self._keep_if_best(epoch, validation)
-            self._tell(
-                EpochEnded(epoch, train, validation, time.perf_counter() - started, speed, {})
-            )
-            if self._progress >= 1:
-                return
-            if patience and self.best and epoch - self.best.epoch >= patience:
-                self._tell(Notice(f"Stopping: no better validation since epoch {self.best.epoch}."))
-                return
-
-    def release(self) -> None:
-        """Free the training step's memory, so that saving and scoring do not add to its peak."""
-        del self._learner, self._validate
-        gc.collect()
-
-    def score(self, split: Split) -> Score:
-        """How the best weights do on `split`."""
-        assert self.best
-        self._store.values[...] = to_store(self._network, self.best.weights, self._backend).values
-        return self._scorer(split)()
-
-    def _draw(self, epoch: int) -> Epoch:
-        """Every picture once, in random order; the last batch is filled with the first pictures."""
-        rng = np.random.default_rng([self._seed, epoch])
-        samples = self._steps * self._recipe.batch
-        order = np.resize(
-            rng.permutation(len(self._dataset.train.labels)).astype(np.int32), samples
+        losses, hits = self._learner.take(rows)
+        now, due = time.perf_counter(), self._checkpoint and self._checkpoint.is_due(False)
+        sums = losses.reshape(len(rows), -1).sum(axis=1, dtype=np.float64)
+        clock = (now - started) / len(rows), now - self._started, due
+        all_sums, rights, requests, clocks = zip(
+            *self._team.gather((sums, int(hits.sum()), request.made, clock)), strict=True
         )
-        warps = draw_warps(
-            self._recipe.augmentation, self._network.input.shape.extent, samples, rng
-        )
-        return Epoch(order, warps, rng.integers(2**32, size=self._steps, dtype=np.uint32))
+        # All follow the leader's clock, so that they plan the same steps.
+        self._step_seconds, at.seconds, due = clocks[0]
+        by_step = np.sum(all_sums, axis=0) / recipe.batch
+        if not by_step.max() < _DIVERGED_LOSS:
+            raise self._diverged()
+        at.step, at.taken = at.step + len(rows), at.taken + len(rows)
+        at.loss, at.right = at.loss + float(by_step.sum()), at.right + sum(rights)
+        self._tell(Stepped(at.epoch, at.progress, by_step.tolist()))
+        if due and at.step < self._steps and at.progress < 1:
+            self._write_checkpoint()
+        return any(requests)
 
-    def _train_epoch(self, epoch: int) -> Score:
-        recipe = self._recipe
-        loss, right, seen = 0.0, 0, 0
-        while (left := self._steps - seen // recipe.batch) and self._progress < 1:
-            started = time.perf_counter()
-            progress = self._plan_burst(left, self._deadline - started)
-            rows = schedule_rows(
-                progress,
-                self._taken,
-                peak_rate=recipe.rate,
-                momentum=recipe.momentum,
-                second_decay=recipe.rule.second_decay,
-                steps_per_epoch=self._steps,
-            )
-            losses, hits = self._learner.take(rows)
-            self._taken += len(rows)
-            self._step_seconds = (time.perf_counter() - started) / len(rows)
-            by_step = losses.reshape(len(rows), -1).mean(axis=1, dtype=np.float64)
-            if not by_step.max() < _DIVERGED_LOSS:
-                raise self._diverged(epoch)
-            loss, right, seen = loss + by_step.sum(), right + int(hits.sum()), seen + len(hits)
-            self._tell(Stepped(epoch, self._progress, by_step.tolist()))
-        return Score(float(loss) * recipe.batch / seen, right, seen)
-
-    def _plan_burst(self, most: int, seconds_left: float) -> np.ndarray:
-        """How far through the run the middle of each of the next steps is. Moves `_progress` on."""
-        steps = min(max(int(_BURST_SECONDS / self._step_seconds), 1), most)
-        edges = np.full(steps + 1, self._progress)
-        if seconds_left < math.inf and self._taken:
+    def _plan_burst(self) -> np.ndarray:
+        """How far through the run the middle of each of the next steps is. Moves `progress` on."""
+        at, seconds_left = self._at, self._limits.seconds - self._at.seconds
+        steps = min(max(int(_BURST_SECONDS / self._step_seconds), 1), self._steps - at.step)
+        edges = np.full(steps + 1, float(at.progress))
+        if max(seconds_left, self._step_seconds) < math.inf:
             # What is left of the schedule is spread over the steps that there is time for.
             affordable = max(int(seconds_left / self._step_seconds), 1)
-            edges = np.linspace(self._progress, 1, affordable + 1)[: steps + 1]
+            shares = np.arange(min(steps, affordable) + 1) / affordable
+            edges = 1 - (1 - at.progress) * (1 - shares)
         if self._recipe.epochs:
-            counted = (self._taken + np.arange(len(edges))) / (self._recipe.epochs * self._steps)
+            counted = (at.taken + np.arange(len(edges))) / (self._recipe.epochs * self._steps)
             edges = np.maximum(edges, counted)
-        self._progress = float(edges[-1])
+        at.progress = float(edges[-1])
         return (edges[:-1] + edges[1:]) / 2
 
-    def _keep_if_best(self, epoch: int, validation: Score | None) -> None:
-        weights = from_store(self._network, self._store)
+    def _end_epoch(self) -> None:
+        at, batch, (since, first_step) = self._at, self._recipe.batch, self._mark
+        train = Score(at.loss / at.step, at.right, at.step * batch)
+        speed = (at.step - first_step) * batch / (at.seconds - since)
+        validation = self._validate()
+        seconds = time.perf_counter() - self._started - since
+        norms = layer_norms(self._course.network, self._store, self._learner.learning.gradients)
+        ended = EpochEnded(at.epoch, train, validation, seconds, speed, norms)
+        self._state.history.append(ended)
+        best, patience = self._state.best, self._limits.patience
+        is_stale = best and patience and at.epoch - best.epoch >= patience and at.progress < 1
+        at.progress = 1 if is_stale else at.progress
+        at.epoch, at.step, at.loss, at.right = at.epoch + 1, 0, 0, 0
+        due = self._checkpoint and self._checkpoint.is_due(True)
+        if at.progress < 1 and self._team.leaders(due):
+            self._write_checkpoint()
+        self._tell(ended)
+        if best and is_stale:
+            self._tell(Notice(f"Stopping: no better validation since epoch {best.epoch}."))
+        at.seconds = self._team.leaders(time.perf_counter() - self._started)
+        self._mark = at.seconds, 0
+        if at.progress < 1:
+            self._learner.begin(self._draw())
+
+    def _validate(self) -> Score | None:
+        """Score the present weights, and keep them if they are the best so far."""
+        if self._team.size > 1:
+            statistics = self._store.values[self._store.trained :]
+            copy_in(statistics, np.mean(self._everyones_statistics(), axis=0))
+        weights = from_store(self._course.network, self._store)
+        scored = self._judge("validation", self._course.dataset.labels) if self._judge else None
+        present = Best.of(self._at.epoch, weights, scored, self._recipe.balanced)
         finite = all(np.isfinite(array).all() for array in weights.values())
-        if not finite or (validation and not math.isfinite(validation.loss)):
-            raise self._diverged(epoch)
-        rival = self.best and self.best.validation
-        if not (validation and rival) or (validation.right, -validation.loss) > (
-            rival.right,
-            -rival.loss,
-        ):
-            self.best = Best(epoch, weights, validation)
+        if not finite or (scored and math.isnan(scored.score.loss)):
+            raise self._diverged()
+        if present.beats(self._state.best):
+            self._state.best = present
+        return present.validation
 
-    def _scorer(self, split: Split) -> Callable[[], Score]:
-        evaluator = Evaluator(
-            split.images,
-            self._network,
-            self._store,
-            self._backend,
-            self._scaling,
-            self._recipe.batch,
-        )
+    def _everyones_statistics(self) -> np.ndarray:
+        """Each worker's batch norms see only its share of the batches."""
+        mine = to_host(self._store.values[self._store.trained :])
+        return np.stack(self._team.gather(mine.copy()))
 
-        def score() -> Score:
-            logs = evaluator.log_probabilities()
-            loss = -logs[np.arange(len(logs)), split.labels].mean()
-            return Score(float(loss), int((logs.argmax(axis=1) == split.labels).sum()), len(logs))
+    def _write_checkpoint(self) -> None:
+        statistics = self._everyones_statistics()
+        if self._checkpoint:
+            arrays = {name: to_host(array) for name, array in self._shared_arrays().items()}
+            self._checkpoint.write(replace(self._state, arrays=arrays | {"statistics": statistics}))
 
-        return score
+    def _restore(self, arrays: dict[str, np.ndarray]) -> None:
+        for name, target in self._shared_arrays().items():
+            copy_in(target, arrays[name])
+        everyones, team = arrays["statistics"], self._team
+        mine = everyones[team.rank] if len(everyones) == team.size else everyones.mean(axis=0)
+        copy_in(self._store.values[self._store.trained :], mine)
 
-    def _diverged(self, epoch: int) -> CnnError:
+    def _shared_arrays(self) -> dict[str, np.ndarray]:
+        learning = self._learner.learning
+        return {
+            "values": self._store.values[: self._store.trained],
+            "first_moments": learning.first_moments,
+            "second_moments": learning.second_moments,
+        }
+
+    def _diverged(self) -> CnnError:
         return CnnError(
-            f"training diverged in epoch {epoch}, and no model was written",
+            f"training diverged in epoch {self._at.epoch}, and no model was written",
             f"Use a smaller --lr than {self._recipe.rate:g}.",
         )

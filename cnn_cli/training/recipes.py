@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import numpy as np
+
+from cnn_cli.formats.datasets import Split
 from cnn_cli.nn.auto import auto_architecture, is_small_grey
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import BatchNorm, Layer
@@ -19,6 +22,8 @@ class Request:
 
     data: str = "digits"
     arch: str = "auto"
+    start: str | None = None
+    """A model to fine-tune."""
     epochs: int | None = None
     seconds: float | None = None
     batch: int | None = None
@@ -32,7 +37,19 @@ class Request:
     seed: int = 0
     precision: str = "auto"
     gpu: bool = False
+    devices: str | None = None
     threads: int | None = None
+    resume: bool = False
+    assess: bool = False
+    """Whether each validation picture's result is wanted, where there is no test split."""
+
+    @property
+    def is_auto(self) -> bool:
+        return self.arch.strip().lower() == "auto"
+
+    @property
+    def is_scratch(self) -> bool:
+        return self.arch.strip().lower() == "scratch"
 
 
 class Recipe(NamedTuple):
@@ -43,6 +60,11 @@ class Recipe(NamedTuple):
     momentum: float
     rule: Rule
     augmentation: Augmentation
+    balanced: bool
+    """Whether every class is drawn equally often."""
+
+    def unaugmented(self) -> "Recipe":
+        return self._replace(augmentation=Augmentation())
 
 
 class _Kind(NamedTuple):
@@ -59,6 +81,11 @@ _OTHER = _Kind(400_000, (8, 40), "flip,shift", "flip,shift,zoom")
 _MANY = 20_000
 _SMOOTHING = 0.02
 """Of the labels: enough to help accuracy, yet a sure answer still gets about 0.98."""
+_UNBALANCED = 2
+"""The ratio of the largest class to the smallest."""
+_FINE_TUNING = 0.1
+"""Of the rate for a new network."""
+HEAD_DROPOUT, HEAD_SAMPLES = 0.6, 64_000
 _PATIENT_SECONDS, _PATIENT_SAMPLES = 8, 250_000
 
 # For each optimiser: the peak rate with batch norm and without it, and the weight decay.
@@ -66,7 +93,7 @@ _OPTIMIZERS = {"adamw": (0.01, 0.004, 0.05), "sgd": (0.1, 0.04, 5e-4)}
 
 
 def choose_layers(request: Request, shape: Shape, count: int) -> tuple[Layer, ...]:
-    if request.arch.strip().lower() != "auto":
+    if not (request.is_auto or request.is_scratch):
         return resolve(request.arch, shape)
     seconds, samples = request.seconds or 0, (request.epochs or 0) * count
     return parse(
@@ -74,9 +101,15 @@ def choose_layers(request: Request, shape: Shape, count: int) -> tuple[Layer, ..
     )
 
 
-def choose_recipe(request: Request, network: Network, count: int) -> Recipe:
-    """The settings for training `network` on `count` pictures."""
-    shape = network.input.shape
+def head_recipe(balanced: bool) -> Recipe:
+    """For a dense layer on standardised features, in one long epoch."""
+    rule = Rule("adamw", weight_decay=1.0, second_decay=0.99, smoothing=_SMOOTHING)
+    return Recipe(1, 64, 0.003, 0.9, rule, Augmentation(), balanced)
+
+
+def choose_recipe(request: Request, network: Network, train: Split, is_trained: bool) -> Recipe:
+    """The settings for training `network`, or for fine-tuning it if it `is_trained`."""
+    shape, count, sizes = network.input.shape, len(train), np.bincount(train.labels)
     kind = _SMALL_GREY if is_small_grey(shape) else _OTHER
     fewest, most = kind.epochs
     epochs = min(max(round(kind.samples / count), fewest), most)
@@ -85,10 +118,14 @@ def choose_recipe(request: Request, network: Network, count: int) -> Recipe:
     augment = request.augment
     if augment.lower() == "auto":
         augment = kind.augment if count >= _MANY else kind.augment_few
+    batch = 128 if count >= _MANY else 64 if count >= 2000 else 32
+    rate = normed_rate if normed else plain_rate
+    if is_trained:
+        batch, rate = min(batch, 32), _FINE_TUNING * rate
     return Recipe(
         epochs=request.epochs or (None if request.seconds else epochs),
-        batch=min(request.batch or (128 if count >= _MANY else 64 if count >= 2000 else 32), count),
-        rate=request.rate or (normed_rate if normed else plain_rate),
+        batch=min(request.batch or batch, count),
+        rate=request.rate or rate,
         momentum=0.9,
         rule=Rule(
             request.optimizer,
@@ -97,4 +134,5 @@ def choose_recipe(request: Request, network: Network, count: int) -> Recipe:
             smoothing=_SMOOTHING,
         ),
         augmentation=parse_augmentation(augment, shape.extent),
+        balanced=bool(sizes.max() >= _UNBALANCED * sizes.min()),
     )

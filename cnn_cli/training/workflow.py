@@ -1,134 +1,199 @@
 """From a request to a model file."""
 
-import os
+import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock, Timeout
 
-from cnn_cli.backends.choice import choose_backend
+from cnn_cli.backends.devices import usable_cores
 from cnn_cli.errors import CnnError, UsageError
-from cnn_cli.formats.datasets import Dataset, load_dataset
 from cnn_cli.formats.models import Model, fingerprints, save_model
-from cnn_cli.geometry import by
+from cnn_cli.inference.evaluation import Evaluation
 from cnn_cli.nn.layers import BatchNorm
 from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
-from cnn_cli.training.data import hold_out, measure, resized
-from cnn_cli.training.events import Event, Finished, Notice, Started
-from cnn_cli.training.loop import Run
-from cnn_cli.training.recipes import Request, choose_layers, choose_recipe
+from cnn_cli.parallel.team import ALONE, Team
+from cnn_cli.progress import Notice
+from cnn_cli.runtime.scoring import normalisation
+from cnn_cli.runtime.weights import to_store
+from cnn_cli.training import transfer
+from cnn_cli.training.checkpoint import Checkpoint
+from cnn_cli.training.depth import Depth, choose_depth
+from cnn_cli.training.events import Event, Finished, Started
+from cnn_cli.training.job import Job, prepare
+from cnn_cli.training.judging import Judge
+from cnn_cli.training.loop import Course, Limits, Run, Worker
+from cnn_cli.training.output import claim, is_stream
+from cnn_cli.training.recipes import Request, choose_recipe
+from cnn_cli.training.state import State
+from cnn_cli.training.workers import on_each_device
 
-MAX_PARAMETERS = 250_000_000
 MAX_BATCH_VALUES = 8_000_000_000
 """Over all of a batch's activations."""
 
 
-def train(request: Request, output: Path, tell: Callable[[Event], None]) -> None:
-    """Train and save a model. Ctrl-C saves the best epoch so far, and is raised again."""
+def train(
+    request: Request, output: Path, tell: Callable[[Event], None], team: Team = ALONE
+) -> None:
+    """Train and save a model. Ctrl-C saves the best weights so far, and is raised again."""
     started = time.perf_counter()
-    with _claim(output, Path(request.data)):
-        rng = np.random.default_rng(request.seed)
-        dataset = load_dataset(request.data)
-        dataset = resized(dataset, request.size) if request.size else dataset
-        dataset = hold_out(dataset, request.held_out, rng)
-        if request.patience and dataset.validation is None:
-            raise UsageError("--patience needs validation pictures, and there are none")
-        network = _build(request, dataset)
-        recipe = choose_recipe(request, network, len(dataset.train.labels))
-        _check_size(network, recipe.batch)
-        preprocessing = measure(dataset, rng)
-        backend = choose_backend(
-            gpu=request.gpu,
-            threads=request.threads,
-            precision=request.precision,
-            notify=lambda text: tell(Notice(text)),
+    with ExitStack() as stack:
+        if team.leads:
+            stack.enter_context(claim("-o", output, [Path(request.data)]))
+        job = prepare(request, request.threads or usable_cores(), tell)
+        on_each_device(
+            lambda worker: _Training(job, output, worker, started).carry_out(), request, team, tell
         )
-        tell(Started(dataset, network, recipe, backend.description))
-        run = Run(dataset, network, preprocessing, recipe, backend, request.seed, tell)
-
-        def save(scored: bool) -> None:
-            run.release()
-            if best := run.best:
-                origin = f"{dataset.name}, {len(dataset.train.labels):,} pictures"
-                seen = fingerprints(dataset.train.digests)
-                model = Model(network, best.weights, dataset.labels, preprocessing, origin, seen)
-                earlier = save_model(model, output)
-                test = run.score(dataset.test) if dataset.test and scored else None
-                seconds = time.perf_counter() - started
-                tell(Finished(output, earlier, best.epoch, best.validation, test, seconds))
-
-        # Loading counts towards --time, but a slow start may not take more than half of it.
-        budget, spent = request.seconds, time.perf_counter() - started
-        try:
-            run.fit(budget and max(budget - spent, budget / 2), request.patience)
-        except KeyboardInterrupt:
-            save(scored=False)
-            raise
-        save(scored=True)
 
 
-def _build(request: Request, dataset: Dataset) -> Network:
-    shape, classes = Shape(*dataset.train.images.shape[1:]), len(dataset.labels)
-    network = Network(choose_layers(request, shape, len(dataset.train.labels)), shape, classes)
-    if network.output.shape != (1, 1, classes):
-        raise CnnError(
-            f"the network gives {by(network.output.dimensions)} values, and {dataset.name} has "
-            f"{classes} classes",
-            "End --arch with a bare 'dense'.",
+class _Training:
+    """One worker's part in a run."""
+
+    def __init__(self, job: Job, output: Path, worker: Worker, started: float) -> None:
+        self._job, self._output, self._worker, self._started = job, output, worker, started
+        request, team = job.request, worker.team
+        has_checkpoint = team.leads and not is_stream(output)
+        self._checkpoint = (
+            Checkpoint(output, job.identity(), worker.tell) if has_checkpoint else None
         )
-    if not network.params:
-        raise CnnError("the network has nothing to train", "End --arch with a bare 'dense'.")
-    return network
+        earlier = self._checkpoint.read() if self._checkpoint and request.resume else None
+        self._is_resumed = team.leaders(earlier is not None)
+        self._state = (self._is_resumed and team.copy_of_leaders(earlier)) or State()
+        self._recipe = choose_recipe(request, job.network, job.dataset.train, bool(job.start))
+
+    def carry_out(self) -> None:
+        job, state, (backend, team, tell) = self._job, self._state, self._worker
+        request = job.request
+        course = Course(
+            job.network, job.weights, job.dataset, job.preprocessing, self._recipe, request.seed
+        )
+        cuts = transfer.possible_cuts(job.network, job.dataset) if job.start else [0]
+        head_cut = len(job.network.layers) - 1
+        starts_with_head = job.has_new_head and head_cut in cuts
+        if job.start:
+            course = self._with_depth(course, cuts, starts_with_head)
+        cut, recipe = state.position.cut, course.recipe
+        is_head_only = starts_with_head and cut == head_cut
+        trained = job.network.split(cut)[1]
+        _check_batch(trained, recipe.batch, team.size)
+        epochs = 1 if is_head_only else recipe.epochs and recipe.epochs + starts_with_head
+        device = backend.description if team.size == 1 else f"{team.size} x {backend.description}"
+        shown = None if is_head_only else recipe
+        tell(Started(job.dataset, job.network, trained, job.start_name, shown, epochs, device))
+        if self._is_resumed:
+            tell(Notice(f"Resuming in epoch {state.position.epoch}."))
+
+        course = transfer.past(course, cut, self._worker)
+        if starts_with_head and not self._is_resumed:
+            course = self._fit_head(course)
+        finished = is_head_only or self._fit(course)
+        self._save(finished)
+        if not finished:
+            if self._checkpoint and self._checkpoint.is_ours:
+                tell(Notice("To carry on, give the same command with --resume."))
+            raise KeyboardInterrupt
+        if self._checkpoint:
+            self._checkpoint.remove()
+
+    def _with_depth(self, course: Course, cuts: list[int], starts_with_head: bool) -> Course:
+        request, network, dataset = self._job.request, course.network, course.dataset
+        work = None
+        if request.seconds and not self._is_resumed:
+            speed = transfer.forward_speed(course, self._worker)
+            features = (len(dataset.train) + len(dataset.validation or ())) * network.macs
+            work = self._worker.team.leaders((request.seconds - self._spent()) * speed - features)
+        epochs = request.epochs and request.epochs - starts_with_head
+        depth = choose_depth(request, network, len(dataset.train), cuts, epochs, work)
+        if self._is_resumed:
+            depth = Depth(self._state.position.cut, depth.epochs)
+        self._state.position.cut = depth.cut
+        recipe = course.recipe._replace(epochs=depth.epochs)
+        return course._replace(recipe=recipe.unaugmented() if depth.cut else recipe)
+
+    def _fit_head(self, course: Course) -> Course:
+        head, ended = transfer.fit_head(course, self._worker)
+        weights = {it.name: course.weights[it.name] for it in course.network.parameters}
+        weights |= head.weights
+        seconds = self._spent()
+        ended = ended._replace(seconds=seconds, images_per_second=ended.train.total / seconds)
+        self._state.best, self._state.position.epoch = head._replace(weights=weights), 2
+        self._state.history.append(ended)
+        self._worker.tell(ended)
+        return course._replace(weights=weights)
+
+    def _fit(self, course: Course) -> bool:
+        request, position = self._job.request, self._state.position
+        run = Run(course, self._worker, self._state)
+        seconds = request.seconds or math.inf
+        if not self._is_resumed:
+            # Loading counts towards --time, but a slow start may not leave a new network untrained.
+            spent = self._worker.team.leaders(self._spent())
+            position.seconds = spent if self._job.start else min(spent, seconds / 2)
+        return run.fit(Limits(seconds, request.patience), self._checkpoint)
+
+    def _save(self, finished: bool) -> None:
+        job, best, (_, team, tell) = self._job, self._state.best, self._worker
+        assert best
+        dataset, digests = job.dataset, job.dataset.train.digests
+        origin = f"{dataset.name}, {len(dataset.train):,} pictures"
+        if job.start:
+            origin += f", from {Path(job.start_name or '').name}"
+            digests = np.concatenate([digests, job.start.seen_digests])
+        weights = job.weights | best.weights
+        model = Model(
+            job.network, weights, dataset.labels, job.preprocessing, origin, fingerprints(digests)
+        )
+        earlier = save_model(model, self._output) if team.leads else None
+        wanted = "test" if dataset.test else "validation" if job.request.assess else None
+        evaluation = self._evaluate(model, wanted) if wanted and finished else None
+        test = evaluation if dataset.test else None
+        tell(
+            Finished(
+                self._output,
+                earlier,
+                best.epoch,
+                best.validation,
+                test.score if test else None,
+                test.balanced_accuracy
+                if test and self._recipe.balanced
+                else best.balanced_accuracy,
+                self._spent(),
+                model,
+                evaluation,
+                self._state.history,
+            )
+        )
+
+    def _evaluate(self, model: Model, title: str) -> Evaluation | None:
+        dataset, (backend, team, _) = self._job.dataset, self._worker
+        if not (split := getattr(dataset, title)):
+            return None
+        store = to_store(model.network, model.weights, backend)
+        scaling = normalisation(model.preprocessing, backend, dataset.scale)
+        judge = Judge(split, model.network, store, backend, scaling, self._recipe.batch, team)
+        return judge(title, dataset.labels)
+
+    def _spent(self) -> float:
+        return time.perf_counter() - self._started
 
 
-def _check_size(network: Network, batch: int) -> None:
+def _check_batch(network: Network, batch: int, workers: int) -> None:
+    if batch < workers:
+        raise UsageError(
+            f"a batch of {batch} cannot be divided among {workers} workers",
+            "Use a larger --batch-size.",
+        )
     for name, layer, op in network.placed:
-        if isinstance(layer, BatchNorm) and batch * op.x.shape.pixels == 1:
+        if isinstance(layer, BatchNorm) and batch // workers * op.x.shape.pixels == 1:
             raise UsageError(
                 f"{name} would have one value a channel to normalise, and would learn nothing",
-                "Use a --batch-size above 1.",
+                f"Use a --batch-size above {2 * workers - 1}.",
             )
-    if network.params > MAX_PARAMETERS:
-        raise CnnError(
-            f"the network has {network.params:,} parameters, and the limit is {MAX_PARAMETERS:,}",
-            "'cnn shape --arch' shows which layers hold them.",
-        )
-    values = batch * sum(op.y.shape.size for op in network.ops)
+    values = batch // workers * sum(op.y.shape.size for op in network.ops)
     if values > MAX_BATCH_VALUES:
         raise CnnError(
             f"a batch of {batch} has {values:,} activations, and the limit is {MAX_BATCH_VALUES:,}",
             "Use a smaller --batch-size or --size.",
         )
-
-
-@contextmanager
-def _claim(output: Path, data: Path) -> Iterator[None]:
-    """Find out now whether `output` can be written, and keep other runs off it."""
-    if output.is_dir():
-        raise UsageError(f"-o {output} is a folder", f"Name a file: {output / 'model.safetensors'}")
-    if output.is_file() and data.exists() and output.samefile(data):
-        raise UsageError(f"-o {output} is the data set", "Give the model another name.")
-    if output.exists() and not output.is_file():
-        yield
-        return
-    target = output.resolve()
-    if not target.parent.is_dir():
-        raise CnnError(f"cannot write {output}: there is no folder {output.parent}")
-    lock = FileLock(target.with_name(f".{target.name}.lock"), blocking=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise CnnError(f"another run is training {output}", "Give this one its own -o.") from None
-    except OSError as error:
-        raise CnnError(f"cannot write {output}: {error.strerror}") from error
-    try:
-        yield
-    finally:
-        # Windows cannot remove an open file, and there the release removes it.
-        if os.name != "nt":
-            Path(lock.lock_file).unlink(missing_ok=True)
-        lock.release()

@@ -179,7 +179,7 @@ def test_a_diverging_run_leaves_the_earlier_model(cnn, data, tmp_path, arch):
         (("--precision", "bf16"), 2, "needs --gpu"),
         (("-o", "nowhere/model"), 1, "no folder nowhere"),
         (("-o", "."), 2, "is a folder"),
-        (("-o", "bars.npz"), 2, "is the data set"),
+        (("-o", "bars.npz"), 2, "is one of the inputs"),
     ],
 )
 def test_bad_settings_get_one_line_and_no_file(cnn, data, arguments, status, words):

@@ -38,8 +38,14 @@ class Split:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def subset(self, picks: np.ndarray) -> "Split":
-        """The pictures that a mask or a list of indices picks."""
+    def joined(self, other: "Split") -> "Split":
+        """With the pictures of another split of the same `images`."""
+        names = ("rows", "labels", "digests", "files")[: 3 if self.files is None else 4]
+        parts = (np.concatenate([getattr(self, it), getattr(other, it)]) for it in names)
+        return Split(self.images, *parts)
+
+    def subset(self, picks: np.ndarray | slice) -> "Split":
+        """The pictures that a mask, a list of indices or a slice picks."""
         files = None if self.files is None else self.files[picks]
         return Split(self.images, self.rows[picks], self.labels[picks], self.digests[picks], files)
 

@@ -1,0 +1,170 @@
+"""From a request to the data, the network and its first weights."""
+
+import math
+import shlex
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.formats.datasets import Dataset, Listing, find_dataset
+from cnn_cli.formats.datasets.dataset import digest
+from cnn_cli.formats.model_sources import open_model
+from cnn_cli.formats.models import Model, Preprocessing
+from cnn_cli.formats.pretrained import DownloadError
+from cnn_cli.geometry import by
+from cnn_cli.nn.network import Network
+from cnn_cli.nn.ops import Shape
+from cnn_cli.progress import Notice, Tell
+from cnn_cli.runtime.loading import load, native_shape
+from cnn_cli.runtime.weights import Weights, initial_weights
+from cnn_cli.training.data import hold_out, measure
+from cnn_cli.training.inheriting import inherit_network, inherit_weights
+from cnn_cli.training.recipes import Request, choose_layers
+
+MAX_PARAMETERS = 250_000_000
+
+_FOR_PHOTOS = "resnet18"
+_SMALLEST_PHOTO = 64
+_MOST_PRETRAINED_VALUES = 2_000_000_000
+"""Of arrays, which are resized in memory."""
+_SCRATCH_SIDE, _USUAL_SIDE = 96, 224
+"""Larger files are shrunk to a square's area: for the default network, and for any other."""
+_OPTION_NAMES = {"seconds": "time", "batch": "batch_size", "rate": "lr", "held_out": "val"}
+_FREE_TO_CHANGE = ("data", "start", "resume", "assess", "precision", "gpu", "devices", "threads")
+
+
+class Job(NamedTuple):
+    request: Request
+    dataset: Dataset
+    network: Network
+    weights: Weights
+    preprocessing: Preprocessing
+    start: Model | None
+    """The model that the weights came from."""
+    start_name: str | None
+
+    @property
+    def has_new_head(self) -> bool:
+        return bool(self.start and set(self.start.labels) != set(self.dataset.labels))
+
+    def identity(self) -> dict[str, Any]:
+        """All that decides the weights, which a resumed run may not change."""
+        settings = {
+            "--" + _OPTION_NAMES.get(name, name).replace("_", "-"): value
+            for name, value in asdict(self.request).items()
+            if name not in _FREE_TO_CHANGE
+        }
+        settings["--size"] = self.request.size and by(self.request.size)
+        splits = filter(None, (self.dataset.train, self.dataset.validation))
+        data = [digest(array) for it in splits for array in (it.digests, it.labels)]
+        start = self.start and [digest(it.tobytes()) for _, it in sorted(self.weights.items())]
+        layers = digest(repr((self.network.layers, self.network.input.shape)).encode())
+        return settings | {
+            "data": [*data, digest(ascii(self.dataset.labels).encode())],
+            "first weights": start,
+            "layers": layers,
+        }
+
+
+def prepare(request: Request, threads: int, tell: Tell) -> Job:
+    found = find_dataset(request.data, tell)
+    native, classes = native_shape(found), len(found.labels)
+    count = len(found.train.labels)
+    name, start = _starting_model(request, native, found, tell)
+    if start:
+        shape = start.network.input.shape
+        if request.size or not request.start:
+            shape = Shape(*(request.size or _pretrained_extent(native)), shape.channels)
+        network = inherit_network(start, shape, found.labels)
+    else:
+        shape = Shape(*(request.size or _scratch_extent(request, native, found)), native.channels)
+        network = Network(choose_layers(request, shape, count), shape, classes)
+    _check(network, found)
+
+    # A model that finds the digit in a picture has to go on seeing pictures that way.
+    is_digit = start and start.preprocessing.framing == "digit" and isinstance(found, Listing)
+    dataset = load(found, shape, threads=threads, tell=tell, framing="digit" if is_digit else None)
+    rng = np.random.default_rng(request.seed)
+    dataset = _unseen_validation(hold_out(dataset, request.held_out, rng, tell), found, start, tell)
+    if request.patience and dataset.validation is None:
+        raise UsageError("--patience needs validation pictures, and there are none")
+    weights = initial_weights(network, np.random.default_rng([request.seed, 0]))
+    if not start:
+        return Job(request, dataset, network, weights, measure(dataset, rng), None, None)
+    weights |= inherit_weights(start, network, dataset.labels)
+    steps = replace(start.preprocessing, scale=dataset.scale, framing=dataset.framing)
+    return Job(request, dataset, network, weights, steps, start, name)
+
+
+def _starting_model(
+    request: Request, native: Shape, found: Dataset | Listing, tell: Tell
+) -> tuple[str | None, Model | None]:
+    name = request.start
+    if name and not request.is_auto:
+        raise UsageError("--arch does not go with --from, whose model has its own layers")
+    if not name and request.is_auto and _are_photos(request, native, found):
+        name = _FOR_PHOTOS
+    try:
+        return name, open_model(name, tell) if name else None
+    except DownloadError as error:
+        command = shlex.join(["cnn", "train", request.data, "--arch", "scratch"])
+        raise CnnError(
+            error.message, f"Connect to the internet, or train without it: {command}"
+        ) from error
+
+
+def _are_photos(request: Request, native: Shape, found: Dataset | Listing) -> bool:
+    extent = request.size or native.extent
+    if min(*extent, *native.extent) < _SMALLEST_PHOTO or native.channels not in (1, 3):
+        return False
+    if isinstance(found, Listing):
+        return True
+    count = sum(len(it) for it in (found.train, found.validation, found.test) if it)
+    values = count * 3 * math.prod(request.size or _pretrained_extent(native))
+    return found.train.images.dtype == np.uint8 and values <= _MOST_PRETRAINED_VALUES
+
+
+def _pretrained_extent(native: Shape) -> tuple[int, int]:
+    """Square, since photos come upright and on their side. Small ones gain from being doubled."""
+    side = min(32 * round(2 * math.sqrt(native.pixels) / 32), _USUAL_SIDE)
+    return side, side
+
+
+def _scratch_extent(request: Request, native: Shape, found: Dataset | Listing) -> tuple[int, int]:
+    side = _SCRATCH_SIDE if request.is_auto or request.is_scratch else _USUAL_SIDE
+    shrink = min(side / math.sqrt(native.pixels), 1) if isinstance(found, Listing) else 1
+    return max(round(native.height * shrink), 1), max(round(native.width * shrink), 1)
+
+
+def _check(network: Network, found: Dataset | Listing) -> None:
+    if network.output.shape != (1, 1, len(found.labels)):
+        raise CnnError(
+            f"the network gives {by(network.output.dimensions)} values, and {found.name} has "
+            f"{len(found.labels)} classes",
+            "End --arch with a bare 'dense'.",
+        )
+    if not network.params:
+        raise CnnError("the network has nothing to train", "End --arch with a bare 'dense'.")
+    if network.params > MAX_PARAMETERS:
+        raise CnnError(
+            f"the network has {network.params:,} parameters, and the limit is {MAX_PARAMETERS:,}",
+            "'cnn shape --arch' shows which layers hold them.",
+        )
+
+
+def _unseen_validation(
+    dataset: Dataset, found: Dataset | Listing, start: Model | None, tell: Tell
+) -> Dataset:
+    """Pictures that the starting model trained on would flatter it."""
+    if not (start and dataset.validation):
+        return dataset
+    seen = start.has_seen(dataset.validation.digests)
+    if not seen.any():
+        return dataset
+    tell(Notice(f"Not validating on {seen.sum():,} pictures that the first model trained on."))
+    train = dataset.train
+    if found.validation is None:
+        train = train.joined(dataset.validation.subset(seen))
+    return replace(dataset, train=train, validation=dataset.validation.subset(~seen) or None)

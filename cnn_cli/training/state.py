@@ -1,0 +1,61 @@
+"""All that changes as a run goes on."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from cnn_cli.inference.evaluation import Evaluation
+from cnn_cli.runtime.score import Score
+from cnn_cli.runtime.weights import Weights
+from cnn_cli.training.events import EpochEnded
+
+
+class Best(NamedTuple):
+    epoch: int
+    weights: Weights
+    validation: Score | None
+    balanced_accuracy: float | None
+    """If the classes are being balanced."""
+
+    @classmethod
+    def of(cls, epoch: int, weights: Weights, scored: Evaluation | None, balanced: bool) -> "Best":
+        fair = scored.balanced_accuracy if scored and balanced else None
+        return cls(epoch, weights, scored.score if scored else None, fair)
+
+    def beats(self, rival: "Best | None") -> bool:
+        """Without validation, the later one does."""
+        if not (rival and rival.validation and self.validation):
+            return True
+        return (self.balanced_accuracy or 0, self.validation.right, -self.validation.loss) > (
+            rival.balanced_accuracy or 0,
+            rival.validation.right,
+            -rival.validation.loss,
+        )
+
+
+@dataclass
+class Position:
+    cut: int = 0
+    """How many of the network's first layers are frozen."""
+    epoch: int = 1
+    step: int = 0
+    """Steps taken in this epoch."""
+    loss: float = 0
+    right: int = 0
+    """Summed over those steps."""
+    taken: int = 0
+    """Steps taken in all."""
+    progress: float = 0
+    """Through the schedule, from 0 to 1."""
+    seconds: float = 0
+    """Spent since the run started, loading included."""
+
+
+@dataclass
+class State:
+    position: Position = field(default_factory=Position)
+    history: list[EpochEnded] = field(default_factory=list)
+    best: Best | None = None
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    """The weights and the optimiser's moments, on their way to or from a checkpoint."""

@@ -1,0 +1,151 @@
+"""Starting from a trained network: a new head on features computed once, then fine-tuning.
+
+Frozen layers are run once, and the rest trains on their output as a network of its own.
+"""
+
+import math
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from cnn_cli.formats.datasets import Dataset, Split
+from cnn_cli.formats.models import Preprocessing
+from cnn_cli.nn.layers import Conv, Dense, Dropout, Residual
+from cnn_cli.nn.network import Network
+from cnn_cli.parallel.team import ALONE
+from cnn_cli.progress import Progress
+from cnn_cli.runtime.scoring import Evaluator, normalisation
+from cnn_cli.runtime.weights import Weights, to_store
+from cnn_cli.training.events import EpochEnded
+from cnn_cli.training.judging import Judge
+from cnn_cli.training.loop import Course, Limits, Run, Worker
+from cnn_cli.training.recipes import HEAD_DROPOUT, HEAD_SAMPLES, head_recipe
+from cnn_cli.training.state import Best, State
+
+MAX_FEATURE_BYTES = 2_000_000_000
+
+_FORWARD_BATCH = 16
+_VALUES_AT_ONCE = 10_000_000
+
+
+def possible_cuts(network: Network, dataset: Dataset) -> list[int]:
+    """How many layers may be frozen: none, or up to a block whose input fits in memory."""
+    count = len(dataset.train) + len(dataset.validation or ())
+    return [0] + [
+        cut
+        for cut, layer in enumerate(network.layers)
+        if cut
+        and isinstance(layer, Conv | Residual | Dense)
+        and 4 * count * network.split(cut)[0].output.shape.size <= MAX_FEATURE_BYTES
+    ]
+
+
+def forward_speed(course: Course, worker: Worker) -> float:
+    """The team's multiply-adds a second."""
+    rows = np.resize(course.dataset.train.rows, 2 * _FORWARD_BATCH)
+    evaluator = _evaluator(course, course.network, course.dataset.train, worker, len(rows))
+    evaluator.outputs(rows[:1])
+    started = time.perf_counter()
+    evaluator.outputs(rows)
+    seconds = max(worker.team.gather(time.perf_counter() - started))
+    return worker.team.size * len(rows) * course.network.macs / seconds
+
+
+def past(course: Course, cut: int, worker: Worker) -> Course:
+    """The course of the layers from `cut` on, whose pictures are the output of those before."""
+    if not cut:
+        return course
+    front, back = course.network.split(cut)
+    dataset, channels = course.dataset, front.output.shape.channels
+    total, done = len(dataset.train) + len(dataset.validation or ()), 0
+
+    def through(split: Split) -> Split:
+        nonlocal done
+        team = worker.team
+        each = max(_VALUES_AT_ONCE // front.input.shape.size // _FORWARD_BATCH, 1) * _FORWARD_BATCH
+        each = min(each, -(-len(split) // team.size))
+        evaluator = _evaluator(course, front, split, worker, each)
+        features = np.empty((len(split), front.output.shape.size), np.float32)
+        for start in range(0, len(split), each * team.size):
+            rows = split.rows[start : start + each * team.size]
+            mine = evaluator.outputs(rows[team.share(len(rows))]).copy()
+            np.concatenate(team.gather(mine), out=features[start : start + len(rows)])
+            done += len(rows)
+            worker.tell(Progress("Computing features", done, total))
+        rows = np.arange(len(split), dtype=np.int32)
+        return replace(split, images=features.reshape(-1, *front.output.shape), rows=rows)
+
+    train, validation = through(dataset.train), dataset.validation and through(dataset.validation)
+    return course._replace(
+        network=back,
+        dataset=replace(dataset, train=train, validation=validation, test=None, scale=1.0),
+        preprocessing=_unchanged(channels),
+    )
+
+
+def fit_head(course: Course, worker: Worker) -> tuple[Best, EpochEnded]:
+    """Train the last layer alone, as the run's first epoch."""
+    started = time.perf_counter()
+    course = past(course, len(course.network.layers) - 1, worker)
+    # It takes a moment, so sharing it out would only add messages.
+    quiet = Worker(worker.backend, ALONE, lambda _: None)
+    weights, norms = worker.team.leaders(
+        _trained_head(course, quiet) if worker.team.leads else None
+    )
+    network, dataset, backend = course.network, course.dataset, worker.backend
+    scaling = normalisation(course.preprocessing, backend, dataset.scale)
+    bound = network, to_store(network, weights, backend), backend, scaling
+    train, validation = (
+        split and Judge(split, *bound, course.recipe.batch, worker.team)("", dataset.labels)
+        for split in (dataset.train, dataset.validation)
+    )
+    best = Best.of(1, weights, validation or None, course.recipe.balanced)
+    seconds = time.perf_counter() - started
+    assert train
+    return best, EpochEnded(1, train.score, best.validation, seconds, 0.0, norms)
+
+
+def _trained_head(course: Course, worker: Worker) -> tuple[Weights, dict[str, float]]:
+    """It trains on centred features of unit size, and the scaling is then folded into it."""
+    train, (weight, bias) = course.dataset.train, course.network.parameters
+    shape = course.network.input.shape
+    sample = train.images[train.rows[:: len(train) // 4096 + 1]]
+    mean = sample.mean(axis=(0, 1, 2))
+    spread = float(np.sqrt(np.square(sample - mean).mean())) or 1.0
+    scale = course.dataset.scale
+    steps = Preprocessing(tuple(mean / scale), (spread / scale,) * shape.channels, scale, "resize")
+    network = course.network.with_layers((Dropout(HEAD_DROPOUT), Dense()))
+    passes = max(math.ceil(HEAD_SAMPLES / len(train)), 8)
+    repeated = train.subset(np.tile(np.arange(len(train)), passes))
+    head = Course(
+        network,
+        {it.name: np.zeros(it.shape, np.float32) for it in network.parameters},
+        replace(course.dataset, train=repeated, validation=None),
+        steps,
+        head_recipe(course.recipe.balanced),
+        course.seed,
+    )
+    state = State()
+    if not Run(head, worker, state).fit(Limits(), None):
+        raise KeyboardInterrupt
+    assert state.best
+    # From the standardised features back to those that the layer will be given.
+    given_mean, given_std = np.array(course.preprocessing.mean), np.array(course.preprocessing.std)
+    gain = np.repeat(given_std * scale / spread, shape.pixels)
+    offset = np.repeat((given_mean * scale - mean) / spread, shape.pixels)
+    matrix, vector = state.best.weights[weight.name], state.best.weights[bias.name]
+    folded = {weight.name: matrix * gain, bias.name: vector + matrix @ offset}
+    weights = {name: array.astype(np.float32) for name, array in folded.items()}
+    return weights, state.history[0].gradient_norms
+
+
+def _evaluator(course: Course, part: Network, split: Split, worker: Worker, most: int) -> Evaluator:
+    backend = worker.backend
+    scaling = normalisation(course.preprocessing, backend, course.dataset.scale)
+    store = to_store(part, course.weights, backend)
+    return Evaluator(split.images, part, store, backend, scaling, _FORWARD_BATCH, True, most)
+
+
+def _unchanged(channels: int) -> Preprocessing:
+    return Preprocessing((0.0,) * channels, (1.0,) * channels, 1.0, "resize")
