@@ -110,7 +110,7 @@ class _Update:
 
     def _write_as(self, dtype: Any, family: str) -> Entry:
         shape = self.form.shape
-        size = (len(self.kept) + len(self.wanted)) * shape.size * np.dtype(dtype).itemsize
+        size = picture_cache.entry_bytes(len(self.kept) + len(self.wanted), shape, dtype)
         try:
             with closing(self._pieces(dtype)) as pieces:
                 return picture_cache.store_entry(family, shape, pieces, size)

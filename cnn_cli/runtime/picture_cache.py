@@ -43,6 +43,10 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("cnn") / "pictures"
 
 
+def entry_bytes(count: int, shape: Shape, dtype: Any) -> int:
+    return count * (shape.size * np.dtype(dtype).itemsize + RECORD.itemsize) + _FOOTER.size
+
+
 def find_entry(family: str, shape: Shape) -> Entry | None:
     """The family's newest entry, if it is whole."""
     with suppress(OSError, ValueError):
@@ -92,7 +96,7 @@ def parse_entry(buffer: Any, shape: Shape, check: bool = False) -> Entry:
     body = memoryview(buffer)[: -_FOOTER.size]
     count, itemsize, expected = _FOOTER.unpack(bytes(buffer[-_FOOTER.size :]).rjust(_FOOTER.size))
     pixel_bytes = count * shape.size * itemsize
-    if itemsize not in _TYPES or len(body) != pixel_bytes + count * RECORD.itemsize:
+    if itemsize not in _TYPES or len(buffer) != entry_bytes(count, shape, _TYPES[itemsize]):
         raise ValueError("the entry has the wrong length")
     if check:
         checksum = 0

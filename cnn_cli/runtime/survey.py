@@ -33,7 +33,8 @@ class Look(NamedTuple):
 def survey(listing: Listing) -> Look:
     """The median size. The value of white is that of floating-point pictures, if there are any."""
     files = next(it for it in (listing.train, listing.validation, listing.test) if it and it.paths)
-    waiting, looks, problems = _in_turn(files), [], []
+    waiting, problems = _in_turn(files), []
+    looks: list[Look] = []
     while waiting and not looks:
         sample = _take(waiting)
         for seen in on_readers(_look, sample, min(usable_cores(), _READERS)):

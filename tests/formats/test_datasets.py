@@ -7,11 +7,15 @@ import numpy as np
 import pytest
 
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.datasets import load_dataset
+from cnn_cli.formats.datasets import find_dataset
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (12, 6, 6, 3), np.uint8)
 GREY = COLOUR[..., :1]
 LABELS = np.arange(12) % 3
+
+
+def load_dataset(data, **options):
+    return find_dataset(data, [].append, **options)
 
 
 @pytest.fixture
@@ -145,9 +149,11 @@ def test_a_lying_npy_header_is_refused(tmp_path, count):
 
 
 def test_other_data_is_told_what_is_accepted(tmp_path):
-    (tmp_path / "labels.csv").write_text("a.png,cat")
-    for data in tmp_path, tmp_path / "labels.csv", "cifar10":
-        assert "DATA is 'digits'" in refusal(data)
+    assert "holds no pictures" in refusal(tmp_path)
+    for name, words in ("a.pdf", "DATA is 'digits'"), ("a.zip", "Unpack"), ("a.xlsx", "as CSV"):
+        (tmp_path / name).touch()
+        assert words in refusal(tmp_path / name)
+    assert "Did you mean 'cifar10'?" in refusal("cifar-10")
     assert "Did you mean 'digits'?" in refusal("digts")
     np.savez(path := tmp_path / "data.npz", GREY, LABELS)
     assert "only arr_0, arr_1" in refusal(path)
@@ -194,3 +200,34 @@ def test_damaged_idx_files_are_named(tmp_path, damage, words):
     (tmp_path / "train-labels-idx1-ubyte").write_bytes(idx(LABELS))
     assert "train-images-idx3-ubyte is" in refusal(tmp_path)
     assert words in refusal(tmp_path)
+
+
+def test_data_for_scoring_may_have_one_class_and_no_training_split(tmp_path):
+    np.savez(path := tmp_path / "data.npz", x_test=GREY, y_test=LABELS * 0)
+    data = load_dataset(str(path), for_training=False)
+    assert (data.labels, len(data.train), len(data.test)) == (("0",), 0, 12)
+    assert "only a test split" in refusal(path)
+
+
+@pytest.mark.parametrize(
+    ("batches", "names_file", "coarse"),
+    [
+        (("data_batch_1", "data_batch_2", "test_batch"), "batches.meta.txt", b""),
+        (("train", "test"), "fine_label_names.txt", b"\x13"),
+    ],
+)
+def test_cifar_batches(tmp_path, batches, names_file, coarse):
+    images = np.random.default_rng(0).integers(0, 256, (3, 32, 32, 3), np.uint8)
+    records = b"".join(
+        coarse + bytes([label]) + b"".join(bytes(image[..., c]) for c in range(3))
+        for label, image in enumerate(images)
+    )
+    (folder := tmp_path / "unpacked").mkdir()
+    (folder / names_file).write_text("frog\r\ncat\r\nship\r\n\r\n")
+    for name in batches:
+        (folder / f"{name}.bin").write_bytes(records)
+    data = load_dataset(str(tmp_path))
+    np.testing.assert_array_equal(data.train.images, np.tile(images, (len(batches) - 1, 1, 1, 1)))
+    assert [data.labels[label] for label in data.test.labels] == ["frog", "cat", "ship"]
+    (folder / f"{batches[0]}.bin").write_bytes(records[:-1])
+    assert f"{batches[0]}.bin is cut short" in refusal(folder)

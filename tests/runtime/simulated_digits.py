@@ -13,7 +13,7 @@ from scipy.interpolate import splev, splprep
 from scipy.ndimage import gaussian_filter
 
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.datasets import load_dataset
+from cnn_cli.formats.datasets import find_dataset
 from cnn_cli.formats.models import load_model
 from cnn_cli.formats.pictures import read_picture
 from cnn_cli.runtime.preprocessing import prepare_picture
@@ -138,7 +138,7 @@ def measure(model_file, mnist, count, seed):
     model = load_model(Path(model_file))
     scorer = Scorer(model, gpu=False, threads=1, expected=1)
     rng = np.random.default_rng(seed)
-    test = load_dataset(mnist).test
+    test = find_dataset(mnist, print).test
     picks = rng.choice(len(test.labels), count, replace=False)
     digits, labels = test.images[picks], test.labels[picks]
 

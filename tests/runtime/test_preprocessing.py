@@ -1,16 +1,18 @@
+import io
+
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageOps
 from scipy.ndimage import center_of_mass
 
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.datasets import load_dataset
+from cnn_cli.formats.datasets import find_dataset
 from cnn_cli.formats.models import Model, Preprocessing
 from cnn_cli.formats.pictures import Picture, read_picture
 from cnn_cli.nn.layers import Dense
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
-from cnn_cli.runtime.preprocessing import prepare_array, prepare_picture
+from cnn_cli.runtime.preprocessing import prepare_array, prepare_picture, read_input
 from tests.runtime.simulated_digits import SCENES, enlarged, photograph
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
@@ -27,7 +29,7 @@ DIGITS = model(28, 28, 1, framing="digit")
 
 @pytest.fixture(scope="module")
 def digits():
-    return load_dataset("digits").train.images[::20]
+    return find_dataset("digits", print).train.images[::20]
 
 
 def framed(image):
@@ -59,6 +61,33 @@ def test_resizing_crops_nothing():
     picture[:, [0, -1]] = 255
     prepared = prepare_picture(Picture([picture]), model(4, 4, 1))
     assert (prepared[..., 0] > 0).tolist() == [[True, False, False, True]] * 4
+
+
+def saved(image, kind="PNG", **options):
+    stream = io.BytesIO()
+    image.save(stream, kind, **options)
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize("size", [(451, 300), (300, 451), (224, 224), (100, 61), (999, 240)])
+def test_cropping_is_scaling_the_shorter_side_then_cutting_out_the_middle(samples, size):
+    image = Image.open(samples / "chelsea.png").convert("RGB").resize(size)
+    scaled = image.resize([235 * side // min(size) for side in size], Image.Resampling.BICUBIC)
+    left, top = (round((side - 224) / 2) for side in scaled.size)
+    expected = np.asarray(scaled.crop((left, top, left + 224, top + 224)))
+    pixels = read_input(saved(image), "cat", Shape(224, 224, 3), "crop", 255)
+    assert pixels.dtype == np.uint8
+    np.testing.assert_allclose(pixels.astype(int), expected, atol=2)
+
+
+def test_a_large_jpeg_that_is_decoded_small_is_upright_and_like_the_whole(samples):
+    exif = Image.Exif()
+    exif[274] = 6
+    data = saved(Image.open(samples / "chelsea.png").resize((2000, 1200)), "JPEG", exif=exif)
+    expected = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
+    expected = np.asarray(expected.resize((48, 64), Image.Resampling.BILINEAR))
+    pixels = read_input(data, "cat", Shape(64, 48, 3), "resize", 255)
+    assert np.abs(pixels.astype(int) - expected).mean() < 1
 
 
 def test_channels_follow_the_model():

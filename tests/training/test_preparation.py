@@ -1,33 +1,75 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.ndimage import affine_transform
 
+from cnn_cli.errors import CnnError
 from cnn_cli.formats.datasets import Dataset, Split
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
 from cnn_cli.nn.presets import resolve
 from cnn_cli.training.augment import Augmentation, draw_warps
-from cnn_cli.training.data import hold_out
+from cnn_cli.training.data import hold_out, measure
 from cnn_cli.training.recipes import Request, choose_layers, choose_recipe
 
 
-def numbered(labels):
-    images = np.arange(len(labels), dtype=np.uint8).reshape(-1, 1, 1, 1)
+def split_of(values, labels):
+    images = np.array(values, np.uint8).reshape(-1, 1, 1, 1)
+    return Split.of_arrays(images, np.array(labels, np.int32))
+
+
+def numbered(labels, values=None, test=None):
+    train = split_of(range(len(labels)) if values is None else values, labels)
     names = tuple(map(str, range(max(labels) + 1)))
-    return Dataset(
-        "set", names, Split.of_arrays(images, np.array(labels, np.int32)), None, None, 255, "resize"
-    )
+    return Dataset("set", names, train, None, test, 255, "resize")
+
+
+def held_out(dataset, fraction, seed=0):
+    told = []
+    return hold_out(dataset, fraction, np.random.default_rng(seed), told.append), told
 
 
 def test_validation_is_stratified_and_apart():
-    split = hold_out(numbered(np.repeat(range(5), 10)), 0.2, np.random.default_rng(0))
+    whole = numbered(np.repeat(range(5), 10))
+    split, told = held_out(whole, 0.2)
     assert np.bincount(split.validation.labels).tolist() == [2] * 5
-    assert sorted([*split.train.images.ravel(), *split.validation.images.ravel()]) == [*range(50)]
+    assert sorted([*split.train.rows, *split.validation.rows]) == [*range(50)]
+    assert split.train.images is split.validation.images is whole.train.images
+    assert not told
 
 
 def test_every_class_keeps_a_picture_to_train_on():
-    split = hold_out(numbered([0, 1, 1, 2, 2, 2]), 0.9, np.random.default_rng(0))
-    assert split.train.labels.tolist() == [0, 1, 2]
+    assert held_out(numbered([0, 1, 1, 2, 2, 2]), 0.9)[0].train.labels.tolist() == [0, 1, 2]
+    with pytest.raises(CnnError, match="no training picture of '1'"):
+        held_out(numbered([0, 0, 2, 2]), 0)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_identical_pictures_never_straddle_the_split(seed):
+    values = np.random.default_rng(seed).integers(0, 90, 150)
+    labels = values % 3
+    labels[:5] = 0
+    split, _ = held_out(numbered(labels, values), 0.3, seed)
+    assert set(values[split.train.rows]).isdisjoint(values[split.validation.rows])
+    np.testing.assert_allclose(
+        np.bincount(split.validation.labels), 0.3 * np.bincount(labels), atol=1.5
+    )
+
+
+def test_duplicates_are_reported_with_examples():
+    data = numbered([0, 0, 1, 1], [10, 11, 12, 13], test=split_of([20, 12, 11], [0, 1, 1]))
+    (across, contradicting) = (notice.text for notice in held_out(data, 0)[1])
+    assert ": 2. test picture 2 is training picture 3; test picture 3 is training" in across
+    assert ": 1. training picture 2 ('0') is test picture 3 ('1')." in contradicting
+
+
+def test_only_the_training_rows_are_measured():
+    data = numbered([0, 1, 0, 1], [51, 153, 255, 255])
+    steps = measure(replace(data, train=data.train.subset([0, 1])), np.random.default_rng(0))
+    assert (*steps.mean, *steps.std) == pytest.approx((0.4, 0.2))
+    constant = measure(replace(data, train=data.train.subset([2, 3])), np.random.default_rng(0))
+    assert (constant.mean, constant.std) == ((1,), (1,))
 
 
 def warped(picture, limits, count):

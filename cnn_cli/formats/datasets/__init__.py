@@ -1,16 +1,22 @@
 """Labelled pictures: a module a format, and one place that tells them apart."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
 from cnn_cli.errors import CnnError, suggest
-from cnn_cli.formats.datasets.arrays import assemble
+from cnn_cli.formats.datasets import table
+from cnn_cli.formats.datasets.arrays import StoredSplits, assemble
+from cnn_cli.formats.datasets.cifar import read_cifar_folder
 from cnn_cli.formats.datasets.dataset import Dataset, Files, Listing, Split
+from cnn_cli.formats.datasets.file_table import list_table
 from cnn_cli.formats.datasets.folders import list_folders
 from cnn_cli.formats.datasets.idx import read_idx_folder
+from cnn_cli.formats.datasets.named import NAMED, read_named
 from cnn_cli.formats.datasets.npz import read_npz
-from cnn_cli.formats.datasets.tree import read_tree
-from cnn_cli.progress import Tell
+from cnn_cli.formats.datasets.pixel_table import holds_pixels, read_pixel_table
+from cnn_cli.formats.datasets.tree import Folder, read_tree
+from cnn_cli.progress import Notice, Tell
 
 __all__ = ["Dataset", "Files", "Listing", "Split", "find_dataset"]
 
@@ -20,34 +26,60 @@ _ACCEPTED = (
     "DATA is 'digits', 'mnist', 'fashion-mnist', 'cifar10', a folder with a subfolder a class, "
     "a folder of IDX files or CIFAR batches, an .npz or a CSV."
 )
+_REMEDIES = {
+    **dict.fromkeys((".zip", ".tar", ".gz", ".tgz", ".xz", ".7z"), "Unpack it first."),
+    **dict.fromkeys((".xlsx", ".xls", ".ods", ".numbers"), "Save it as CSV."),
+}
 
 
 def find_dataset(data: str, tell: Tell, *, for_training: bool = True) -> Dataset | Listing:
-    """What a DATA argument names: arrays, or a list of files. `./digits` is a folder."""
+    """What a DATA argument names: arrays, or a list of files. `./mnist` is a folder.
+
+    Data for training needs a training split with two classes or more, and no class only elsewhere.
+    """
     try:
+        if data != "digits" and data not in NAMED:
+            return _find_path(data, tell, for_training)
+        if os.path.isdir(data):
+            tell(Notice(f"Using the standard {data} data set; for the folder, write ./{data}"))
         if data == "digits":
-            return replace(assemble("digits", read_npz(DIGITS)), framing="digit")
-        return _find_path(Path(data), tell, for_training)
+            return replace(assemble(data, read_npz(DIGITS)), framing="digit")
+        return assemble(data, read_named(data, tell))
     except OSError as error:
         raise CnnError(f"{error.filename or data}: {error.strerror or error}") from error
     except CnnError as error:
         raise CnnError(f"{data}: {error.message}", error.hint) from error
 
 
-def _find_path(path: Path, tell: Tell, for_training: bool) -> Dataset | Listing:
-    if not path.exists():
-        nearest = suggest(str(path), ["digits", *map(str, path.parent.glob("*"))])
-        raise CnnError(
-            "no such file or folder", nearest if nearest.startswith("Did") else _ACCEPTED
-        )
-    name = path.resolve().name
+def _find_path(data: str, tell: Tell, for_training: bool) -> Dataset | Listing:
+    if not os.path.exists(data):
+        nearest = suggest(data, ["digits", *NAMED, *map(str, Path(data).parent.glob("*"))])
+        hint = nearest if nearest.startswith("Did") else _ACCEPTED
+        raise CnnError("no such file or folder", hint)
+    path = Path(data)
+    name, suffix = path.resolve().name, path.suffix.lower()
     if path.is_dir():
-        if splits := read_idx_folder(path):
+        root = read_tree(str(path))
+        if len(root.filled) < 2 and (splits := _read_arrays(root)):
             return assemble(name, splits, for_training)
-        return list_folders(name, read_tree(str(path)), for_training, tell)
-    if path.suffix.lower() == ".npz":
+        return list_folders(name, root, for_training, tell)
+    if suffix == ".npz":
         return assemble(name, read_npz(path), for_training)
-    raise CnnError("not a kind of data that cnn reads", _ACCEPTED)
+    if suffix in table.SUFFIXES:
+        rows = table.read_table(path)
+        if holds_pixels(rows):
+            return assemble(name, read_pixel_table(rows, tell), for_training)
+        return list_table(path, rows, for_training, tell)
+    raise CnnError("not a kind of data that cnn reads", _REMEDIES.get(suffix, _ACCEPTED))
+
+
+def _read_arrays(root: Folder) -> StoredSplits:
+    """The IDX files or CIFAR batches in a folder, or in the one folder that unpacking made."""
+    path = Path(root.path)
+    splits = read_idx_folder(path) or read_cifar_folder(path)
+    if not splits and len(root.folders) == 1 and not root.count:
+        return _read_arrays(root.folders[0])
+    return splits
 
 
 def load_dataset(data: str) -> Dataset:

@@ -115,4 +115,9 @@ def _no_classes(folder: Folder, top: Folder) -> CnnError:
         )
     if unread := _unread(folder):
         return CnnError(f"cnn does not read its pictures ({unread})", "Save them as PNG or JPEG.")
+    if any(os.path.basename(it) == "data_batch_1" for each in top.walk() for it in each.others):
+        return CnnError(
+            "these CIFAR batches are pickles, which could run code when loaded",
+            "Use the binary version, or 'cifar10' to download it.",
+        )
     return CnnError("it holds no pictures, IDX files or CIFAR batches", hint)

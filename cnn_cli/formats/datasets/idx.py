@@ -30,7 +30,10 @@ def read_idx_folder(folder: Path) -> StoredSplits:
         for role, example in ("image", "images-idx3"), ("label", "labels-idx1"):
             if (split, role) not in files:
                 raise CnnError(f"the {split} {role}s are missing", f"Add {split}-{example}-ubyte.")
-    return {split: (_read(files[split, "image"]), _read(files[split, "label"])) for split in splits}
+    return {
+        split: (read_idx(files[split, "image"]), read_idx(files[split, "label"]))
+        for split in splits
+    }
 
 
 def _find(folder: Path) -> dict[tuple[str, str], Path]:
@@ -48,7 +51,7 @@ def _find(folder: Path) -> dict[tuple[str, str], Path]:
     return files
 
 
-def _read(path: Path) -> Stored:
+def read_idx(path: Path) -> Stored:
     # Browsers unpack a download and leave its name, so the name does not tell.
     with path.open("rb") as stream:
         packed = stream.read(2) == _GZIP_MAGIC
