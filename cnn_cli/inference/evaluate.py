@@ -141,7 +141,7 @@ class _Names:
 
     def _lacking(self, name: str, missing: list[str]) -> CnnError:
         hint = suggest(missing[0], self.labels)
-        if not hint.startswith("Did"):
+        if len(missing) > 1 or not hint.startswith("Did"):
             numbered = self.labels == tuple(map(str, range(len(self.labels))))
             remedy = "; --labels names an ONNX file's" * numbered
             hint = f"Classes match by name, and its own are {_some(self.labels)}{remedy}."
