@@ -1,3 +1,17 @@
-"""Image filtering and small convolutional networks for the command line."""
+"""Image filtering and small convolutional networks, for the command line and for notebooks."""
 
 __version__ = "0.1.0.dev0"
+__all__ = ["CnnError", "convolve", "load", "output_shape", "pool", "train"]
+
+
+def __getattr__(name: str) -> object:
+    """The API loads NumPy, so it waits until it is asked for."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module("cnn_cli.api"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

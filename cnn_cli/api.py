@@ -1,0 +1,302 @@
+"""The commands as functions, for notebooks. Keywords are named as the flags are."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+
+from cnn_cli.backends.devices import array_module, usable_cores
+from cnn_cli.cli.keywords import read_keywords
+from cnn_cli.cli.model_options import DEFAULT_MODEL, supplied_by
+from cnn_cli.cli.options import parse_padding, parse_pair, parse_sizes
+from cnn_cli.cli.progress_view import ProgressView
+from cnn_cli.cli.report import check_destination, write_report
+from cnn_cli.cli.terminal import notice
+from cnn_cli.cli.training_view import TrainingView
+from cnn_cli.errors import CnnError, UsageError, suggest
+from cnn_cli.filtering import workflow as filtering
+from cnn_cli.filtering.chains import Arithmetic, Chain
+from cnn_cli.filtering.convolution import BORDER_NAMES
+from cnn_cli.filtering.destinations import Target, Task, plan
+from cnn_cli.filtering.job import Job
+from cnn_cli.filtering.kernels import Kernel, parse_kernel
+from cnn_cli.filtering.pooling import Pooling
+from cnn_cli.filtering.strips import Engine
+from cnn_cli.formats.in_memory import Held, as_input, as_numbers
+from cnn_cli.formats.model_sources import open_model
+from cnn_cli.formats.models import Model
+from cnn_cli.formats.sources import sniff
+from cnn_cli.geometry import Padding, Pair, by
+from cnn_cli.inference.predict import likeliest, score
+from cnn_cli.nn.network import Network
+from cnn_cli.nn.ops import Shape
+from cnn_cli.nn.presets import resolve
+from cnn_cli.nn.sizing import Setup
+from cnn_cli.runtime.score import Score
+from cnn_cli.training import workflow as training
+from cnn_cli.training.events import EpochEnded, Event, Finished
+from cnn_cli.training.recipes import Request
+
+__all__ = ["Classifier", "CnnError", "convolve", "load", "output_shape", "pool", "train"]
+
+Sides = int | Pair
+
+_LAYER_SETTINGS = [it for it in Setup._fields if it not in (*Shape._fields, "bias")]
+_REQUEST_FIELDS = {"batch_size": "batch", "lr": "rate", "val": "held_out"}
+"""Where a parameter of the train command and the field that it fills differ in name."""
+
+
+def convolve(
+    image: Any,
+    kernel: Any,
+    *bank: Any,
+    then: Any = None,
+    stride: Sides | None = None,
+    dilation: Sides | None = None,
+    padding: Padding | None = None,
+    border: str | float | None = None,
+    flip: bool = False,
+    normalize: bool = False,
+    scale: float = 1,
+    bias: float | Sequence[float] = (),
+    activation: str | None = None,
+    layout: str = "oihw",
+    seed: int = 0,
+    gray: bool = False,
+    depth: int | None = None,
+    range: str | None = None,
+    gpu: bool = False,
+    threads: int | None = None,
+) -> np.ndarray:
+    """Filter an array, a Pillow image or a file, as `cnn convolve -o result.npy` does.
+
+    A kernel is anything that --kernel takes, or a 2-D or 4-D array; the maps of several are stacked
+    as channels. The result is signed floats on the input's scale, or pixels if `depth` is 8 or 16.
+    """
+    read_keywords(
+        "convolve", activation=activation, layout=layout, seed=seed, range=range, threads=threads
+    )
+    if isinstance(border, str) and border not in BORDER_NAMES:
+        raise UsageError(f"unknown border '{border}'", suggest(border, BORDER_NAMES))
+    arithmetic = Arithmetic(
+        None if stride is None else _pair("stride", stride),
+        None if dilation is None else _pair("dilation", dilation),
+        None if padding is None else _padding(padding),
+        border,
+        flip,
+        normalize,
+        scale,
+        tuple(np.ravel(bias).tolist()),
+        activation,
+    )
+    # A list of numbers is one kernel; a list that names any is several.
+    several = isinstance(then, list | tuple) and any(
+        isinstance(it, str | np.ndarray) for it in then
+    )
+    later = then if several else [] if then is None else [then]
+    first, rest = ([_kernel(it, layout, seed) for it in each] for each in ([kernel, *bank], later))
+    return _filter(image, arithmetic.chains(first, rest), gray, depth, range, gpu, threads)
+
+
+def pool(
+    image: Any,
+    *,
+    mode: str = "max",
+    size: Sides | None = None,
+    stride: Sides | None = None,
+    padding: Padding | None = None,
+    ceil: bool = False,
+    global_: bool = False,
+    gray: bool = False,
+    depth: int | None = None,
+    range: str | None = None,
+    gpu: bool = False,
+    threads: int | None = None,
+) -> np.ndarray:
+    """Shrink an array, a Pillow image or a file, as `cnn pool -o result.npy` does."""
+    mode = read_keywords("pool", mode=mode, range=range, threads=threads)["mode"]
+    if global_ and (size, stride, padding) != (None, None, None):
+        raise UsageError("global_ takes no size, stride or padding")
+    pooling = Pooling(
+        mode,
+        None if global_ else _pair("size", 2 if size is None else size),
+        None if stride is None else _pair("stride", stride),
+        _padding(padding or 0),
+        ceil,
+    )
+    return _filter(image, [Chain(pooling.name, (pooling,))], gray, depth, range, gpu, threads)
+
+
+def output_shape(
+    input: int | Sequence[int], *, arch: str | None = None, classes: int = 10, **layer: Any
+) -> tuple[int, ...]:
+    """The output for an input of H, (H, W) or (H, W, C), as `cnn shape --json` gives it.
+
+    Give `arch`, or one layer's `size` and any of `filters`, `stride`, `padding`, `dilation`,
+    `groups`, `ceil`, `transpose` and `output_padding`.
+    """
+    sizes = parse_sizes("input", _typed(input), ("N", "HxW", "HxWxC"))
+    shape = Shape(*(*(sizes * 2 if len(sizes) == 1 else sizes), 1)[:3])
+    if unknown := sorted(layer.keys() - _LAYER_SETTINGS):
+        raise UsageError(f"a layer has no '{unknown[0]}'", suggest(unknown[0], _LAYER_SETTINGS))
+    given = read_keywords("shape", classes=classes, **layer)
+    if arch is not None and not layer:
+        return Network(resolve(arch, shape), shape, classes).output.dimensions
+    if arch is not None or given["size"] is None:
+        raise UsageError("give either arch, or a layer's size and settings")
+    settings = {name: given[name] for name in _LAYER_SETTINGS if given[name]}
+    for name in settings.keys() & {"size", "stride", "dilation"}:
+        settings[name] = parse_pair(name, settings[name])
+    settings["padding"] = _padding(given["padding"] or 0)
+    return Setup(*shape, **settings).output()
+
+
+@dataclass(frozen=True, repr=False)
+class Classifier:
+    """A model, from `load` or `train`. Only `train` fills in how the training went."""
+
+    model: Model
+    history: tuple[EpochEnded, ...] = ()
+    validation: Score | None = None
+    test: Score | None = None
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.model.labels
+
+    def predict(
+        self,
+        pictures: Any,
+        *,
+        top: int | None = None,
+        gpu: bool = False,
+        threads: int | None = None,
+    ) -> Any:
+        """The (label, probability) of a path, a Pillow image or an array; a list, with `top`.
+
+        A list of pictures, or an array with one more axis than a picture, gives a list of results.
+        """
+        read_keywords("predict", top=top, threads=threads)
+        many = self._is_batch(pictures)
+        listed = list(pictures) if many else [pictures]
+        inputs = [as_input(each, f"picture {index}") for index, each in enumerate(listed)]
+        results = []
+        for scored in score(self.model, inputs, gpu=gpu, threads=threads, notify=notice):
+            if isinstance(scored.outcome, CnnError):
+                raise scored.outcome
+            guesses = likeliest(scored.outcome, self.labels, top or 1)
+            results.append(guesses if top else guesses[0])
+        return results if many else results[0]
+
+    def _is_batch(self, pictures: Any) -> bool:
+        if isinstance(pictures, list | tuple):
+            return True
+        shape = np.shape(pictures) if isinstance(pictures, np.ndarray) else ()
+        height, width, channels = self.model.network.input.shape
+        if len(shape) == 3:
+            return shape[2] not in (1, 3, 4, channels) and shape != (channels, height, width)
+        return len(shape) == 4
+
+    def __repr__(self) -> str:
+        size = by(self.model.network.input.shape)
+        return f"<Classifier of {size} pictures into {len(self.labels):,} classes>"
+
+
+def load(
+    model: str | os.PathLike[str] = DEFAULT_MODEL, *, labels: Any = None, **onnx: Any
+) -> Classifier:
+    """A model file, an ONNX file, "resnet18" or "resnet50".
+
+    For ONNX: `labels` (a list or a file), `mean`, `std`, `pixel_range`, `framing` and `size`.
+    """
+    read_keywords("predict", **onnx)
+    supplied = supplied_by(**{name: _typed(it) for name, it in onnx.items() if it is not None})
+    if isinstance(labels, str | os.PathLike):
+        supplied = supplied._replace(labels=supplied_by(os.fspath(labels)).labels)
+    elif labels is not None:
+        supplied = supplied._replace(labels=tuple(map(str, labels)))
+    with ProgressView() as view:
+        return Classifier(open_model(os.fspath(model), view.tell, supplied))
+
+
+def train(
+    data: str | os.PathLike[str] = "digits", *, quiet: bool = False, **options: Any
+) -> Classifier:
+    """Train and save a model, as `cnn train` does with the same flags, and return it."""
+    given = read_keywords("train", **options)
+    given["data"] = os.fspath(data)
+    given["size"] = given["size"] and parse_pair("size", given["size"])
+    output, report = given["output"], given["report"]
+    given["assess"] = report is not None
+    renamed = {_REQUEST_FIELDS.get(name, name): value for name, value in given.items()}
+    request = Request(**{it.name: renamed[it.name] for it in fields(Request) if it.name in renamed})
+    if report:
+        check_destination(report)
+    endings = []
+
+    def tell(event: Event) -> None:
+        if isinstance(event, Finished):
+            endings.append(event)
+        if not quiet:
+            view.show(event)
+
+    with TrainingView(as_json=given["json"]) as view:
+        training.train(request, output, tell)
+    (done,) = endings
+    if report:
+        write_report(report, done.model, output.name, done.evaluation, done.history)
+    return Classifier(done.model, tuple(done.history), done.validation, done.test)
+
+
+def _filter(
+    image: Any,
+    chains: list[Chain],
+    gray: bool,
+    depth: int | None,
+    range: str | None,
+    gpu: bool,
+    threads: int | None,
+) -> np.ndarray:
+    if depth not in (None, 8, 16):
+        raise UsageError(f"depth is 8 or 16, not {depth}")
+    job = Job(chains, "-", "npy", depth, range=range, gray=gray)
+    input = as_input(image, "the image")
+    if isinstance(input, Held):
+        data = input.read()
+        tasks = [Task(input, data, sniff(data), "npy", [Target(None)])]
+    elif os.path.isdir(image):
+        raise UsageError(f"{image} is a folder", "Give one picture at a time.")
+    else:
+        tasks, _ = plan([input.name], None, job)
+    (outcome,) = filtering.run(tasks, job, Engine(array_module(gpu), threads or usable_cores()))
+    if outcome.error:
+        raise outcome.error
+    for note in outcome.notes:
+        notice(f"note: {note}")
+    return np.load(BytesIO(outcome.results[0].data or b""))
+
+
+def _kernel(given: Any, layout: str, seed: int) -> Kernel:
+    if isinstance(given, str | os.PathLike):
+        return parse_kernel(os.fspath(given), layout, seed)
+    weights = np.atleast_2d(as_numbers(given, "the kernel")).astype(np.float64)
+    if weights.ndim not in (2, 4):
+        raise UsageError(f"the kernel is {by(weights.shape)}", "A kernel is 2-D or 4-D.")
+    if weights.ndim == 4 and layout == "hwio":
+        weights = weights.transpose(3, 2, 0, 1)
+    return replace(Kernel.of("custom", weights), users_own=True)
+
+
+def _typed(value: Any) -> str:
+    return ",".join(map(str, np.ravel(value)))
+
+
+def _pair(name: str, value: Sides) -> Pair:
+    return parse_pair(name, _typed(value))
+
+
+def _padding(value: Padding) -> Padding:
+    return parse_padding("padding", _typed(value))

@@ -1,0 +1,32 @@
+"""The Python API's keywords, read as the flags of the same names."""
+
+from functools import cache
+from typing import Any
+
+import typer
+
+from cnn_cli.cli.main import build
+from cnn_cli.cli.values import convert_plainly
+from cnn_cli.errors import UsageError
+
+
+def read_keywords(command: str, **keywords: Any) -> dict[str, Any]:
+    """What the command's function would be called with: the same checks, the same defaults."""
+    flags = []
+    for name, value in keywords.items():
+        flag = "--" + name.rstrip("_").replace("_", "-")
+        if isinstance(value, tuple | list):
+            flags.append(f"{flag}={','.join(map(str, value))}")
+        elif value is not None and value is not False:
+            flags.append(flag if value is True else f"{flag}={value}")
+    try:
+        return _parser(command).make_context(command, flags).params
+    except typer.TyperException as error:
+        raise UsageError(" ".join(error.format_message().split())) from None
+
+
+@cache
+def _parser(command: str) -> Any:
+    group: Any = typer.main.get_command(build([command]))
+    convert_plainly(group)
+    return group.commands[command]
