@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.fitting import flattened
@@ -20,7 +21,7 @@ _LEAST_SIDE, _MOST_SIDE = 224, 1024
 _SEARCH_SIDE = 400
 _INSETS = (0, 0.1, 0.2)
 """How far inside the largest mark a digit is sought, since that mark may be a card or a frame."""
-_LEAST_LIKENESS = 0.6
+_LEAST_COVERED = 0.8
 
 
 class Backdrop(NamedTuple):
@@ -54,7 +55,9 @@ def _fitted(pixels: np.ndarray, least: int, most: int) -> np.ndarray:
 def _places(pixels: np.ndarray, framed: np.ndarray, framing: str, axis: int) -> np.ndarray:
     """Found by framing a picture of coordinates, so that it cannot disagree with the framing."""
     ramp = np.indices(pixels.shape[:2], np.float32)[axis, ..., None]
-    origins = fit(ramp, Shape(*framed.shape[:2], 1), framing, 1).mean(axis=(1 - axis, 2))
+    origins = fit(ramp, Shape(framed.shape[0], framed.shape[1], 1), framing, 1).mean(
+        axis=(1 - axis, 2)
+    )
     if not np.ptp(origins):
         return np.linspace(0, len(origins) - 1, pixels.shape[axis])
     line = np.polyfit(origins, np.arange(len(origins)), 1)
@@ -73,9 +76,9 @@ def _around_digit(pixels: np.ndarray, digit: np.ndarray) -> Backdrop | None:
         except CnnError:
             return None
         rows, columns = bounds(ink > 0.2)
-        corners = [(rows.start, columns.start), (rows.stop, columns.stop)]
+        corners = np.array([(rows.start, columns.start), (rows.stop, columns.stop)])
         found = corners * np.divide(part.shape[:2], ink.shape) + (top, left)
-        if _likeness(ink[rows, columns], digit[inner]) > _LEAST_LIKENESS:
+        if _share_covered(ink[rows, columns], digit[inner]) > _LEAST_COVERED:
             lines = [
                 np.polyfit(found[:, axis] - 0.5, [span.start - 0.5, span.stop - 0.5], 1)
                 for axis, span in enumerate(inner)
@@ -86,10 +89,7 @@ def _around_digit(pixels: np.ndarray, digit: np.ndarray) -> Backdrop | None:
     return None
 
 
-def _likeness(ink: np.ndarray, digit: np.ndarray) -> float:
-    """Their correlation; a 1 that fills its box has no pattern, and is known by its shape."""
-    if all(each.shape[0] > 3 * each.shape[1] for each in (ink, digit)):
-        return 1
-    small = resize(ink, (digit.shape[0], digit.shape[1]))
-    small, digit = small - small.mean(), digit - digit.mean()
-    return float((small * digit).sum() / (np.linalg.norm(small) * np.linalg.norm(digit) or 1))
+def _share_covered(ink: np.ndarray, digit: np.ndarray) -> float:
+    """How much of the ink lies under the framed digit, whose strokes may be thicker."""
+    small = resize(ink, (digit.shape[0], digit.shape[1]), Image.Resampling.BOX)
+    return float(small[digit > 0.1].sum() / small.sum())

@@ -21,8 +21,8 @@ from cnn_cli.nn import ops
 from cnn_cli.nn.network import Network
 from cnn_cli.runtime.probe import Probe
 
-_LEAST_SIDE = 4
-"""A coarser map says little about place."""
+_LEAST_SIDE, _LEAST_COVER = 4, 0.7
+"""A map says little about place if it is coarser, or its cells span less of the input's side."""
 _BLUR = 0.5
 """In cells of the map."""
 
@@ -64,9 +64,10 @@ class Heatmaps:
         for axis, places in enumerate((backdrop.rows, backdrop.columns)):
             cells = (places - self._centres[axis]) / self._map.jump[axis]
             count = evidence.shape[axis]
-            distances = cells.clip(0, count - 1)[:, None] - np.arange(count)
-            near = np.exp(-0.5 * (distances / _BLUR) ** 2)
-            weights.append(near / near.sum(axis=1, keepdims=True))
+            inside = cells.clip(0, count - 1)[:, None]
+            near = np.exp(-0.5 * ((inside - np.arange(count)) / _BLUR) ** 2)
+            fading = np.exp(-0.5 * (cells[:, None] - inside) ** 2)
+            weights.append(fading * near / near.sum(axis=1, keepdims=True))
             seen.append((places >= -1) & (places <= self._model.network.input.shape[axis]))
         mask = np.outer(*seen)
         heat = np.maximum(weights[0] @ evidence @ weights[1].T, 0) * mask
@@ -76,7 +77,7 @@ class Heatmaps:
 def last_map(network: Network) -> tuple[ops.Tensor, np.ndarray]:
     """The last map that all evidence passes through, and the input pixel under its first cell."""
     centres = {network.input: np.zeros(2)}
-    chosen, open_forks = network.input, 0
+    chosen, open_forks, sides = network.input, 0, np.array(network.input.shape.extent)
     for op in network.ops:
         centres[op.y] = centres[op.x]
         if isinstance(op, ops.Convolve | ops.Pool):
@@ -85,7 +86,7 @@ def last_map(network: Network) -> tuple[ops.Tensor, np.ndarray]:
         elif isinstance(op, ops.Fork):
             centres[op.other] = centres[op.x]
         open_forks += isinstance(op, ops.Fork) - isinstance(op, ops.Add)
-        least = np.minimum(network.input.shape.extent, _LEAST_SIDE)
+        least = np.maximum(np.minimum(sides, _LEAST_SIDE), _LEAST_COVER * sides / op.y.jump)
         if not open_forks and not op.y.flat and (op.y.shape.extent >= least).all():
             chosen = op.y
     return chosen, centres[chosen]

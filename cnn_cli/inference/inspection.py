@@ -41,7 +41,7 @@ def plan_sheets(model: Model, image: Input | None, layers: Sequence[str], most: 
         if layer not in names:
             raise UsageError(f"the model has no layer '{layer}'", suggest(layer, names))
     tags = {
-        each: f"{number:0{len(str(len(placed)))}}_{each.name}"
+        each: _tag(number, each.name, model.network)
         for number, each in enumerate(placed, 1)
         if not layers or each.name in layers
     }
@@ -70,12 +70,16 @@ def write_sheets(
     return in_order(write, sheets, threads)
 
 
+def _tag(number: int, name: str, network: Network) -> str:
+    return f"{number:0{len(str(len(network.placed)))}}_{name}"
+
+
 def _filter_sheets(model: Model, tags: dict[Placed, str], most: int) -> Iterator[Sheet]:
     for placed, tag in tags.items():
         op = placed.op
         if isinstance(op, ops.Convolve) and (source := _map_read_by(op, model.network)):
             weights = model.weights[op.weight.name]
-            if op.x.flat:
+            if weights.ndim == 2:
                 weights = weights.reshape(-1, source.shape.channels, *source.shape.extent)
             in_colour = source is model.network.input and weights.shape[1] == 3
             draw = partial(_draw_filters, placed.name, weights[:most], in_colour)
@@ -84,11 +88,11 @@ def _filter_sheets(model: Model, tags: dict[Placed, str], most: int) -> Iterator
 
 
 def _map_read_by(op: ops.Convolve, network: Network) -> ops.Tensor | None:
-    """The map that a layer's weights lie over: a dense layer has one only after `flatten`."""
+    """The map that a layer's weights lie over: a dense layer that reads a vector has none."""
     writers, tensor = {each.y: each for each in network.ops}, op.x
     while tensor.flat and isinstance(writers.get(tensor), ops.Flatten | ops.Drop):
         tensor = writers[tensor].x
-    return None if tensor.flat else tensor
+    return tensor if len(op.weight.shape) == 4 or tensor.shape.pixels > 1 else None
 
 
 def _draw_filters(layer: str, filters: np.ndarray, in_colour: bool) -> np.ndarray:
@@ -117,7 +121,7 @@ def _mosaic(kernels: np.ndarray) -> np.ndarray:
 def _map_sheets(model: Model, image: Input, tags: dict[Placed, str], most: int) -> list[Sheet]:
     pixels, prefix = model_input(image, image.read(), model), f"maps_{image.relative.stem}"
     draw = partial(contact_sheet, [viewable(pixels)], ["input"])
-    sheets = [Sheet(f"{prefix}_00_input.png", "input", "maps", 1, 1, draw)]
+    sheets = [Sheet(f"{prefix}_{_tag(0, 'input', model.network)}.png", "input", "maps", 1, 1, draw)]
     wanted = {each.op.y: each for each in tags if each.op.y.shape.pixels > 1}
 
     def keep(tensor: ops.Tensor, maps: np.ndarray) -> None:

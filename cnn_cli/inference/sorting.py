@@ -34,7 +34,7 @@ class Sorter:
         """Copy under the first free name, unless an earlier one holds the same bytes."""
         name = source.relative.name
         if not source.path:
-            name += format.suffixes[0] if (format := format_of(data)) else ".npy"
+            name += kind.suffixes[0] if (kind := format_of(data)) else ".npy"
         folder = UNSURE if guess.probability < self._least else self._names[guess.label]
         wanted, contents = self._folder / folder / name, digest(data)
         paths, held = self._series.setdefault(wanted, (_numbered(wanted), set()))

@@ -42,7 +42,7 @@ class Probe(ReferenceProgram):
     def contributions(self, pixels: np.ndarray, tensor: Tensor, label: int) -> np.ndarray:
         """Each value of `tensor` times the gradient of the label's lead over the mean logit."""
         backwards: Backwards = {}
-        values = []
+        values: list[np.ndarray] = []
 
         def watch(each: Tensor, y: np.ndarray) -> None:
             if not values:

@@ -1,21 +1,42 @@
 """Running a model on pictures as they arrive."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from cnn_cli.backends.choice import choose_backend
-from cnn_cli.backends.devices import copy_in
+from cnn_cli.backends.devices import copy_in, usable_cores
 from cnn_cli.backends.plan import Backend
 from cnn_cli.backends.reference import ReferenceBackend
 from cnn_cli.formats.models import Model
+from cnn_cli.nn.network import Network
+from cnn_cli.nn.ops import Shape
 from cnn_cli.runtime.scoring import Evaluator, normalisation
 from cnn_cli.runtime.weights import to_store
 
-_SMALL_JOB_MACS = 1e9
-"""NumPy does this many multiply-adds in about the time that the tuned kernels take to load."""
 _MOST_AT_ONCE = 128
-_MOST_VALUES = 2_500_000
+_VALUES_A_THREAD = 2_500_000
+"""16 pictures of 224x224: with fewer, the deep layers' weights are read too often for each."""
+
+
+def numpy_is_quicker(network: Network, pictures: int) -> bool:
+    """Whether NumPy is done before the tuned kernels have loaded and packed the weights.
+
+    The costs are nanoseconds, fitted to the two ResNets and the digits network on two cores.
+    """
+    picture = 3 * sum(op.y.shape.size for op in network.ops) + network.macs / 125
+    return pictures * picture < 40e6 + 6 * network.params
+
+
+def batch_size(shape: Shape, pictures: int, gpu: bool, threads: int) -> int:
+    share = max(min(_MOST_AT_ONCE, _VALUES_A_THREAD // shape.size), 1)
+    if gpu:
+        # GPU kernels are compiled for a batch size, so there it must not follow the job's.
+        return share
+    # A batch costs the same however full it is, so the job is cut into equal ones.
+    most, pictures = max(min(share * threads, _MOST_AT_ONCE), threads), max(pictures, 1)
+    return math.ceil(pictures / math.ceil(pictures / most))
 
 
 class Scorer:
@@ -32,14 +53,12 @@ class Scorer:
     ) -> None:
         network = model.network
         self._backend: Backend = ReferenceBackend()
-        if gpu or expected * network.macs > _SMALL_JOB_MACS:
+        if gpu or not numpy_is_quicker(network, expected):
             self._backend = choose_backend(
                 gpu=gpu, threads=threads, precision="fp32", notify=notify
             )
         shape = network.input.shape
-        # GPU kernels are compiled for a batch size, so there it must not follow the job's.
-        most = _MOST_AT_ONCE if gpu else min(expected, _MOST_AT_ONCE)
-        self.batch = max(min(most, _MOST_VALUES // shape.size), 1)
+        self.batch = batch_size(shape, expected, gpu, threads or usable_cores())
         self._classes = len(model.labels)
         self._pixels = np.zeros((self.batch, *shape), np.float32)
         self._evaluator = Evaluator(

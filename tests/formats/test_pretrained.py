@@ -1,0 +1,154 @@
+import hashlib
+import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from cnn_cli.backends.cpu.backend import CpuBackend
+from cnn_cli.formats import pretrained
+from cnn_cli.formats.pretrained import PRETRAINED, DownloadError, load_pretrained
+from cnn_cli.runtime.scoring import Evaluator
+from cnn_cli.runtime.weights import to_store
+
+
+def ignore(_):
+    pass
+
+
+def or_skip(fetch, *arguments):
+    try:
+        return fetch(*arguments, ignore)
+    except DownloadError as error:
+        pytest.skip(error.message)
+
+
+def timm_forward(tensors, x):
+    """timm's ResNet, from its own key names."""
+    import torch
+    from torch.nn import functional
+
+    w = {key: torch.tensor(array) for key, array in tensors.items()}
+
+    def unit(x, conv, norm, stride=1):
+        kernel = w[f"{conv}.weight"]
+        y = functional.conv2d(x, kernel, None, stride, kernel.shape[-1] // 2)
+        parts = "running_mean", "running_var", "weight", "bias"
+        return functional.batch_norm(y, *(w[f"{norm}.{part}"] for part in parts))
+
+    x = functional.max_pool2d(unit(torch.tensor(x), "conv1", "bn1", 2).relu(), 3, 2, 1)
+    for stage, index in np.ndindex(4, 6):
+        if f"{(block := f'layer{stage + 1}.{index}')}.conv1.weight" not in w:
+            continue
+        stride = 2 if stage and not index else 1
+        y = x
+        strides = (1, stride, 1) if f"{block}.conv3.weight" in w else (stride, 1)
+        for n, each in enumerate(strides, 1):
+            y = unit(y.relu() if n > 1 else y, f"{block}.conv{n}", f"{block}.bn{n}", each)
+        if f"{block}.downsample.0.weight" in w:
+            x = unit(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
+        x = (x + y).relu()
+    return functional.linear(x.mean((2, 3)), w["fc.weight"], w["fc.bias"]).numpy()
+
+
+@pytest.mark.parametrize("name", PRETRAINED)
+def test_logits_on_the_tuned_kernels_are_pytorchs(name, samples):
+    pytest.importorskip("torch")
+    from PIL import Image
+
+    model = or_skip(load_pretrained, name)
+    tensors = safetensors.numpy.load(or_skip(pretrained._fetch, PRETRAINED[name], name))
+    photos = [
+        Image.open(samples / file).convert("RGB").resize((224, 224))
+        for file in ("chelsea.png", "coffee.png")
+    ]
+    x = ((np.array(photos) / 255 - 0.45) / 0.225).astype(np.float32)
+    backend = CpuBackend(2, ignore)
+    store = to_store(model.network, model.weights, backend)
+    untouched = np.ones(3, np.float32), np.zeros(3, np.float32)
+    ours = Evaluator(x, model.network, store, backend, untouched, 2, frozen=True).outputs()
+    theirs = timm_forward(tensors, x.transpose(0, 3, 1, 2))
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-3)
+
+
+def test_resnet18_names_a_cat_and_no_two_classes_alike(cnn, samples):
+    labels = or_skip(load_pretrained, "resnet18").labels
+    assert len({label.casefold() for label in labels}) == 1000
+    result = cnn("predict", samples / "chelsea.png", "-m", "resnet18")
+    assert result.out.split("\t")[1] in ("Egyptian cat", "tabby", "tiger cat")
+    assert (result.status, result.err) == (0, "")
+
+
+@pytest.fixture
+def hub():
+    """A local stand-in that answers every request with its `status` and the same few bytes."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            server.requests.append(f"{self.path} {self.headers}".lower())
+            self.send_response(server.status)
+            self.send_header("Content-Length", "5")
+            self.send_header("ETag", hashlib.sha256(b"wrong").hexdigest())
+            self.send_header("X-Repo-Commit", "a" * 40)
+            self.send_header("X-HF-Warning", "unauthenticated; Please log in.")
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(b"wrong")
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests = []
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("answer", "words", "requests"),
+    [
+        ("offline", "offline mode", 0),
+        ("hang up", "cannot download", 1),
+        (403, "HTTP 403", 1),
+        (503, "HTTP 503", 1),
+        (200, "checksum", 3),
+    ],
+)
+def test_a_failed_fetch_is_one_line_with_no_retry_token_or_telemetry(
+    answer, words, requests, hub, samples, tmp_path
+):
+    hub.status = answer
+    if answer == "hang up":
+        hub.RequestHandlerClass.do_HEAD = lambda _: hub.requests.append("")
+    settings = {
+        "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
+        "HF_HOME": str(tmp_path / "hub"),
+        "HF_HUB_OFFLINE": str(answer == "offline"),
+        "HF_TOKEN": "hf_madeup",
+        "NO_PROXY": "127.0.0.1",
+        "no_proxy": "127.0.0.1",
+    }
+    script = (
+        "import pathlib, platformdirs\n"
+        "platformdirs.user_cache_path = pathlib.Path\n"
+        "from cnn_cli.cli.main import main; main()"
+    )
+    command = [sys.executable, "-c", script, "predict", samples / "chelsea.png", "-m", "resnet18"]
+    result = subprocess.run(
+        command, env=os.environ | settings, cwd=tmp_path, capture_output=True, text=True
+    )
+    fetching, error = result.stderr.splitlines()
+    assert (result.returncode, result.stdout) == (1, "")
+    assert fetching.startswith("Fetching resnet18")
+    assert words in error
+    assert "Check the connection" in error
+    assert len(hub.requests) == requests
+    assert not any(word in str(hub.requests) for word in ("hf_madeup", "torch/", "agent/"))
+    assert not list(tmp_path.rglob("*.safetensors"))
