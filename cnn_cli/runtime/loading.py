@@ -31,17 +31,16 @@ def load(
     threads: int,
     tell: Tell,
     framing: str | None = None,
-    scale: float | None = None,
 ) -> Dataset:
     """Every picture stretched to `shape`. Files that cannot be read are named and left out.
 
-    To score a model, give its `framing` and `scale`, and files are read as it predicts them.
+    Files are fitted by `framing` instead, if it is given.
     """
     if shape.pixels > MAX_PIXELS:
         raise UsageError(f"pictures of {by(shape.extent)} pass the limit of {MAX_PIXELS:,} pixels")
     if isinstance(found, Dataset):
-        return _fit_arrays(found, shape, framing or found.framing, tell)
-    form = Form(shape, framing or "resize", float(scale or survey(found).scale))
+        return _fit_arrays(found, shape, tell)
+    form = Form(shape, framing or "resize", survey(found).scale)
     return _read_files(found, form, threads, tell)
 
 
@@ -49,6 +48,7 @@ def _read_files(listing: Listing, form: Form, threads: int, tell: Tell) -> Datas
     parts = listing.train, listing.validation, listing.test
     paths = [path for part in parts if part for path in part.paths]
     images, rows, digests, problems = gather_pictures(paths, form, threads, tell)
+    # The survey read a picture, but a framing may find nothing in any.
     if not len(images):
         raise none_readable(listing, problems[0])
     for problem in problems:
@@ -70,7 +70,7 @@ def _read_files(listing: Listing, form: Form, threads: int, tell: Tell) -> Datas
     return Dataset(listing.name, listing.labels, train, validation, test, scale, form.framing)
 
 
-def _fit_arrays(dataset: Dataset, shape: Shape, framing: str, tell: Tell) -> Dataset:
+def _fit_arrays(dataset: Dataset, shape: Shape, tell: Tell) -> Dataset:
     if native_shape(dataset) == shape:
         return dataset
     dtype = dataset.train.images.dtype
@@ -80,13 +80,11 @@ def _fit_arrays(dataset: Dataset, shape: Shape, framing: str, tell: Tell) -> Dat
             f"--size {by(shape.extent)} makes the data {by((count, *shape))}, which is too large",
             f"Resized arrays may take {MAX_RESIZED_BYTES / 1e9:g} GB.",
         )
-    # Arrays of digits are framed already.
-    method = "crop" if framing == "crop" else "resize"
 
     def convert(split: Split) -> Split:
         images = np.empty((len(split), *shape), dtype)
         for index, row in enumerate(split.rows.tolist()):
-            pixels = fit(split.images[row], shape, method, dataset.scale)
+            pixels = fit(split.images[row], shape, "resize", dataset.scale)
             images[index] = pixels if pixels.dtype == np.uint8 else pixels * dataset.scale
             if index % 256 == 0 or index + 1 == len(split):
                 tell(Progress("Resizing pictures", index + 1, len(split)))

@@ -1,4 +1,4 @@
-"""A data set made ready to train on: resized, split and measured."""
+"""A data set made ready to train on: split and measured."""
 
 from dataclasses import replace
 
@@ -7,40 +7,15 @@ import numpy as np
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.formats.datasets import Dataset, Split
 from cnn_cli.formats.models import Preprocessing
-from cnn_cli.geometry import Pair, by
 from cnn_cli.progress import Tell
-from cnn_cli.runtime.planes import resize
 from cnn_cli.training.duplicates import report_duplicates, under_two_labels
 
 USUAL_HELD_OUT = 0.1
 _MEASURED_VALUES = 4_000_000
-_MOST_RESIZED_VALUES = 4_000_000_000
-
-
-def resized(dataset: Dataset, extent: Pair) -> Dataset:
-    """With every picture stretched to `extent`, as prediction will stretch it."""
-
-    def convert(split: Split | None) -> Split | None:
-        if split is None or split.images.shape[1:3] == extent:
-            return split
-        shape = len(split.images), *extent, split.images.shape[3]
-        if np.prod(shape, dtype=float) > _MOST_RESIZED_VALUES:
-            raise UsageError(f"--size {by(extent)} makes the data {by(shape)}, which is too large")
-        images = np.empty(shape, split.images.dtype)
-        for index, image in enumerate(split.images):
-            pixels = resize(image, extent)
-            images[index] = np.rint(pixels) if images.dtype == np.uint8 else pixels
-        return replace(split, images=images)
-
-    train = convert(dataset.train)
-    assert train
-    return replace(
-        dataset, train=train, validation=convert(dataset.validation), test=convert(dataset.test)
-    )
 
 
 def hold_out(
-    dataset: Dataset, fraction: float | None, rng: np.random.Generator, tell: Tell | None = None
+    dataset: Dataset, fraction: float | None, rng: np.random.Generator, tell: Tell
 ) -> Dataset:
     """With that fraction of each class set aside for validation, unless the data has its own."""
     if fraction and dataset.validation is not None:
@@ -55,15 +30,12 @@ def hold_out(
         )
     if fraction == 0:
         dataset = replace(dataset, validation=None)
-    report_duplicates(dataset, tell or (lambda _: None))
+    report_duplicates(dataset, tell)
     if fraction == 0 or dataset.validation is not None:
         return dataset
     held = _choose_held(train, counts, fraction or USUAL_HELD_OUT, rng)
     if not held.any():
         return dataset
-    if tell is None:
-        parts = [Split.of_arrays(train.images[it], train.labels[it]) for it in (~held, held)]
-        return replace(dataset, train=parts[0], validation=parts[1])
     return replace(dataset, train=train.subset(~held), validation=train.subset(held))
 
 

@@ -204,14 +204,22 @@ def written(rows, separator=",", cell=str, end="\n"):
         written([["", *range(785)], *([n, *row] for n, row in enumerate(ROWS))]),
         written(ROWS, " ", "{:.18e}".format),
         written(ROWS, ";", "{},0".format),
+        written([[f"{row[0]}E+00", *row[1:]] for row in ROWS]),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_tables_of_pixels(find, table):
     found, _ = find("", table)
     np.testing.assert_array_equal(found.train.images, IMAGES, strict=True)
     np.testing.assert_array_equal(found.train.labels, LABELS)
     assert found.labels == tuple("0123456789")
+
+
+def test_labels_under_a_blank_heading_are_not_taken_for_row_numbers(find):
+    # Fifty columns could also be an index, a label and 4x4 colour pixels.
+    small = IMAGES[:, 2::4, 2::4]
+    rows = [[label, *image.ravel()] for label, image in zip(LABELS, small, strict=True)]
+    np.testing.assert_array_equal(find("", written([["-"] * 50, *rows]))[0].train.images, small)
 
 
 @pytest.mark.parametrize("axes", [(0, 1, 2), (2, 0, 1)])

@@ -13,9 +13,10 @@ from cnn_cli.formats.datasets import find_dataset
 from cnn_cli.formats.datasets.dataset import digest
 from cnn_cli.nn.ops import Shape
 from cnn_cli.progress import Notice
-from cnn_cli.runtime import decoding, gathering, picture_cache
+from cnn_cli.runtime import decoding, gathering, loading, picture_cache
 from cnn_cli.runtime.loading import load, native_shape
 from cnn_cli.runtime.preprocessing import prepare_array, read_input, to_unit
+from cnn_cli.runtime.survey import Look
 from cnn_cli.threads import in_order
 from tests.runtime.test_preprocessing import model
 
@@ -120,12 +121,16 @@ def test_damaged_files_are_named_on_every_run_and_left_out(photos):
     assert len(list(Path("photos").glob("*/*"))) == 22
 
 
-@pytest.mark.parametrize("scale", [None, 255])
-def test_nothing_readable_is_an_error(photos, scale):
-    for path in Path("photos").glob("*/*"):
+def test_nothing_readable_is_an_error(photos):
+    paths = list(Path("photos").glob("*/*"))
+    for path in paths:
+        Image.new("L", (50, 50), "white").save(path)
+    with pytest.raises(CnnError, match="no picture of photos can be read"):
+        loaded(framing="digit")
+    for path in paths:
         path.write_text("<html>")
     with pytest.raises(CnnError, match="no picture of photos can be read"):
-        loaded(scale=scale)
+        loaded()
 
 
 def test_only_changed_and_added_files_are_decoded_again(photos, decoded):
@@ -143,12 +148,14 @@ def test_only_changed_and_added_files_are_decoded_again(photos, decoded):
     assert (decoded, len(entries()), len(data.train.images)) == ({"0.png", "20.png"}, 1, 20)
 
 
-def test_the_depth_follows_the_files_not_the_cache(photos):
-    loaded(scale=255)
+def test_the_depth_follows_the_files_not_the_cache(photos, monkeypatch):
+    # The sample misses the deep picture.
+    monkeypatch.setattr(loading, "survey", lambda _: Look(SHAPE, 255.0, False))
+    loaded()
     save("b/deep.png", (6, 8), np.uint16, 65535)
-    np.testing.assert_array_equal(pixels_of(loaded(scale=255)[0])[:20], photos)
+    np.testing.assert_array_equal(pixels_of(loaded()[0])[:20], photos)
     Path("photos/b/deep.png").unlink()
-    np.testing.assert_array_equal(pixels_of(loaded(scale=255)[0]), photos, strict=True)
+    np.testing.assert_array_equal(pixels_of(loaded()[0]), photos, strict=True)
 
 
 def test_a_damaged_cache_is_made_again(photos):

@@ -25,6 +25,9 @@ def numbered(labels, values=None, test=None):
     return Dataset("set", names, train, None, test, 255, "resize")
 
 
+THOUSAND = split_of(np.zeros(1000), np.arange(1000) % 7)
+
+
 def held_out(dataset, fraction, seed=0):
     told = []
     return hold_out(dataset, fraction, np.random.default_rng(seed), told.append), told
@@ -100,7 +103,7 @@ def test_rotation_zoom_and_shear_keep_the_centre():
 @pytest.mark.parametrize(("shape", "flipped"), [((28, 28, 1), False), ((32, 32, 3), True)])
 def test_small_grey_pictures_are_not_flipped(shape, flipped):
     network = Network(resolve("auto", Shape(*shape)), Shape(*shape), 10)
-    assert bool(choose_recipe(Request(), network, 1000).augmentation.flip) == flipped
+    assert bool(choose_recipe(Request(), network, THOUSAND, False).augmentation.flip) == flipped
 
 
 def test_auto_fits_any_size():
@@ -111,4 +114,7 @@ def test_auto_fits_any_size():
             for request in (Request(), Request(seconds=60)):
                 network = Network(choose_layers(request, shape, 1000), shape, 7)
                 assert network.output.shape == (1, 1, 7)
-                assert choose_recipe(request, network, 1000).augmentation.shift <= min(size) / 6
+                assert (
+                    choose_recipe(request, network, THOUSAND, False).augmentation.shift
+                    <= min(size) / 6
+                )

@@ -80,9 +80,3 @@ def _read_arrays(root: Folder) -> StoredSplits:
     if not splits and len(root.folders) == 1 and not root.count:
         return _read_arrays(root.folders[0])
     return splits
-
-
-def load_dataset(data: str) -> Dataset:
-    found = find_dataset(data, lambda _: None)
-    assert isinstance(found, Dataset)
-    return found

@@ -83,7 +83,10 @@ def _index_columns(rows: list[Row], headings: list[str]) -> int:
     """How many columns on the left are empty or number the rows."""
     count = min(next(at for at, cell in enumerate(row.cells) if cell) for row in rows)
     fits_without = _side(len(rows[0].cells) - count - 2)
-    return count + bool(headings and is_index_heading(headings[count]) and fits_without)
+    is_unique = len({row.cell(count) for row in rows}) == len(rows)
+    return count + bool(
+        headings and is_index_heading(headings[count]) and is_unique and fits_without
+    )
 
 
 def _side(count: int) -> int:

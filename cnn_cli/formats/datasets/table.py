@@ -96,7 +96,7 @@ def is_index_heading(heading: str) -> bool:
 
 def tidy_label(cell: str) -> str:
     """Spreadsheets and data frames may write the class 3 as 3.0, and NumPy as 3.000e+00."""
-    if re.fullmatch(r"-?\d{1,15}[.,]0{1,2}|-?\d\.\d+[eE]\+0\d", cell):
+    if re.fullmatch(r"-?(\d{1,15}[.,]0{1,2}|[1-9]\d{0,14}|\d(\.\d+)?[eE]\+0\d)", cell):
         number = float(cell.replace(",", "."))
         return str(int(number)) if number.is_integer() else cell
     return composed(cell.strip())
