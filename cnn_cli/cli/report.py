@@ -35,7 +35,8 @@ _MOST_LOSSLESS = 64
 """Pictures no larger than this are shown pixel by pixel."""
 _MOST_TABULATED = 20
 _MOST_MAPPED = 2000
-"""Classes in a confusion matrix of numbers, and in one that has a pixel for each number."""
+"""Classes in a confusion matrix of numbers, and in one that is drawn as a picture."""
+_MAP_CELLS = 125
 _MAP_COLOUR = 59, 130, 246
 
 
@@ -125,6 +126,9 @@ def _results(evaluation: Evaluation) -> dict[str, Any]:
 
 
 def _map(shades: np.ndarray) -> str:
+    """Where classes share a cell the strongest shows, since a browser's shrinking would fade it."""
+    starts = range(0, len(shades), -(-len(shades) // _MAP_CELLS))
+    shades = np.maximum.reduceat(np.maximum.reduceat(shades, starts, 0), starts, 1)
     picture = Image.fromarray(np.ceil(shades * 15).astype(np.uint8))
     picture.putpalette([part for level in range(16) for part in (*_MAP_COLOUR, level * 17)], "RGBA")
     return _data_uri(picture, "png")

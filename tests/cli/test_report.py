@@ -105,7 +105,7 @@ def test_a_large_run_makes_a_small_page(page):
     )
     assert len(result.source) < 400_000
     assert len(result.all("polyline")) == 54
-    assert Image.open(BytesIO(result.pictures[0])).size == (1000, 1000)
+    assert Image.open(BytesIO(result.pictures[0])).size == (125, 125)
 
 
 def test_layers_that_join_later_keep_the_networks_order(page):
