@@ -93,6 +93,19 @@ def test_a_gpu_is_listed_and_checked(cnn, strict_cupy):
     assert strict_cupy.calls
 
 
+def test_a_tuned_gpu_is_also_checked_in_bfloat16(monkeypatch):
+    asked = []
+
+    def choose(gpu, precision, **_):
+        asked.append((gpu, precision))
+        return CpuBackend(2, print)
+
+    monkeypatch.setattr(self_check, "choose_backend", choose)
+    monkeypatch.setattr(self_check, "CHECKS", ())
+    (finding,) = self_check.findings(True, None, print)
+    assert (asked[-1], finding.backend, finding.ok) == ((True, "bf16"), "gpu bf16", True)
+
+
 def test_cupy_without_a_device_is_no_failure(cnn, strict_cupy):
     def no_device():
         raise strict_cupy.cuda.runtime.CUDARuntimeError("no device")
