@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from cnn_cli.cli import model_options
+from cnn_cli.cli.filter_options import Force, SkipExisting
 from cnn_cli.cli.options import Json, Threads
 from cnn_cli.cli.progress_view import ProgressView
 from cnn_cli.cli.startup import lasting_imports
@@ -22,7 +23,7 @@ def inspect(
     ],
     image: Annotated[
         str | None,
-        typer.Argument(metavar="[IMAGE]", help="A picture, a .npy array, or - for stdin."),
+        typer.Argument(metavar="IMAGE", help="A picture, a .npy array, or - for stdin."),
     ] = None,
     layers: Annotated[
         list[str] | None,
@@ -32,10 +33,8 @@ def inspect(
         int,
         typer.Option("--most", metavar="N", min=1, max=4096, help="Filters or maps on a sheet."),
     ] = 64,
-    force: Annotated[bool, typer.Option("--force", help="Replace other sheets.")] = False,
-    skip_existing: Annotated[
-        bool, typer.Option("--skip-existing", help="Keep the sheets that exist.")
-    ] = False,
+    force: Force = False,
+    skip_existing: SkipExisting = False,
     as_json: Json = False,
     threads: Threads = None,
     mean: model_options.Mean = None,

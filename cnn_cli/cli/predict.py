@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cnn_cli.cli import model_options
+from cnn_cli.cli.filter_options import Force, SkipExisting
 from cnn_cli.cli.options import FilesFrom, Gpu, Json, Threads
 from cnn_cli.cli.progress_view import ProgressView
 from cnn_cli.cli.startup import lasting_imports
@@ -43,10 +44,8 @@ def predict(
         float | None,
         typer.Option("--min-probability", metavar="P", help="Below P, copy to DIR/_unsure/."),
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace other heatmaps.")] = False,
-    skip_existing: Annotated[
-        bool, typer.Option("--skip-existing", help="Keep the heatmaps that exist.")
-    ] = False,
+    force: Force = False,
+    skip_existing: SkipExisting = False,
     files_from: FilesFrom = None,
     gpu: Gpu = False,
     threads: Threads = None,

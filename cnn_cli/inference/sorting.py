@@ -33,7 +33,7 @@ class Sorter:
     def copy(self, source: Input, data: bytes, guess: Guess) -> None:
         """Copy under the first free name, unless an earlier one holds the same bytes."""
         name = source.relative.name
-        if not source.path:
+        if not (source.path and source.path.is_file()) and not source.relative.suffix:
             name += kind.suffixes[0] if (kind := format_of(data)) else ".npy"
         folder = UNSURE if guess.probability < self._least else self._names[guess.label]
         wanted, contents = self._folder / folder / name, digest(data)

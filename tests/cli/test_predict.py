@@ -22,7 +22,7 @@ MEAN, STD = (0.5, 0.4, 0.3), (0.2, 0.25, 0.3)
 @pytest.fixture(autouse=True)
 def colour_model(tmp_path):
     """A model whose score for each label is the mean of one normalised channel."""
-    network = Network(parse("gap, dense"), Shape(16, 16, 3), 3)
+    network = Network(parse("gap, dense"), Shape(64, 64, 3), 3)
     weights = {"dense1.weight": np.eye(3, dtype=np.float32), "dense1.bias": np.zeros(3, np.float32)}
     model = Model(network, weights, LABELS, Preprocessing(MEAN, STD, 255, "resize"), "swatches")
     save_model(model, tmp_path / "model.safetensors")
@@ -105,7 +105,7 @@ def test_stdin_gives_a_picture_or_a_list(cnn, swatch, tmp_path):
 def test_a_terminal_is_told_about_the_model(cnn, swatch, monkeypatch):
     monkeypatch.setattr(command, "on_terminal", lambda: True)
     result = cnn("predict", swatch("a.png", "red"))
-    assert result.err == "model.safetensors: 3 classes, 16x16x3, trained on swatches\n"
+    assert result.err == "model.safetensors: 3 classes, 64x64x3, trained on swatches\n"
 
 
 def test_pixels_are_not_kept_from_one_batch_to_the_next(cnn, swatch):
@@ -118,8 +118,9 @@ def test_pixels_are_not_kept_from_one_batch_to_the_next(cnn, swatch):
             tracemalloc.stop()
 
     peak(1)
-    one_picture = 16 * 16 * 3 * 4
-    assert peak(800) - peak(300) < 500 * one_picture / 2
+    # Both jobs are whole batches of one size, and a waiting picture is 8-bit.
+    one_picture = 64 * 64 * 3
+    assert peak(768) - peak(256) < 512 * one_picture / 2
 
 
 @pytest.mark.parametrize(
