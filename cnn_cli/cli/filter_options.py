@@ -2,10 +2,14 @@
 
 import os
 import re
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 from typer.core import TyperCommand
+
+from cnn_cli.cli.startup import lasting_imports
 
 
 class MatrixCommand(TyperCommand):
@@ -20,7 +24,15 @@ class MatrixCommand(TyperCommand):
     def invoke(self, ctx: Any) -> Any:
         # Strips have threads of their own. BLAS's would spin beside them from NumPy's import on.
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
-        return super().invoke(ctx)
+        names = ctx.params.get("inputs") or []
+        with ExitStack() as stack:
+            # A batch keeps the cores busy anyway, and may fork, which a thread must not outlive.
+            if len(names) == 1 and not ctx.params["files_from"] and ctx.params["threads"] != 1:
+                with lasting_imports():
+                    from cnn_cli.formats.head_start import head_start
+
+                    stack.enter_context(head_start(Path(names[0])))
+            return super().invoke(ctx)
 
 
 def flag(name: str, help: str) -> Any:

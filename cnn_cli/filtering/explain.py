@@ -66,10 +66,10 @@ def _cells(values: np.ndarray) -> list[list[list[str]]]:
 
 def _shown(padded: Padded, frame: Frame, inside: Padded | None = None) -> Iterator[str]:
     """The padded input; `inside` is NaN where padding holds no value and is drawn as a dot."""
-    channels = frame.colour_count
-    planes = _cells(padded.rows(0, MOST_SIDE, np.float64)[..., :channels])
+    channels, corner = frame.colour_count, slice(0, MOST_SIDE)
+    planes = _cells(padded.block(corner, corner)[..., :channels])
     if inside:
-        for y, x in np.argwhere(np.isnan(inside.rows(0, MOST_SIDE, float)[:, :MOST_SIDE, 0])):
+        for y, x in np.argwhere(np.isnan(inside.block(corner, corner)[..., 0])):
             for plane in planes:
                 plane[y][x] = "."
     return _grids(planes, padded.shape[:2], channels)
@@ -88,8 +88,8 @@ def _patch(padded: Padded, y: int, x: int) -> np.ndarray:
     """The values under one window's taps."""
     down, across = padded.window
     top, left = y * down.stride, x * across.stride
-    strip = padded.rows(top, top + down.span, np.float64)
-    return strip[:: down.dilation, left : left + across.span : across.dilation]
+    block = padded.block(slice(top, top + down.span), slice(left, left + across.span))
+    return block[:: down.dilation, :: across.dilation]
 
 
 def _sum(values: np.ndarray, weights: np.ndarray) -> tuple[str, float]:

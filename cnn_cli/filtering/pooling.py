@@ -14,6 +14,7 @@ from cnn_cli.geometry import Axis, Padding, Pair, Window, by
 
 # Beyond this many terms, a float32 sum of 16-bit pixels is no longer exact.
 _FLOAT32_TERMS = 256
+_UINT16_TERMS = 65535 // 255
 _TALL = 64
 _MOST_SWAPPED = 25
 
@@ -67,6 +68,8 @@ def _pool(frame: Frame, mode: str, window: Window, engine: Engine) -> Frame:
     takes = values.dtype if picks else frame.real
     gives = frame.real if mode == "median" and (marked or window.taps % 2 == 0) else takes
     takes = np.float64 if mode == "avg" and window.taps > _FLOAT32_TERMS else takes
+    if mode == "avg" and values.dtype == np.uint8 and window.taps <= _UINT16_TERMS and not marked:
+        takes = np.uint16
 
     def compute(block: Array) -> Array:
         inside = block[..., -1:] if marked else None
@@ -94,7 +97,8 @@ def _summary(xp: Any, mode: str, values: Array, weights: Array | None, window: W
     how = "sum" if mode == "avg" else mode
     if weights is None:
         pooled = reduce_windows(xp, how, values, window)
-        return pooled / window.taps if mode == "avg" else pooled
+        real = np.result_type(values.dtype, np.float32)
+        return xp.divide(pooled, window.taps, dtype=real) if mode == "avg" else pooled
     total = reduce_windows(xp, "sum", weights, window)
     if mode == "avg":
         return xp.where(total > 0, reduce_windows(xp, how, values * weights, window) / total, 0)

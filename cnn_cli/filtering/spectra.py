@@ -1,5 +1,6 @@
 """Dense kernels as products of spectra."""
 
+from collections.abc import Iterator
 from math import prod
 from typing import Any
 
@@ -7,10 +8,11 @@ import numpy as np
 
 from cnn_cli.backends.devices import Array
 from cnn_cli.filtering.algorithms import MULTIPLY_ADDS_A_PASS, Algorithm, banded
-from cnn_cli.filtering.strips import along
-from cnn_cli.geometry import Axis, Window
+from cnn_cli.filtering.strips import along, tap
+from cnn_cli.geometry import Pair, Window
 
 FFT_PASSES = 90
+_CACHED_VALUES = 300_000
 
 
 class ColumnSpectra(Algorithm):
@@ -23,31 +25,43 @@ class ColumnSpectra(Algorithm):
 
     def __init__(self, weights: np.ndarray, window: Window) -> None:
         self.weights, self.window = weights, window
-        height, width = window.span
-        self.least_rows = max(3 * height // 2, 16) // window.rows.stride + 1
-        self._tile = 16 if width <= 33 else 32
-        self._parts = -(-(width - 1) // self._tile) + 1
+        down, across = window
+        self.least_rows = max(3 * down.span // 2, 16) // down.stride + 1
+        self._tile = 16 if across.span <= 16 * across.stride + 1 else 32
+        self._input_tile = self._tile * across.stride
+        self._parts = -(-across.reach(self._tile) // self._input_tile)
         """How many tiles of the input a tile of the result reads."""
-        length = window.rows.reach(self.least_rows)
-        work = length * (length + self.least_rows + 2 * self._parts * self._tile) / self.least_rows
-        self.cost = (work / MULTIPLY_ADDS_A_PASS + 3 * self._parts + 4) * window.columns.stride
+        length = down.reach(self.least_rows)
+        each_row = (length + 2 * self._parts * self._tile) * across.stride + self.least_rows
+        work = length * each_row / self.least_rows
+        self.cost = work / MULTIPLY_ADDS_A_PASS + (3 * self._parts + 4) * across.stride
         self._matrices: dict[tuple[int, np.dtype], tuple[Array, Array, Array]] = {}
 
     def __call__(self, xp: Any, block: Array) -> Array:
         (height, width, channels), (down, across) = block.shape, self.window
         # The channels lie end to end, with room after them for the last tile's windows.
-        tiles = -(-channels * width // self._tile)
-        lines = xp.empty((height, (tiles + self._parts - 1) * self._tile), block.dtype)
-        lines[:, channels * width :] = 0
-        lines[:, : channels * width].reshape(height, channels, width)[...] = block.swapaxes(1, 2)
+        starts = -(-width // across.stride)
+        tiles = -(-channels * starts // self._tile)
+        lines = xp.empty((height, (tiles + self._parts - 1) * self._input_tile), block.dtype)
+        used = channels * starts * across.stride
+        planes = lines[:, :used].reshape(height, channels, -1)
+        planes[..., :width] = block.swapaxes(1, 2)
+        planes[..., width:] = lines[:, used:] = 0
         count = (height - down.span) // down.stride + 1
         result = xp.empty((count, tiles * self._tile), block.dtype)
         step = -(-count // max(round(count / self.least_rows), 1))
         for top in range(0, count, step):
             rows = result[top : top + step]
-            self._correlate(xp, lines[top * down.stride :][: down.reach(len(rows))], rows)
-        planes = result[:, : channels * width].reshape(count, channels, width)
-        return planes.swapaxes(1, 2)[:, along(across, 0, width)]
+            band = lines[top * down.stride :][: down.reach(len(rows))]
+            at_once = (
+                max(_CACHED_VALUES // (len(band) * self._input_tile), 16) if xp is np else tiles
+            )
+            for first in range(0, tiles, at_once):
+                part = rows[:, first * self._tile :][:, : at_once * self._tile]
+                read = (at_once + self._parts - 1) * self._input_tile
+                self._correlate(xp, band[:, first * self._input_tile :][:, :read], part)
+        planes = result[:, : channels * starts].reshape(count, channels, starts)
+        return planes.swapaxes(1, 2)[:, : (width - across.span) // across.stride + 1]
 
     def _correlate(self, xp: Any, lines: Array, result: Array) -> None:
         if (key := (len(lines), lines.dtype)) not in self._matrices:
@@ -59,8 +73,8 @@ class ColumnSpectra(Algorithm):
         tile, frequencies = self._tile, len(forward) // 2
         tiles = result.shape[1] // tile
         # Tiles x frequencies x (a tile's real parts, then its imaginary parts).
-        spectra = forward @ lines.reshape(len(lines), -1, tile).swapaxes(0, 1)
-        spectra = spectra.reshape(-1, frequencies, 2 * tile).swapaxes(0, 1)
+        spectra = forward @ lines.reshape(len(lines), -1, self._input_tile).swapaxes(0, 1)
+        spectra = spectra.reshape(-1, frequencies, 2 * self._input_tile).swapaxes(0, 1)
         total, term = (xp.empty((tiles, frequencies, 2 * tile), lines.dtype) for _ in range(2))
         for part in range(self._parts):
             into = term if part else total
@@ -78,49 +92,62 @@ class ColumnSpectra(Algorithm):
         unit = np.eye(len(waves))
         backward = np.stack([np.fft.irfft(unit * z, length, axis=0) for z in (1, 1j)], axis=2)
         rows = (waves[:, : down.span : down.dilation] @ self.weights).conj()
-        bands = np.zeros((len(rows), self._parts * self._tile, self._tile), complex)
-        band = banded(rows, Axis(across.size, dilation=across.dilation), self._tile)
+        bands = np.zeros((len(rows), self._parts * self._input_tile, self._tile), complex)
+        band = banded(rows, across, self._tile)
         bands[:, : band.shape[1]] = band
-        parts = bands.reshape(len(rows), -1, self._tile, self._tile).swapaxes(0, 1)
+        parts = bands.reshape(len(rows), -1, self._input_tile, self._tile).swapaxes(0, 1)
         weights = np.block([[parts.real, parts.imag], [-parts.imag, parts.real]])
         return forward, weights, backward.reshape(length, -1)[along(down, 0, length)]
 
 
 class Fourier(Algorithm):
-    """A product of spectra, whose cost hardly grows with the kernel."""
+    """A product of spectra, whose cost hardly grows with the kernel.
+
+    A stride splits the input and the weights into phases, whose products add up to the spectrum of
+    just the outputs kept.
+    """
 
     planar = True
 
     def __init__(self, weights: np.ndarray, window: Window, precise: bool) -> None:
         self.weights, self.window, self.precise = weights, window, precise
-        self.cost = FFT_PASSES * (1 + precise / 2) * prod(window.stride)
+        self.cost = FFT_PASSES * (1 + precise / 2) * (prod(window.stride) + 1) / 2
         # A tall kernel's strips do not fit in the cache.
         self.cost *= 1 + min(window.rows.span / 200, 2)
         self.least_rows = (
             _quick_length(4 * window.rows.span) - window.rows.span
         ) // window.rows.stride + 1
-        self._spectra: dict[tuple[int, int], Array] = {}
+        self._spectra: dict[Pair, list[tuple[tuple[slice, slice], Array]]] = {}
 
     def __call__(self, xp: Any, block: Array) -> Array:
-        height, width, channels = block.shape
-        shape = _quick_length(height), _quick_length(width)
+        (height, width, channels), (down, across) = block.shape, self.window
+        shape = _quick_length(-(-height // down.stride)), _quick_length(-(-width // across.stride))
         real = np.float64 if self.precise else block.dtype
-        if (spectrum := self._spectra.get(shape)) is None:
-            spread = np.zeros(self.window.span)
-            spread[:: self.window.rows.dilation, :: self.window.columns.dilation] = self.weights
-            spectrum = xp.fft.rfft2(xp.asarray(spread), shape).conj()
-            self._spectra[shape] = spectrum = spectrum.astype(np.result_type(real, np.complex64))
-        down, across = along(self.window.rows, 0, height), along(self.window.columns, 0, width)
-        result = xp.empty((channels, *block[down, across].shape[:2]), block.dtype)
+        if shape not in self._spectra:
+            self._spectra[shape] = list(self._phases(xp, shape, np.result_type(real, np.complex64)))
+        kept = tap(block, self.window, 0, 0).shape
+        result = xp.empty((channels, *kept[:2]), block.dtype)
         for channel in range(channels):
-            # Without a norm, NumPy would transform float32 in float64.
-            product = xp.fft.rfft2(
-                block[..., channel].astype(real, copy=False), shape, norm="ortho"
-            )
-            product *= spectrum
-            rows = xp.fft.ifft(product, axis=0, norm="ortho")[down]
-            result[channel] = xp.fft.irfft(rows, shape[1], norm="ortho")[:, across]
+            total: Array = None
+            for phase, spectrum in self._spectra[shape]:
+                values = block[(*phase, channel)].astype(real, copy=False)
+                # Without a norm, NumPy would transform float32 in float64.
+                product = xp.fft.rfft2(values, shape, norm="ortho")
+                product *= spectrum
+                total = product if total is None else xp.add(total, product, out=total)
+            rows = xp.fft.ifft(total, axis=0, norm="ortho")[: kept[0]]
+            result[channel] = xp.fft.irfft(rows, shape[1], norm="ortho")[:, : kept[1]]
         return result.transpose(1, 2, 0)
+
+    def _phases(
+        self, xp: Any, shape: Pair, dtype: np.dtype
+    ) -> Iterator[tuple[tuple[slice, slice], Array]]:
+        down, across = self.window
+        spread = np.zeros(self.window.span)
+        spread[:: down.dilation, :: across.dilation] = self.weights
+        for y, x in np.ndindex(spread[: down.stride, : across.stride].shape):
+            phase = slice(y, None, down.stride), slice(x, None, across.stride)
+            yield phase, xp.fft.rfft2(xp.asarray(spread[phase]), shape).conj().astype(dtype)
 
 
 def _quick_length(least: int) -> int:

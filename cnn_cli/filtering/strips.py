@@ -1,6 +1,7 @@
 """Sliding a window over a frame a strip at a time, so that the work stays in the cache."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 from math import prod
 from typing import Any, NamedTuple
 
@@ -8,7 +9,8 @@ import numpy as np
 
 from cnn_cli.backends.devices import Array, to_host
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.rows import STRIP_VALUES, Pixels, Rows, copy, margin_of, step_of, whole
+from cnn_cli.formats.rows import Pixels, Rows, copy, margin_of, step_of, whole
+from cnn_cli.formats.stored import STRIP_VALUES
 from cnn_cli.geometry import Axis, Pair, Window, by
 
 GPU_STRIP_VALUES = 1 << 25
@@ -79,37 +81,46 @@ class Padded:
         mode: Any = self.border
         return np.pad(np.arange(length), sides, mode)[:reach]
 
-    def rows(self, top: int, bottom: int, dtype: Any, planar: bool = False) -> np.ndarray:
-        """`planar` lays each channel apart in memory, though the axes stay HxWxC."""
-        rows, columns = self._rows[top:bottom], self._columns
-        first = top - self.window.rows.before
-        if first >= 0 and first + len(rows) <= len(self.values):
-            source = self.values[first : first + len(rows)]
+    def block(self, rows: slice, columns: slice) -> np.ndarray:
+        return next(self.blocks(rows, [columns], np.float64))
+
+    def blocks(
+        self, rows: slice, parts: Iterable[slice], dtype: Any, planar: bool = False
+    ) -> Iterator[np.ndarray]:
+        """Those rows, for each range of columns. `planar` lays each channel apart in memory."""
+        places, first = self._rows[rows], rows.start - self.window.rows.before
+        picked: slice | np.ndarray = slice(None)
+        if first >= 0 and first + len(places) <= len(self.values):
+            source = self.values[first : first + len(places)]
         else:
-            real = rows[rows >= 0]
+            real = places[places >= 0]
             low, high = (real.min(), real.max()) if real.size else (0, 0)
-            source = self.values[low : high + 1][np.maximum(rows - low, 0)]
-        if planar:
-            block = np.empty((self.shape[2], len(rows), self.shape[1]), dtype).transpose(1, 2, 0)
-        else:
-            block = np.empty((len(rows), *self.shape[1:]), dtype)
-        left = min(self.window.columns.before, len(columns))
-        right = min(left + source.shape[1], len(columns))
-        copy(block[:, left:right], source[:, : right - left])
-        if isinstance(self.border, str):
-            block[:, :left] = source[:, columns[:left]]
-            block[:, right:] = source[:, columns[right:]]
-        else:
-            block[rows < 0] = block[:, :left] = block[:, right:] = self.border
-        return block
+            source, picked = self.values[low : high + 1], np.maximum(places - low, 0)
+        for part in parts:
+            columns, first = self._columns[part], part.start - self.window.columns.before
+            shape = len(places), len(columns), self.shape[2]
+            if planar:
+                block = np.empty((shape[2], *shape[:2]), dtype).transpose(1, 2, 0)
+            else:
+                block = np.empty(shape, dtype)
+            inside = source[picked, max(first, 0) : max(first + len(columns), 0)]
+            left = min(max(-first, 0), len(columns))
+            right = left + inside.shape[1]
+            copy(block[:, left:right], inside)
+            if isinstance(self.border, str):
+                block[:, :left] = source[:, columns[:left]][picked]
+                block[:, right:] = source[:, columns[right:]][picked]
+            else:
+                block[places < 0] = block[:, :left] = block[:, right:] = self.border
+            yield block
 
 
-def check_growth(what: str, shape: tuple[int, ...], input_values: int) -> None:
+def check_growth(what: str, shape: tuple[int, ...], input_values: int, hint: str = "") -> None:
     count, limit = prod(shape), GROWTH * input_values + ALLOWANCE
     if count > limit:
         raise CnnError(
             f"{what} would be {by(shape)}: {count:,} values, and the limit is {limit:,}",
-            "Use less padding or dilation, or a smaller kernel.",
+            hint or "Use less padding or dilation, or a smaller kernel.",
         )
 
 
@@ -133,11 +144,23 @@ def slide(padded: Padded, work: Pass, engine: Engine) -> Pixels:
     (height, width), (down, across) = padded.output, padded.window
     on_cpu, source = engine.xp is np, padded.values
     planar = on_cpu and (work.planar or across.stride > 1)
+    strip_values = STRIP_VALUES if on_cpu else GPU_STRIP_VALUES
 
     def fetch(top: int, bottom: int) -> np.ndarray:
-        start = top * down.stride
-        block = padded.rows(start, start + down.reach(bottom - top), work.takes, planar)
-        return to_host(work.compute(engine.xp.asarray(block)).astype(work.gives, copy=False))
+        rows = _read_by(down, top, bottom)
+        # A wide picture or a tall kernel would make even one row of windows too large.
+        values = max(
+            (bottom - top) * width * work.values_per_output,
+            (rows.stop - rows.start) * padded.shape[1] * padded.shape[2] // 2,
+        )
+        tiles = max(min(values // strip_values, padded.shape[1] // (2 * across.span), width), 1)
+        edges = [width * index // tiles for index in range(tiles + 1)]
+        parts = (_read_by(across, *each) for each in pairwise(edges))
+        results = [
+            to_host(work.compute(engine.xp.asarray(block)).astype(work.gives, copy=False))
+            for block in padded.blocks(rows, parts, work.takes, planar)
+        ]
+        return results[0] if tiles == 1 else np.concatenate(results, axis=1)
 
     row_values = max(
         width * work.values_per_output, padded.shape[1] * padded.shape[2] * down.stride // 2
@@ -146,10 +169,15 @@ def slide(padded: Padded, work: Pass, engine: Engine) -> Pixels:
     # Two strips both read the rows between them, which an earlier stage has to compute twice.
     least = max(2 * margin, step_of(source) // down.stride) if margin_of(source) else margin // 2
     least = max(least, work.least_rows, 1)
-    step = max((STRIP_VALUES if on_cpu else GPU_STRIP_VALUES) // row_values, least)
+    step = max(strip_values // row_values, least)
     step -= step % work.least_rows
     rows = Rows((height, width, work.channels), work.gives, fetch, source, step, margin)
     return rows if on_cpu else whole(rows)
+
+
+def _read_by(axis: Axis, first: int, end: int) -> slice:
+    """The padded positions under a run of windows."""
+    return slice(first * axis.stride, first * axis.stride + axis.reach(end - first))
 
 
 def along(axis: Axis, index: int, length: int) -> slice:

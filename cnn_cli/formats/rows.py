@@ -7,10 +7,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from cnn_cli.formats.stored import STRIP_VALUES
 from cnn_cli.threads import in_flight, in_order
 
-STRIP_VALUES = 700_000
-"""Few enough to stay in the cache, and enough that Python's share of the time is small."""
 HELD_BYTES = 100_000_000
 
 Pixels = Any
@@ -64,8 +63,10 @@ class Rows:
 class Decoded(Rows):
     """The rows of a decoder that can only go down. Asking for a row long past starts it again."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: Any, start: Callable[[], Fetch]) -> None:
-        super().__init__(shape, dtype, None)
+    def __init__(
+        self, shape: tuple[int, ...], dtype: Any, start: Callable[[], Fetch], step: int = 0
+    ) -> None:
+        super().__init__(shape, dtype, None, step=step)
         self._start = start
         self.guard: Callable[[], AbstractContextManager[None]] = nullcontext
         """Surrounds decoding, to reword its failures."""

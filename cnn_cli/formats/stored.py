@@ -7,6 +7,8 @@ from typing import BinaryIO
 Stored = Path | bytes
 
 PIECE_BYTES = 1 << 20
+STRIP_VALUES = 700_000
+"""Few enough to stay in the cache, and enough that Python's share of the time is small."""
 
 
 def opened(stored: Stored) -> BinaryIO:

@@ -14,8 +14,8 @@ from PIL import Image
 from scipy import ndimage
 
 from cnn_cli.filtering import strips
-from cnn_cli.formats import inputs, rows
-from cnn_cli.formats.codecs import jpeg, via_vips
+from cnn_cli.formats import head_start, inputs, rows
+from cnn_cli.formats.codecs import jpeg, png, via_vips
 
 
 def noise(*shape):
@@ -32,6 +32,8 @@ def as_if_large(monkeypatch):
         monkeypatch.setattr(rows, "HELD_BYTES", 0)
         monkeypatch.setattr(jpeg, "HELD_BYTES", 0)
         monkeypatch.setattr(inputs, "PIECE_BYTES", 0)
+        monkeypatch.setattr(png, "SMALL_BYTES", 0)
+        monkeypatch.setattr(head_start, "PIECE_BYTES", 1 << 40)
 
     return shrink
 
@@ -146,3 +148,46 @@ def test_an_interrupted_batch_leaves_only_whole_files(tmp_path, send, number):
     written = list((tmp_path / "out").iterdir())
     assert 0 < len(written) < 399
     assert {path.suffix for path in written} == {".png"}
+
+
+@pytest.mark.parametrize("shape", [(2, 60_000), (20_000, 2)])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "convolve -k k.npy",
+        "convolve -k gaussian:4 --then sobel",
+        "pool --mode median --size 7 --stride 1 --padding same",
+    ],
+)
+def test_a_thin_picture_takes_memory_in_proportion(cnn, as_if_large, line, shape):
+    np.save("k.npy", np.random.default_rng(0).random((31, 31)) / 480)
+    np.save("a.npy", noise(*shape))
+    command = *line.split(), "a.npy", "--padding", "same", "--threads", 1, "--depth", 8, "-o"
+    cnn(*command, "large.npy")
+    as_if_large(20_000)
+    tracemalloc.start()
+    status = cnn(*command, "small.npy").status
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert status == 0
+    assert peak < 12_000_000
+    assert abs(np.load("small.npy").astype(int) - np.load("large.npy")).max() <= 1
+
+
+@pytest.mark.parametrize("line", ["pool", "convolve -k edge --range stretch"])
+@pytest.mark.parametrize("damaged", [False, True])
+def test_a_head_start_changes_nothing(cnn, as_if_large, monkeypatch, line, damaged):
+    """The strips that are decoded early are only some, and stretching reads them twice."""
+    Image.fromarray(noise(100 if damaged else 400, 40, 3)).save("rows.png")
+    Image.fromarray(noise(400, 40, 3)).save("a.png")
+    Path("a.png").write_bytes(Path("a.png").read_bytes()[:33] + Path("rows.png").read_bytes()[33:])
+    expected = cnn(*line.split(), "a.png", "-o", "-", "--format", "ppm", "--threads", 1)
+    as_if_large()
+    monkeypatch.setattr(head_start, "PIECE_BYTES", 0)
+    monkeypatch.setattr(head_start, "STRIP_VALUES", 600)
+    claimed, claim = [], via_vips.claim
+    monkeypatch.setattr(via_vips, "claim", lambda at: claimed.append(claim(at)) or claimed[-1])
+    outcome = cnn(*line.split(), "a.png", "-o", "-", "--format", "ppm", "--threads", 2)
+    assert claimed[0].step == 5
+    assert (outcome.status, outcome.stdout) == (damaged, expected.stdout)
+    assert outcome.err.startswith("error: a.png is a damaged PNG file") == damaged

@@ -3,6 +3,7 @@ import pytest
 from scipy import signal
 
 from cnn_cli.backends.devices import to_host
+from cnn_cli.filtering import spectra
 from cnn_cli.filtering.algorithms import Bands, Products, RunningSums, Separable, Taps
 from cnn_cli.filtering.choice import Guarded, cheapest, factorise
 from cnn_cli.filtering.named import named_weights
@@ -97,3 +98,13 @@ def test_named_kernels_have_few_factors(name, arguments, rank):
 def test_the_kernel_picks_the_algorithm(weights, outputs, algorithm):
     window = Window.over((999, 999), weights.shape)
     assert type(cheapest(weights, window, outputs, 255, precise=False)) is algorithm
+
+
+def test_spectra_of_a_wide_strip_are_taken_in_pieces(monkeypatch):
+    monkeypatch.setattr(spectra, "_CACHED_VALUES", 1)
+    rng = np.random.default_rng(0)
+    for stride in (1, 3):
+        weights, window = rng.normal(size=(5, 20)), Window.over((99, 99), (5, 20), stride)
+        block = rng.normal(size=(window.rows.reach(4), window.columns.reach(700), 2))
+        result = ColumnSpectra(weights, window)(np, block)
+        np.testing.assert_allclose(result, by_scipy(block, weights, window), atol=1e-10)

@@ -197,6 +197,26 @@ def test_a_jpeg_written_in_strips_decodes_as_a_whole_one(
     np.testing.assert_array_equal(read_picture(data, "a").pixels, read_picture(theirs, "b").pixels)
 
 
+@pytest.mark.parametrize("quality", [91, 95, 96])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_jpeg_above_quality_90_has_the_accurate_dct(monkeypatch, channels, quality):
+    monkeypatch.setattr(rows, "STRIP_VALUES", 100)
+    pixels = noise(50, 45, channels)
+    ours = written(".jpg", Picture([pixels]), quality)
+    theirs = saved([pixels.squeeze()], "JPEG", quality=quality, subsampling=0)
+    np.testing.assert_array_equal(read_picture(ours, "a").pixels, read_picture(theirs, "b").pixels)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_a_small_png_is_read_without_libvips(monkeypatch, samples, channels):
+    photo = np.asarray(Image.open(samples / "chelsea.png"))[:90, :101]
+    pixels = np.dstack([photo, photo])[..., :channels]
+    monkeypatch.delattr(via_vips, "load")
+    picture = read_picture(saved([pixels.squeeze()], "PNG", dpi=(254, 127)), "a")
+    np.testing.assert_array_equal(picture.pixels, pixels, strict=True)
+    assert (picture.has_alpha, picture.dpi) == (channels % 2 == 0, pytest.approx((127, 254)))
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32, np.float64])
 @pytest.mark.parametrize("channels", [1, 3, 7])
 def test_a_tiff_written_in_strips_is_read_exactly(monkeypatch, dtype, channels):

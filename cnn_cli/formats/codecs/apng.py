@@ -79,7 +79,7 @@ def _decode(
     header = struct.pack(">II", control.width, control.height) + shared[b"IHDR"][8:]
     palette = [chunk(kind, shared[kind]) for kind in (b"PLTE", b"tRNS") if kind in shared]
     file = b"".join([SIGNATURE, chunk(b"IHDR", header), *palette, *data, chunk(b"IEND")])
-    return whole(via_vips.read(file, max_pixels, "pngload", fail_on="error").pixels)
+    return whole(via_vips.read(file, max_pixels, "pngload").pixels)
 
 
 def _over(front: np.ndarray, back: np.ndarray) -> np.ndarray:

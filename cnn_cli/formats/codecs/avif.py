@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 from cnn_cli.formats.codecs import via_pillow, via_vips
 from cnn_cli.formats.codecs.cicp import profile_for
+from cnn_cli.formats.codecs.vips_files import field, load
 from cnn_cli.formats.picture import Encoding, Picture, check_size, with_opaque_alpha
 from cnn_cli.formats.stored import Stored, contents
 
@@ -26,9 +27,9 @@ def read(stored: Stored, max_pixels: int) -> Picture:
 
 def _stills(data: bytes, max_pixels: int) -> Picture:
     """The primary picture, then any others of a collection."""
-    header = via_vips.load(data, "heifload")
-    primary = via_vips.field(header, "heif-primary") or 0
-    pages = sorted(range(via_vips.field(header, "n-pages") or 1), key=lambda page: page != primary)
+    header = load(data, "heifload")
+    primary = field(header, "heif-primary") or 0
+    pages = sorted(range(field(header, "n-pages") or 1), key=lambda page: page != primary)
     stills = [via_vips.read(data, max_pixels, "heifload", page=page) for page in pages]
     check_size(sum(len(s.pixels) * s.pixels.shape[1] for s in stills), 1, 1, max_pixels)
     has_alpha = any(still.has_alpha for still in stills)

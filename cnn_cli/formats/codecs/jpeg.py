@@ -7,6 +7,7 @@ all that came before.
 import re
 import struct
 from collections.abc import Iterator
+from io import BytesIO
 from typing import BinaryIO
 
 import numpy as np
@@ -24,6 +25,8 @@ _JFIF_LABEL, _EXIF_LABEL, _PROFILE_LABEL = b"JFIF\0", b"Exif\0\0", b"ICC_PROFILE
 _SEGMENT = re.compile(rb"\xff+([^\xff])(..)", re.DOTALL)
 _LARGEST_FIELD = 65535
 _PROFILE_PIECE = 65519
+_ROUGH_QUALITIES = range(91, 96)
+"""Below 96 simplejpeg always takes the fast DCT, whose error matters more as the quality rises."""
 
 
 def read(stored: Stored, max_pixels: int, enough: int = 0) -> Picture:
@@ -89,6 +92,8 @@ def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
     blocks_down = min(-(-step_of(picture.pixels) // side), _LARGEST_FIELD // blocks_across)
 
     def encode(top: int, rows: np.ndarray) -> bytes:
+        if quality in _ROUGH_QUALITIES:
+            return _encode_accurately(interleaved(rows), quality)
         return encode_jpeg(interleaved(rows), quality, space, sampling)
 
     strips = each_strip(picture.pixels, encode, encoding.threads, blocks_down * side)
@@ -102,6 +107,15 @@ def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
         scan = len(_START) + sum(4 + len(body) for _, body in segments)
         stream.write(memoryview(strip)[scan : -len(_END)])
     stream.write(_END)
+
+
+def _encode_accurately(rows: np.ndarray, quality: int) -> bytes:
+    """Pillow is slower, and lets only one thread encode at a time."""
+    from PIL import Image
+
+    image = Image.fromarray(rows[..., 0] if rows.shape[2] == 1 else rows)
+    image.save(stream := BytesIO(), "JPEG", quality=quality, subsampling="4:4:4")
+    return stream.getvalue()
 
 
 def _segments(data: bytes) -> Iterator[tuple[int, bytes]]:

@@ -1,7 +1,9 @@
-"""PNG: read by libvips, and written here, since deflating costs most."""
+"""PNG: mostly read by libvips, and written here, since deflating costs most."""
 
 import struct
+import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from typing import BinaryIO
@@ -9,14 +11,20 @@ from typing import BinaryIO
 import numpy as np
 from isal import isal_zlib
 
-from cnn_cli.formats.codecs import via_vips
 from cnn_cli.formats.codecs.png_chunks import SIGNATURE, chunk, read_chunks
 from cnn_cli.formats.picture import MILLIMETRES_PER_INCH, Encoding, Picture, check_size
 from cnn_cli.formats.rows import Pixels, each_strip, interleaved
 from cnn_cli.formats.stored import Stored
 
+SMALL_BYTES = 1 << 20
+
 _COLOUR_CHUNKS = (b"cICP", b"sRGB", b"gAMA", b"cHRM")
+_PLAIN_CHUNKS = {*b"IHDR IDAT IEND pHYs bKGD tIME tEXt iTXt zTXt".split(), *_COLOUR_CHUNKS}
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
+_PLAIN_MODES = {
+    bytes([8, _COLOUR_TYPES[len(mode)], 0, 0, 0]): mode for mode in ("L", "LA", "RGB", "RGBA")
+}
+"""By the header's last bytes: 8 bits, no palette, not interlaced."""
 _NONE, _SUB, _UP = range(3)
 _INCHES_PER_METRE = 1000 / MILLIMETRES_PER_INCH
 _ZLIB_HEADER = b"\x78\x01"
@@ -26,22 +34,54 @@ _LONGEST_DELAY = 65535
 
 
 def read(stored: Stored, max_pixels: int) -> Picture:
-    chunks = {}
-    for kind, body in read_chunks(stored, with_pixels=False):
+    chunks: dict[bytes, bytes] = {}
+    parts = []
+    in_memory = isinstance(stored, bytes) and len(stored) <= SMALL_BYTES
+    for kind, body in read_chunks(stored, with_pixels=in_memory):
         chunks[kind] = body
+        if kind == b"IDAT":
+            parts.append(body)
         if kind == b"IHDR":
             check_size(int.from_bytes(body[4:8]), int.from_bytes(body[:4]), 1, max_pixels)
-    # libpng warns of harmless things, such as a well-known faulty sRGB profile.
-    picture = via_vips.read(stored, max_pixels, "pngload", fail_on="error")
+    is_plain = in_memory and next(iter(chunks)) == b"IHDR" and chunks.keys() <= _PLAIN_CHUNKS
+    picture = _read_small(chunks[b"IHDR"], b"".join(parts)) if is_plain else None
+    if picture is None:
+        from cnn_cli.formats.codecs import via_vips
+
+        picture = via_vips.read(stored, max_pixels, "pngload")
     if b"acTL" in chunks:
         from cnn_cli.formats.codecs.apng import animate
 
         picture = animate(picture, stored, max_pixels)
-    dpi = picture.dpi
-    if (density := chunks.get(b"pHYs")) and not density[8]:
-        dpi = None  # The chunk gives only the pixels' shape.
+    # Without a unit, the chunk gives only the pixels' shape.
+    across, down, unit = struct.unpack_from(">IIB", chunks.get(b"pHYs", b"").ljust(9, b"\0"))
+    has_dpi = unit == 1 and across and down
+    dpi = (down / _INCHES_PER_METRE, across / _INCHES_PER_METRE) if has_dpi else None
     colours = tuple((kind, chunks[kind]) for kind in _COLOUR_CHUNKS if kind in chunks)
     return replace(picture, dpi=dpi, colour_chunks=colours)
+
+
+def _read_small(header: bytes, deflated: bytes) -> Picture | None:
+    """An ordinary 8-bit picture, on which libvips would spend as long starting as decoding.
+
+    Anything else, damage included, is left to libvips.
+    """
+    if (mode := _PLAIN_MODES.get(header[8:])) is None:
+        return None
+    width, height = struct.unpack_from(">II", header)
+    size = height * (1 + width * len(mode))
+    if not (width and 0 < size <= SMALL_BYTES):
+        return None
+    from PIL import Image
+
+    inflater = isal_zlib.decompressobj()
+    with suppress(isal_zlib.error, ValueError):  # type: ignore[arg-type]
+        lines = inflater.decompress(deflated, size + 1)
+        if inflater.eof and len(lines) == size:
+            # Pillow undoes the filters only while it inflates, which is quick on stored blocks.
+            image = Image.frombytes(mode, (width, height), zlib.compress(lines, 0), "zip", mode)
+            return Picture([np.asarray(image).reshape(height, width, -1)], "A" in mode)
+    return None
 
 
 def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:

@@ -1,12 +1,12 @@
 """Pictures through libvips, which keeps 16 bits, notices damage and decodes in strips."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pyvips
 
+from cnn_cli.formats.codecs.vips_files import field, load, plain_errors, rows_of
+from cnn_cli.formats.head_start import claim
 from cnn_cli.formats.picture import MILLIMETRES_PER_INCH, Picture, check_size, white
 from cnn_cli.formats.rows import Decoded, Fetch, whole
 from cnn_cli.formats.stored import Stored
@@ -18,34 +18,11 @@ _TYPES = {
     **{"float": "f4", "double": "f8"},
 }
 
-# Nothing is decoded twice, so the cache would only hold on to memory.
-pyvips.cache_set_max(0)
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    try:
-        yield
-    except pyvips.Error as error:
-        cause = error.detail.strip().partition("\n")[0].rpartition(": ")[2]
-        raise ValueError(cause or "it cannot be decoded") from error
-
-
-def load(stored: Stored, loader: str, **options: Any) -> Any:
-    """Only the header is read. Without `fail_on`, libvips would fill in what a file lacks."""
-    options = {"fail_on": "warning", "access": "sequential", **options}
-    with _plain_errors():
-        if isinstance(stored, bytes):
-            return pyvips.Operation.call(f"{loader}_buffer", stored, **options)
-        # By name, libvips would refuse one that is not UTF-8, and take [brackets] for options.
-        with stored.open("rb") as stream:
-            source = pyvips.Source.new_from_descriptor(stream.fileno())
-        return pyvips.Operation.call(f"{loader}_source", source, **options)
-
 
 def read(stored: Stored, max_pixels: int, loader: str, **options: Any) -> Picture:
     """One frame, which is decoded as its rows are asked for."""
-    unread = [image := load(stored, loader, **options)]
+    begun = claim(stored)
+    unread = [image := begun.image if begun else load(stored, loader, **options)]
     height, width, channels = image.get("height"), image.get("width"), image.get("bands")
     check_size(height, width, 1, max_pixels)
     orientation, profile = field(image, "orientation") or 1, field(image, "icc-profile-data")
@@ -55,28 +32,23 @@ def read(stored: Stored, max_pixels: int, loader: str, **options: Any) -> Pictur
     is_cmyk = channels > 3 and image.get("interpretation") == "cmyk"
 
     def start() -> Fetch:
+        early = begun.strips if begun and unread else {}
         image = unread.pop() if unread else load(stored, loader, **options)
-        with _plain_errors():
+        with plain_errors():
             if is_cmyk and profile:
                 image = image.icc_transform("srgb", embedded=True, depth=8 * min(dtype.itemsize, 2))
             if orientation > 1:
                 image = image.copy_memory().autorot()
 
         def fetch(top: int, bottom: int) -> np.ndarray:
-            with _plain_errors():
-                # A region belongs to the thread that made it.
-                data = pyvips.Region.new(image).fetch(0, top, width, bottom - top)
+            data = early.pop(top)() if top in early else rows_of(image, top, bottom, width)
             rows = np.frombuffer(data, dtype).reshape(bottom - top, width, -1)
             return _from_inks(rows) if is_cmyk and not profile else rows
 
         return fetch
 
-    pixels = Decoded((height, width, channels - is_cmyk), dtype, start)
+    pixels = Decoded((height, width, channels - is_cmyk), dtype, start, begun.step if begun else 0)
     return Picture([pixels], pixels.shape[2] in (2, 4), None if is_cmyk else profile, dpi)
-
-
-def field(image: Any, name: str) -> Any:
-    return image.get(name) if image.get_typeof(name) else None
 
 
 def _dpi(image: Any) -> tuple[float, float] | None:
