@@ -13,8 +13,8 @@ from cnn_cli.cli.keywords import read_keywords
 from cnn_cli.cli.model_options import DEFAULT_MODEL, supplied_by
 from cnn_cli.cli.options import parse_padding, parse_pair, parse_sizes
 from cnn_cli.cli.progress_view import ProgressView
-from cnn_cli.cli.report import check_destination, write_report
 from cnn_cli.cli.terminal import notice
+from cnn_cli.cli.train_run import train_and_report
 from cnn_cli.cli.training_view import TrainingView
 from cnn_cli.errors import CnnError, UsageError, suggest
 from cnn_cli.filtering import workflow as filtering
@@ -36,8 +36,7 @@ from cnn_cli.nn.ops import Shape
 from cnn_cli.nn.presets import resolve
 from cnn_cli.nn.sizing import Setup
 from cnn_cli.runtime.score import Score
-from cnn_cli.training import workflow as training
-from cnn_cli.training.events import EpochEnded, Event, Finished
+from cnn_cli.training.events import EpochEnded
 from cnn_cli.training.recipes import Request
 
 __all__ = ["Classifier", "CnnError", "convolve", "load", "output_shape", "pool", "train"]
@@ -233,21 +232,8 @@ def train(
     given["assess"] = report is not None
     renamed = {_REQUEST_FIELDS.get(name, name): value for name, value in given.items()}
     request = Request(**{it.name: renamed[it.name] for it in fields(Request) if it.name in renamed})
-    if report:
-        check_destination(report)
-    endings = []
-
-    def tell(event: Event) -> None:
-        if isinstance(event, Finished):
-            endings.append(event)
-        if not quiet:
-            view.show(event)
-
     with TrainingView(as_json=given["json"]) as view:
-        training.train(request, output, tell)
-    (done,) = endings
-    if report:
-        write_report(report, done.model, output.name, done.evaluation, done.history)
+        done = train_and_report(request, output, report, (lambda _: None) if quiet else view.show)
     return Classifier(done.model, tuple(done.history), done.validation, done.test)
 
 

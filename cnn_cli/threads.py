@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -12,8 +13,19 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _ITEMS_A_MESSAGE = 8
+_may_fork = sys.platform == "linux"
 _inherited: list[Any] = []
 """In a forked process: the work, the items, and a shared byte that asks it to stop."""
+
+
+def forbid_forks() -> None:
+    global _may_fork
+    _may_fork = False
+
+
+def may_fork() -> bool:
+    """Whether `in_processes` may be used. Only on Linux is a fork without an exec safe."""
+    return _may_fork
 
 
 def in_flight(threads: int) -> int:

@@ -56,3 +56,10 @@ def strict_cupy(monkeypatch):
     cupy = stand_in.module()
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     return cupy
+
+
+@pytest.fixture(autouse=True)
+def private_picture_cache(tmp_path, monkeypatch):
+    """Tests share compiled kernels with the user, but leave no pictures in their cache."""
+    folder = tmp_path.with_name(f"{tmp_path.name}-pictures")
+    monkeypatch.setattr("cnn_cli.runtime.picture_cache.cache_folder", lambda: folder)

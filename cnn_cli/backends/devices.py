@@ -8,6 +8,8 @@ from cnn_cli.errors import CnnError
 Array = Any
 """A NumPy or a CuPy array."""
 
+_core_limit = 0
+
 
 def array_module(gpu: bool) -> Any:
     """CuPy if `gpu`, else NumPy. It never falls back to the CPU."""
@@ -55,8 +57,18 @@ def copy_in(target: Array, values: Any) -> None:
         target[...] = values
 
 
-def usable_cores() -> int:
-    """How many cores this process may run on."""
+def allowed_cores() -> set[int]:
+    """Those that this process may run on."""
     if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def limit_cores(count: int) -> None:
+    """Leave the rest to the other processes of this job."""
+    global _core_limit
+    _core_limit = count
+
+
+def usable_cores() -> int:
+    return _core_limit or len(allowed_cores())

@@ -17,6 +17,8 @@ from cnn_cli.filtering.destinations import Target, Task, output_folder, plan, sa
 from cnn_cli.filtering.job import Job
 from cnn_cli.filtering.strips import Engine
 from cnn_cli.formats.text import SEPARATORS
+from cnn_cli.parallel.cards import take_card
+from cnn_cli.parallel.launcher import world
 
 
 def run_job(
@@ -27,16 +29,20 @@ def run_job(
     gpu: bool,
     threads: int | None,
 ) -> None:
+    team = world()
     engine = Engine(array_module(gpu), threads or usable_cores())
+    if gpu:
+        take_card(team)
     job = replace(job, preview=job.preview and on_terminal())
-    tasks, inputs = plan(names, files_from, job)
+    tasks, inputs = team.from_leader(lambda: plan(names, files_from, job))
     _check_stdout(tasks, as_json)
+    outcomes = team.in_turn(tasks, lambda mine: workflow.run(mine, job, engine))
     batch = len(tasks) > 1 or bool(inputs.folders)
     recorder = _Recorder(job, as_json, batch)
     prints = as_json or any(Target(None) in task.targets for task in tasks)
     crowded = job.preview or (prints and sys.stdout.isatty())
     with _progress(len(tasks), shown=not crowded) as advance:
-        for outcome, task in zip(workflow.run(tasks, job, engine), tasks, strict=True):
+        for outcome, task in zip(outcomes, tasks, strict=team.leads):
             recorder.record(task, outcome)
             advance()
     if batch:

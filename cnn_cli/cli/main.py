@@ -13,6 +13,7 @@ from cnn_cli import __version__
 from cnn_cli.cli.terminal import report
 from cnn_cli.cli.values import convert_plainly
 from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.parallel.launcher import launched
 
 COMMANDS = (
     "convolve",
@@ -142,4 +143,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A file name need not be valid text, nor a label fit the terminal's encoding.
     cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
+    if place := launched():
+        from cnn_cli.cli.ranks import run_as_rank
+
+        sys.exit(run_as_rank(place, run, sys.argv[1:]))
     sys.exit(run(sys.argv[1:]))

@@ -15,6 +15,7 @@ from cnn_cli.cli.startup import lasting_imports
 from cnn_cli.cli.terminal import notice, on_terminal, plain, print_json, report
 from cnn_cli.errors import UsageError
 from cnn_cli.geometry import by
+from cnn_cli.parallel.launcher import world
 from cnn_cli.progress import Progress
 
 if TYPE_CHECKING:
@@ -91,12 +92,13 @@ def predict(
         threads=threads,
     )
     supplied = model_options.supplied_by(labels, mean, std, pixel_range, framing, size)
-    found = find_inputs(inputs or [], files_from, job)
+    team = world()
+    found = team.from_leader(lambda: find_inputs(inputs or [], files_from, job))
     show = _print_record if as_json else _print_rows if as_csv else _print_lines
     failures = 0
     with ProgressView() as view:
-        model = open_model(model_name, view.tell, supplied)
-        results = label(model, found.files, job, notice)
+        model = team.leader_first(lambda: open_model(model_name, view.tell, supplied))
+        results = label(model, found.files, job, notice, team)
         if on_terminal():
             notice(
                 f"{model_name}: {len(model.labels):,} classes, "
@@ -106,7 +108,7 @@ def predict(
             print("file,label,probability")
         # On a terminal the results themselves show the progress.
         needs_bar = not sys.stdout.isatty()
-        for done, (source, guesses, problems) in enumerate(results, 1):
+        for done, (source, guesses, problems, _) in enumerate(results, 1):
             if guesses:
                 show(source.name, guesses)
                 sys.stdout.flush()

@@ -1,15 +1,13 @@
 """cnn train"""
 
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from cnn_cli.cli.options import Gpu, Json, Threads, parse_pair
-from cnn_cli.cli.terminal import notice
-from cnn_cli.errors import UsageError
 from cnn_cli.geometry import MAX_SIZE
+from cnn_cli.parallel.launcher import world
 
 
 def train(
@@ -95,9 +93,8 @@ def train(
 
     Settings that are left out are chosen to suit the data.
     """
+    from cnn_cli.cli.train_run import train_and_report
     from cnn_cli.cli.training_view import TrainingView
-    from cnn_cli.training import workflow
-    from cnn_cli.training.output import claim
     from cnn_cli.training.recipes import Request
 
     request = Request(
@@ -122,14 +119,5 @@ def train(
         resume=resume,
         assess=report is not None,
     )
-    if report and report.resolve() == output.resolve():
-        raise UsageError("--report and -o name the same file")
-    inputs = [Path(name) for name in (data, arch, start) if name]
-    with claim("--report", report, inputs) if report else nullcontext():
-        with TrainingView(as_json=json) as view:
-            workflow.train(request, output, view.show)
-        if report and (done := view.finished):
-            from cnn_cli.cli.report import write_report
-
-            write_report(report, done.model, output.name, done.evaluation, done.history)
-            notice(f"Wrote {report}.")
+    with TrainingView(as_json=json) as view:
+        train_and_report(request, output, report, view.show, world())

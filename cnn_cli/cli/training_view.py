@@ -18,7 +18,6 @@ class TrainingView(ProgressView):
         self._as_json = as_json
         self._chart: LossChart | None = None
         self._epochs: int | None = None
-        self.finished: Finished | None = None
 
     def show(self, event: Event) -> None:
         match event:
@@ -80,7 +79,6 @@ class TrainingView(ProgressView):
             notice(f"epoch {epoch}  {line}")
 
     def _finish(self, event: Finished) -> None:
-        self.finished = event
         if event.earlier:
             notice(f"The earlier {event.path} is now {event.earlier}.")
         notice(f"Saved epoch {event.epoch} as {event.path} after {event.seconds:.1f} s.")

@@ -1,7 +1,6 @@
 """Running a job: each input is read, filtered and written, several at once in a batch."""
 
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from io import BytesIO
@@ -22,7 +21,7 @@ from cnn_cli.formats.rows import Pixels, copy, each_strip, held, mapped, read_to
 from cnn_cli.formats.sources import TYPED, Source, read_source
 from cnn_cli.formats.text import SEPARATORS
 from cnn_cli.geometry import Pair, pair
-from cnn_cli.threads import in_order, in_processes
+from cnn_cli.threads import in_order, in_processes, may_fork
 
 _MANY_FILES = 16
 
@@ -48,13 +47,13 @@ class Outcome:
     error: CnnError | None = None
 
 
-def run(tasks: list[Task], job: Job, engine: Engine) -> Iterator[Outcome]:
+def run(tasks: Sequence[Task], job: Job, engine: Engine) -> Iterator[Outcome]:
     _reuse_memory()
     # Whole files keep the cores busier than strips do, since decoding one cannot be shared.
     at_once = min(engine.threads, len(tasks)) if engine.xp is np else 1
     each = engine._replace(threads=engine.threads // max(at_once, 1))
     # Small files spend most of their time in Python, where threads would only take turns.
-    forks = at_once > 1 and len(tasks) >= _MANY_FILES and sys.platform == "linux"
+    forks = at_once > 1 and len(tasks) >= _MANY_FILES and may_fork()
     to_files = not job.preview and all(t.derived for task in tasks for t in task.targets)
     spread = in_processes if forks and to_files else in_order
     return spread(lambda task: _attempt(task, job, each), tasks, max(at_once, 1))

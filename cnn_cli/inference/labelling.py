@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.formats.inputs import Input, Inputs, gather
 from cnn_cli.formats.models import Model
 from cnn_cli.inference.predict import Guess, Scored, likeliest, score
+from cnn_cli.parallel.cards import take_card
+from cnn_cli.parallel.team import Team
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Labelled(NamedTuple):
     source: Input
     guesses: list[Guess]
     problems: list[CnnError]
+    piped: bytes | None = None
 
 
 def find_inputs(arguments: Sequence[str], files_from: str | None, job: Job) -> Inputs:
@@ -52,31 +56,56 @@ def find_inputs(arguments: Sequence[str], files_from: str | None, job: Job) -> I
 
 
 def label(
-    model: Model, inputs: Sequence[Input], job: Job, notify: Callable[[str], None]
+    model: Model, inputs: Sequence[Input], job: Job, notify: Callable[[str], None], team: Team
 ) -> Iterator[Labelled]:
-    """Each input, in order. A job that cannot start raises before a result is asked for."""
-    extras: list[Callable[[Input, bytes, int, Guess], None]] = []
+    """Each input, in order, for the leader. A job that cannot start raises at once."""
+    heatmaps = None
     if job.heatmap:
         from cnn_cli.inference.heatmaps import Heatmaps
 
         heatmaps = Heatmaps(model, inputs, job.heatmap, job.force, job.skip_existing)
-        extras.append(lambda source, data, index, _: heatmaps.draw(source, data, index))
-    if job.sort_into:
-        from cnn_cli.inference.sorting import Sorter
-
-        sorter = Sorter(job.sort_into, model.labels, job.min_probability)
-        extras.append(lambda source, data, _, guess: sorter.copy(source, data, guess))
 
     def finish(scored: Scored) -> Labelled:
         source, outcome = scored.source, scored.outcome
         if isinstance(outcome, CnnError):
             return Labelled(source, [], [outcome])
-        guesses, problems = likeliest(outcome, model.labels, job.top), []
-        for extra in extras:
-            try:
-                extra(source, scored.piped or source.read(), int(outcome.argmax()), guesses[0])
-            except CnnError as error:
-                problems.append(error)
-        return Labelled(source, guesses, problems)
+        labelled = Labelled(source, likeliest(outcome, model.labels, job.top), [], scored.piped)
+        if heatmaps:
+            _attempt(labelled, lambda data: heatmaps.draw(source, data, int(outcome.argmax())))
+        return labelled
 
-    return map(finish, score(model, inputs, gpu=job.gpu, threads=job.threads, notify=notify))
+    def work(mine: Sequence[Input]) -> Iterator[Labelled]:
+        return map(finish, score(model, mine, gpu=job.gpu, threads=job.threads, notify=notify))
+
+    if job.gpu:
+        take_card(team)
+    # No other rank has the leader's stdin or its pipes.
+    if team.size > 1 and team.from_leader(lambda: any(map(_is_piped, inputs))):
+        results = work(inputs) if team.leads else iter(())
+    else:
+        results = team.in_turn(inputs, work)
+    # Only the leader copies, since two files may want one name.
+    return _sorted_into(job.sort_into, results, model, job) if job.sort_into else results
+
+
+def _sorted_into(
+    folder: Path, results: Iterator[Labelled], model: Model, job: Job
+) -> Iterator[Labelled]:
+    from cnn_cli.inference.sorting import Sorter
+
+    sorter = Sorter(folder, model.labels, job.min_probability)
+    for each in results:
+        if each.guesses:
+            _attempt(each, partial(sorter.copy, each.source, guess=each.guesses[0]))
+        yield each
+
+
+def _attempt(labelled: Labelled, extra: Callable[[bytes], None]) -> None:
+    try:
+        extra(labelled.piped or labelled.source.read())
+    except CnnError as error:
+        labelled.problems.append(error)
+
+
+def _is_piped(source: Input) -> bool:
+    return not source.path or source.path.is_fifo() or source.path.is_char_device()

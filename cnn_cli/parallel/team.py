@@ -1,47 +1,75 @@
 """The communicator. Every worker runs the same code, and calls these methods in the same order."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from cnn_cli.errors import CnnError
+
 Value = TypeVar("Value")
+Item = TypeVar("Item")
 
 
 class Team:
-    """A team of one; the others override `gather` and `add_up`."""
+    """A team of one. Larger ones override the first group of methods, on which the rest build."""
 
     rank = 0
     size = 1
-    local_rank = 0
-    local_size = 1
-    """Among the processes on this host."""
 
     @property
-    def leads(self) -> bool:
-        """Only the leader prints and writes."""
-        return self.rank == 0
+    def on_host(self) -> "Team":
+        """The workers that share this one's memory and devices."""
+        return ALONE
 
     def gather(self, value: Value) -> list[Value]:
         """Every worker's value, in order of rank."""
         return [value]
 
     def add_up(self, array: Any) -> None:
-        """Replace a flat NumPy array by the sum of every worker's, the same for all to the bit."""
+        """Replace a flat NumPy array by the sum of every worker's."""
+
+    def in_turn(
+        self, items: Sequence[Item], work: Callable[[Sequence[Item]], Iterator[Value]]
+    ) -> Iterator[Value]:
+        """Deal out the items; `work` yields a result for each. The leader gets all, in order."""
+        return work(items)
 
     def on_failure(self, release: Callable[[], None]) -> None:
         """`release` frees this worker from waiting on its device for one that has failed."""
+
+    @property
+    def leads(self) -> bool:
+        """Only the leader prints, and writes the model."""
+        return self.rank == 0
+
+    def share(self, count: int) -> slice:
+        """This worker's part of `count` things."""
+        return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
 
     def leaders(self, value: Any) -> Any:
         """The leader's value, for all."""
         return self.gather(value if self.leads else None)[0]
 
-    def copy_of_leaders(self, value: Value) -> Value:
-        """For a value that each worker will change: threads would otherwise share it."""
-        return self.leaders(value) if self.size == 1 else copy.deepcopy(self.leaders(value))
+    def from_leader(self, work: Callable[[], Value]) -> Value:
+        """The leader does the work, and everyone gets a copy of its result or its error."""
+        if self.size == 1:
+            return work()
+        result: Any = None
+        try:
+            result = work() if self.leads else None
+        except CnnError as error:
+            result = error
+        # Threads would otherwise share one object.
+        result = copy.deepcopy(self.leaders(result))
+        if isinstance(result, CnnError):
+            raise result
+        return result
 
-    def share(self, count: int) -> slice:
-        """This worker's part of `count` things."""
-        return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
+    def leader_first(self, work: Callable[[], Value]) -> Value:
+        """For work that fills a cache, which the others then find."""
+        results: list[Value] = []
+        self.from_leader(lambda: results.append(work()))
+        return results[0] if results else work()
 
 
 ALONE = Team()

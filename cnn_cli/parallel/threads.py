@@ -23,6 +23,10 @@ class ThreadTeam(Team):
     def __init__(self, rank: int, table: _Table) -> None:
         self.rank, self.size, self._table = rank, table.barrier.parties, table
 
+    @property
+    def on_host(self) -> Team:
+        return self
+
     def gather(self, value: Value) -> list[Value]:
         self._table.places[self.rank] = value
         self._table.barrier.wait()
@@ -43,13 +47,14 @@ class ThreadTeam(Team):
         self._table.releases.append(release)
 
 
-def run_on_threads(work: Callable[[Team], None], count: int) -> None:
-    """The leader runs on this thread, where Ctrl-C arrives. The first failure ends them all."""
+def run_on_threads(work: Callable[[Team], Value], count: int) -> Value:
+    """The leader's result. It runs on this thread, where Ctrl-C arrives. A failure ends all."""
     table = _Table(threading.Barrier(count), [None] * count)
+    results: dict[int, Value] = {}
 
     def take_part(rank: int) -> None:
         try:
-            work(ThreadTeam(rank, table))
+            results[rank] = work(ThreadTeam(rank, table))
         except BaseException as error:
             table.errors.append(error)
             table.barrier.abort()
@@ -67,3 +72,4 @@ def run_on_threads(work: Callable[[Team], None], count: int) -> None:
         thread.join()
     if table.errors:
         raise table.errors[0]
+    return results[0]

@@ -13,12 +13,14 @@ import numpy as np
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.datasets.dataset import digest
 from cnn_cli.nn.ops import Shape
+from cnn_cli.parallel.team import Team
 from cnn_cli.runtime.preprocessing import MOST_READERS, read_input
-from cnn_cli.threads import in_order, in_processes
+from cnn_cli.threads import in_order, in_processes, may_fork
 
 MAX_FILE_BYTES = 2_000_000_000
 _CHUNK_BYTES = 400_000
 """Of files and of their pixels: much more work than a message costs, yet soon interrupted."""
+_CHUNKS_A_ROUND = 8
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -40,15 +42,38 @@ class Decoded(NamedTuple):
     """One for each file. A file with a problem has no pixels and no digest."""
 
 
-def decode(
-    paths: Sequence[str], sizes: Sequence[int], form: Form, threads: int
-) -> Iterator[Decoded]:
-    """The files in order, a chunk at a time."""
-    work = np.cumsum(np.add(sizes, form.shape.size)) // _CHUNK_BYTES
+class Readers(NamedTuple):
+    form: Form
+    threads: int
+    team: Team
+
+    def read(self, chunks: Sequence[Sequence[str]]) -> Iterator[Decoded]:
+        return on_readers(partial(decode_chunk, form=self.form), chunks, self.threads)
+
+
+def decode(paths: Sequence[str], sizes: Sequence[int], readers: Readers) -> Iterator[Decoded]:
+    """The files in order, a chunk at a time. The rest of the team must be in `help_decode`."""
+    work = np.cumsum(np.add(sizes, readers.form.shape.size)) // _CHUNK_BYTES
     starts = np.unique(work, return_index=True)[1].tolist()
     ends = [*starts[1:], len(paths)]
     chunks = [paths[start:end] for start, end in zip(starts, ends, strict=False)]
-    return on_readers(partial(decode_chunk, form=form), chunks, threads)
+    if (team := readers.team).size == 1:
+        yield from readers.read(chunks)
+        return
+    # In whole rounds, so that the caller may stop early and leave no helper in mid-message.
+    each = _CHUNKS_A_ROUND * readers.threads * team.size
+    for start in range(0, len(chunks), each):
+        yield from list(team.in_turn(team.leaders(chunks[start : start + each]), readers.read))
+
+
+def help_decode(readers: Readers) -> None:
+    """Take a share of whatever the leader decodes, until it calls `dismiss`."""
+    while chunks := readers.team.leaders(None):
+        list(readers.team.in_turn(chunks, readers.read))
+
+
+def dismiss(team: Team) -> None:
+    team.leaders(None)
 
 
 def decode_chunk(paths: Sequence[str], form: Form) -> Decoded:
@@ -97,5 +122,5 @@ def on_readers(
     libvips hangs in a fork of a process that has run it, so even one item goes to a process.
     """
     can_fork = threading.active_count() == 1 and "pyvips" not in sys.modules
-    spread = in_processes if can_fork and sys.platform == "linux" else in_order
+    spread = in_processes if can_fork and may_fork() else in_order
     return spread(work, items, max(min(threads, MOST_READERS, len(items)), 1))

@@ -13,9 +13,10 @@ import PIL
 from cnn_cli import __version__
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.datasets.dataset import digest
+from cnn_cli.parallel.team import ALONE, Team
 from cnn_cli.progress import Notice, Progress, Tell
 from cnn_cli.runtime import picture_cache
-from cnn_cli.runtime.decoding import Form, decode, widened
+from cnn_cli.runtime.decoding import Form, Readers, decode, dismiss, help_decode, widened
 from cnn_cli.runtime.picture_cache import RECORD, Entry
 
 MAX_BYTES_WITHOUT_CACHE = 2_000_000_000
@@ -40,7 +41,22 @@ class _Deeper(Exception):
     """A picture of more than eight bits has turned up."""
 
 
-def gather_pictures(paths: Sequence[str], form: Form, threads: int, tell: Tell) -> Gathered:
+def gather_pictures(
+    paths: Sequence[str], form: Form, threads: int, tell: Tell, team: Team
+) -> Gathered:
+    """All decode for the leader's cache, then each host for its own if that is another one."""
+    gathered = None
+    for crew in (team, team.on_host):
+        if crew.leads:
+            gathered = gathered or _gather(paths, Readers(form, threads, crew), tell)
+            dismiss(crew)
+        else:
+            help_decode(Readers(form, threads, crew))
+    return gathered or _gather(paths, Readers(form, threads, ALONE), tell)
+
+
+def _gather(paths: Sequence[str], readers: Readers, tell: Tell) -> Gathered:
+    form = readers.form
     folder = os.path.dirname(os.path.commonprefix(paths))  # noqa: RUF071
     identity = os.path.realpath(folder), form, _VERSION, __version__, PIL.__version__
     family = f"{digest(ascii(identity).encode()):016x}"
@@ -54,7 +70,7 @@ def gather_pictures(paths: Sequence[str], form: Form, threads: int, tell: Tell) 
         for path, (stamp, size) in zip(paths, stamped, strict=True)
         if stamp not in known
     }
-    update = _Update(entry, kept, wanted, form, threads, tell)
+    update = _Update(entry, kept, wanted, readers, tell)
     # Failures are never cached: they may pass, and must be named on every run.
     if not entry or len(kept) < len(entry.records) or update.adds_anything():
         entry = update.write(family)
@@ -90,12 +106,11 @@ class _Update:
         earlier: Entry | None,
         kept: np.ndarray,
         wanted: dict[int, tuple[str, int]],
-        form: Form,
-        threads: int,
+        readers: Readers,
         tell: Tell,
     ) -> None:
         self.earlier, self.kept, self.wanted = earlier, kept, wanted
-        self.form, self.threads, self.tell = form, threads, tell
+        self.form, self.readers, self.tell = readers.form, readers, tell
         self.problems: list[CnnError] = []
 
     def adds_anything(self) -> bool:
@@ -151,7 +166,7 @@ class _Update:
             return
         paths, sizes = zip(*self.wanted.values(), strict=True)
         stamps, done = list(self.wanted), 0
-        chunks: Any = decode(paths, sizes, self.form, self.threads)
+        chunks: Any = decode(paths, sizes, self.readers)
         try:
             for pixels, digests, problems in chunks:
                 good = [stamps[done + at] for at, problem in enumerate(problems) if not problem]

@@ -8,6 +8,7 @@ from cnn_cli.errors import UsageError
 from cnn_cli.formats.datasets import Dataset, Files, Listing, Split
 from cnn_cli.geometry import by
 from cnn_cli.nn.ops import Shape
+from cnn_cli.parallel.team import ALONE, Team
 from cnn_cli.progress import Notice, Progress, Tell
 from cnn_cli.runtime.decoding import Form
 from cnn_cli.runtime.gathering import gather_pictures
@@ -31,6 +32,7 @@ def load(
     threads: int,
     tell: Tell,
     framing: str | None = None,
+    team: Team = ALONE,
 ) -> Dataset:
     """Every picture stretched to `shape`. Files that cannot be read are named and left out.
 
@@ -41,13 +43,13 @@ def load(
     if isinstance(found, Dataset):
         return _fit_arrays(found, shape, tell)
     form = Form(shape, framing or "resize", survey(found).scale)
-    return _read_files(found, form, threads, tell)
+    return _read_files(found, form, threads, tell, team)
 
 
-def _read_files(listing: Listing, form: Form, threads: int, tell: Tell) -> Dataset:
+def _read_files(listing: Listing, form: Form, threads: int, tell: Tell, team: Team) -> Dataset:
     parts = listing.train, listing.validation, listing.test
     paths = [path for part in parts if part for path in part.paths]
-    images, rows, digests, problems = gather_pictures(paths, form, threads, tell)
+    images, rows, digests, problems = gather_pictures(paths, form, threads, tell, team)
     # The survey read a picture, but a framing may find nothing in any.
     if not len(images):
         raise none_readable(listing, problems[0])

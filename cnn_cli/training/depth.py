@@ -2,16 +2,17 @@
 
 from typing import NamedTuple
 
-from cnn_cli.nn.network import Network
-from cnn_cli.training.recipes import Request
+from cnn_cli.training.job import Job
 
 _TRAINING_COST = 3.3
 """Of a forward pass."""
 _USUAL_WORK = 4e12
 """Multiply-adds: about ten seconds on two cores."""
 _FEWEST_EPOCHS, _MOST_EPOCHS = 2, 12
-_EPOCHS_FOR_ALL = 5
-"""Early layers repay their cost only in a longer run."""
+_ENOUGH_EPOCHS = 5
+"""More layers are worth their cost only if they can have this many."""
+_FEW_PICTURES = 1000
+"""With fewer, a short spell of fine-tuning does no better than the head alone."""
 
 
 class Depth(NamedTuple):
@@ -21,26 +22,27 @@ class Depth(NamedTuple):
     """After the head's; None for as many as there is time for."""
 
 
-def choose_depth(
-    request: Request,
-    network: Network,
-    count: int,
-    cuts: list[int],
-    epochs: int | None,
-    work: float | None,
-) -> Depth:
+def choose_depth(job: Job, cuts: list[int], fits_head: bool, work: float | None) -> Depth:
     """The most layers that can have enough epochs. `work` is what --time leaves room for."""
+    request, network, count = job.request, job.network, len(job.dataset.train)
+    head_alone = Depth(len(network.layers) - 1, 0)
+    # Frozen layers are run once, and could not see the pictures change.
+    asks_to_augment = request.augment.lower() not in ("auto", "none")
+    cuts = [cut for cut in cuts if not cut or not (asks_to_augment or cut == head_alone.cut)]
     costs = {cut: _TRAINING_COST * count * network.split(cut)[1].macs for cut in cuts}
-    budget = work if work is not None else max(_USUAL_WORK, count * network.macs)
-    if request.augment.lower() not in ("auto", "none"):
-        # Frozen layers are run once, and could not see the pictures change.
-        costs = {0: costs[0]}
-    if epochs is not None:
-        # As much work as the whole network would take, or less for a few epochs.
-        allowed = epochs * costs[0] * min(epochs / _EPOCHS_FOR_ALL, 1)
-        budget = min(allowed, work) if work is not None else allowed
-    enough = max(epochs, 1) if epochs is not None else _EPOCHS_FOR_ALL
-    cut = min((cut for cut, cost in costs.items() if enough * cost <= budget), default=max(costs))
-    if epochs is not None or request.seconds:
+    epochs = request.epochs and request.epochs - fits_head
+    settings = request.seconds, request.epochs, request.rate, request.batch, request.weight_decay
+    is_left_to_us = set(settings) == {None} and not asks_to_augment
+    is_short = epochs == 0 or (work is not None and work < min(costs.values()))
+    if fits_head and (is_short or (is_left_to_us and count < _FEW_PICTURES)):
+        return head_alone
+
+    budgets = [] if work is None else [work]
+    if epochs:
+        budgets.append(epochs * costs[0] * min(epochs / _ENOUGH_EPOCHS, 1))
+    budget = min(budgets, default=max(_USUAL_WORK, count * network.macs))
+    affordable = [cut for cut in cuts if (epochs or _ENOUGH_EPOCHS) * costs[cut] <= budget]
+    cut = min(affordable, default=max(cuts))
+    if epochs or request.seconds:
         return Depth(cut, epochs)
     return Depth(cut, min(max(int(budget / costs[cut]), _FEWEST_EPOCHS), _MOST_EPOCHS))

@@ -3,10 +3,13 @@
 from cnn_cli.errors import UsageError
 from cnn_cli.formats.models import Model
 from cnn_cli.geometry import by
-from cnn_cli.nn.layers import Dense
+from cnn_cli.nn.layers import Dense, Dropout
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
 from cnn_cli.runtime.weights import Weights
+
+_DROPOUT = 0.4
+"""Before a new head. Without it, fine-tuning on few pictures does worse than the head alone."""
 
 
 def inherit_network(start: Model, shape: Shape, labels: tuple[str, ...]) -> Network:
@@ -16,8 +19,11 @@ def inherit_network(start: Model, shape: Shape, labels: tuple[str, ...]) -> Netw
         layers = (*layers[:-1], Dense())
     elif start.labels != labels:
         layers = (*layers, Dense())
+    has_new_head = set(start.labels) != set(labels)
+    if has_new_head and not any(isinstance(layer, Dropout) for layer in layers):
+        layers = (*layers[:-1], Dropout(_DROPOUT), Dense())
     network = Network(layers, shape, len(labels))
-    head = network.placed[-1].parameters if set(start.labels) != set(labels) else ()
+    head = network.placed[-1].parameters if has_new_head else ()
     for name, needed, _ in set(network.parameters).difference(head):
         if name in start.weights and start.weights[name].shape != needed:
             raise UsageError(

@@ -16,6 +16,7 @@ from cnn_cli.formats.pretrained import DownloadError
 from cnn_cli.geometry import by
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
+from cnn_cli.parallel.team import Team
 from cnn_cli.progress import Notice, Tell
 from cnn_cli.runtime.loading import load, native_shape
 from cnn_cli.runtime.weights import Weights, initial_weights
@@ -68,11 +69,11 @@ class Job(NamedTuple):
         }
 
 
-def prepare(request: Request, threads: int, tell: Tell) -> Job:
-    found = find_dataset(request.data, tell)
+def prepare(request: Request, threads: int, team: Team, tell: Tell) -> Job:
+    found = team.leader_first(lambda: find_dataset(request.data, tell))
     native, classes = native_shape(found), len(found.labels)
     count = len(found.train.labels)
-    name, start = _starting_model(request, native, found, tell)
+    name, start = team.leader_first(lambda: _starting_model(request, native, found, tell))
     if start:
         shape = start.network.input.shape
         if request.size or not request.start:
@@ -85,7 +86,9 @@ def prepare(request: Request, threads: int, tell: Tell) -> Job:
 
     # A model that finds the digit in a picture has to go on seeing pictures that way.
     is_digit = start and start.preprocessing.framing == "digit" and isinstance(found, Listing)
-    dataset = load(found, shape, threads=threads, tell=tell, framing="digit" if is_digit else None)
+    dataset = load(
+        found, shape, threads=threads, tell=tell, framing="digit" if is_digit else None, team=team
+    )
     rng = np.random.default_rng(request.seed)
     dataset = _unseen_validation(hold_out(dataset, request.held_out, rng, tell), found, start, tell)
     if request.patience and dataset.validation is None:

@@ -1,7 +1,7 @@
-"""The files that a run will write, checked before it starts."""
+"""The output path, checked before a run starts."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,12 +16,12 @@ def is_stream(output: Path) -> bool:
 
 
 @contextmanager
-def claim(option: str, output: Path, inputs: Collection[Path]) -> Iterator[None]:
+def claim(output: Path, data: Path) -> Iterator[None]:
     """Find out now whether `output` can be written, and keep other runs off it."""
     if output.is_dir():
-        raise UsageError(f"{option} {output} is a folder", "Name a file.")
-    if output.is_file() and any(it.exists() and output.samefile(it) for it in inputs):
-        raise UsageError(f"{option} {output} is one of the inputs", "Give it another name.")
+        raise UsageError(f"-o {output} is a folder", f"Name a file: {output / 'model.safetensors'}")
+    if output.is_file() and data.exists() and output.samefile(data):
+        raise UsageError(f"-o {output} is the data set", "Give the model another name.")
     if is_stream(output):
         yield
         return
@@ -32,9 +32,7 @@ def claim(option: str, output: Path, inputs: Collection[Path]) -> Iterator[None]
     try:
         lock.acquire()
     except Timeout:
-        raise CnnError(
-            f"another run is writing {output}", f"Give this one its own {option}."
-        ) from None
+        raise CnnError(f"another run is training {output}", "Give this one its own -o.") from None
     except OSError as error:
         raise CnnError(f"cannot write {output}: {error.strerror}") from error
     try:

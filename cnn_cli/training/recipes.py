@@ -13,6 +13,7 @@ from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
 from cnn_cli.nn.presets import resolve
 from cnn_cli.runtime.learner import Rule
+from cnn_cli.runtime.weights import Weights
 from cnn_cli.training.augment import Augmentation, parse_augmentation
 
 
@@ -83,8 +84,7 @@ _SMOOTHING = 0.02
 """Of the labels: enough to help accuracy, yet a sure answer still gets about 0.98."""
 _UNBALANCED = 2
 """The ratio of the largest class to the smallest."""
-_FINE_TUNING = 0.1
-"""Of the rate for a new network."""
+_FINE_TUNING_STEP = 0.02
 HEAD_DROPOUT, HEAD_SAMPLES = 0.6, 64_000
 _PATIENT_SECONDS, _PATIENT_SAMPLES = 8, 250_000
 
@@ -101,14 +101,27 @@ def choose_layers(request: Request, shape: Shape, count: int) -> tuple[Layer, ..
     )
 
 
-def head_recipe(balanced: bool) -> Recipe:
+def head_recipe(usual: Recipe, rate: float | None) -> Recipe:
     """For a dense layer on standardised features, in one long epoch."""
     rule = Rule("adamw", weight_decay=1.0, second_decay=0.99, smoothing=_SMOOTHING)
-    return Recipe(1, 64, 0.003, 0.9, rule, Augmentation(), balanced)
+    return usual.unaugmented()._replace(epochs=1, batch=64, rate=rate or 0.003, rule=rule)
 
 
-def choose_recipe(request: Request, network: Network, train: Split, is_trained: bool) -> Recipe:
-    """The settings for training `network`, or for fine-tuning it if it `is_trained`."""
+def fine_tuning_recipe(
+    request: Request, usual: Recipe, trained: Network, weights: Weights
+) -> Recipe:
+    """AdamW moves each weight by about the rate, so the rate follows the size of the weights."""
+    rate = usual.rate / 10
+    if request.optimizer == "adamw":
+        parameters = (it for it in trained.parameters if it.role == "weight")
+        sizes = [float(weights[it.name].std()) for it in parameters]
+        rate = float(f"{_FINE_TUNING_STEP * np.median(sizes):.1g}") if any(sizes) else rate
+    batch = usual.batch if request.batch else min(usual.batch, 32)
+    return usual._replace(rate=request.rate or rate, batch=batch)
+
+
+def choose_recipe(request: Request, network: Network, train: Split) -> Recipe:
+    """The settings for training `network` from its first weights."""
     shape, count, sizes = network.input.shape, len(train), np.bincount(train.labels)
     kind = _SMALL_GREY if is_small_grey(shape) else _OTHER
     fewest, most = kind.epochs
@@ -120,8 +133,6 @@ def choose_recipe(request: Request, network: Network, train: Split, is_trained: 
         augment = kind.augment if count >= _MANY else kind.augment_few
     batch = 128 if count >= _MANY else 64 if count >= 2000 else 32
     rate = normed_rate if normed else plain_rate
-    if is_trained:
-        batch, rate = min(batch, 32), _FINE_TUNING * rate
     return Recipe(
         epochs=request.epochs or (None if request.seconds else epochs),
         batch=min(request.batch or batch, count),

@@ -84,15 +84,14 @@ def past(course: Course, cut: int, worker: Worker) -> Course:
     )
 
 
-def fit_head(course: Course, worker: Worker) -> tuple[Best, EpochEnded]:
+def fit_head(course: Course, rate: float | None, worker: Worker) -> tuple[Best, EpochEnded]:
     """Train the last layer alone, as the run's first epoch."""
     started = time.perf_counter()
     course = past(course, len(course.network.layers) - 1, worker)
+    course = course._replace(recipe=head_recipe(course.recipe, rate))
     # It takes a moment, so sharing it out would only add messages.
     quiet = Worker(worker.backend, ALONE, lambda _: None)
-    weights, norms = worker.team.leaders(
-        _trained_head(course, quiet) if worker.team.leads else None
-    )
+    weights, norms = worker.team.from_leader(lambda: _trained_head(course, quiet))
     network, dataset, backend = course.network, course.dataset, worker.backend
     scaling = normalisation(course.preprocessing, backend, dataset.scale)
     bound = network, to_store(network, weights, backend), backend, scaling
@@ -123,7 +122,7 @@ def _trained_head(course: Course, worker: Worker) -> tuple[Weights, dict[str, fl
         {it.name: np.zeros(it.shape, np.float32) for it in network.parameters},
         replace(course.dataset, train=repeated, validation=None),
         steps,
-        head_recipe(course.recipe.balanced),
+        course.recipe,
         course.seed,
     )
     state = State()

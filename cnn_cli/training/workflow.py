@@ -20,13 +20,13 @@ from cnn_cli.runtime.scoring import normalisation
 from cnn_cli.runtime.weights import to_store
 from cnn_cli.training import transfer
 from cnn_cli.training.checkpoint import Checkpoint
-from cnn_cli.training.depth import Depth, choose_depth
+from cnn_cli.training.depth import choose_depth
 from cnn_cli.training.events import Event, Finished, Started
 from cnn_cli.training.job import Job, prepare
 from cnn_cli.training.judging import Judge
 from cnn_cli.training.loop import Course, Limits, Run, Worker
 from cnn_cli.training.output import claim, is_stream
-from cnn_cli.training.recipes import Request, choose_recipe
+from cnn_cli.training.recipes import Request, choose_recipe, fine_tuning_recipe
 from cnn_cli.training.state import State
 from cnn_cli.training.workers import on_each_device
 
@@ -36,14 +36,13 @@ MAX_BATCH_VALUES = 8_000_000_000
 
 def train(
     request: Request, output: Path, tell: Callable[[Event], None], team: Team = ALONE
-) -> None:
+) -> Finished:
     """Train and save a model. Ctrl-C saves the best weights so far, and is raised again."""
     started = time.perf_counter()
     with ExitStack() as stack:
-        if team.leads:
-            stack.enter_context(claim("-o", output, [Path(request.data)]))
-        job = prepare(request, request.threads or usable_cores(), tell)
-        on_each_device(
+        team.from_leader(lambda: stack.enter_context(claim(output, Path(request.data))))
+        job = prepare(request, request.threads or usable_cores(), team, tell)
+        return on_each_device(
             lambda worker: _Training(job, output, worker, started).carry_out(), request, team, tell
         )
 
@@ -54,16 +53,19 @@ class _Training:
     def __init__(self, job: Job, output: Path, worker: Worker, started: float) -> None:
         self._job, self._output, self._worker, self._started = job, output, worker, started
         request, team = job.request, worker.team
-        has_checkpoint = team.leads and not is_stream(output)
-        self._checkpoint = (
-            Checkpoint(output, job.identity(), worker.tell) if has_checkpoint else None
-        )
-        earlier = self._checkpoint.read() if self._checkpoint and request.resume else None
-        self._is_resumed = team.leaders(earlier is not None)
-        self._state = (self._is_resumed and team.copy_of_leaders(earlier)) or State()
-        self._recipe = choose_recipe(request, job.network, job.dataset.train, bool(job.start))
+        identity = job.identity()
+        if any(other != identity for other in team.gather(identity)):
+            raise CnnError(
+                "the ranks do not all have the same data and settings",
+                "Give every host the same files at the same path.",
+            )
+        is_kept = team.leads and not is_stream(output)
+        kept = self._checkpoint = Checkpoint(output, identity, worker.tell) if is_kept else None
+        earlier = team.from_leader(lambda: kept.read() if kept and request.resume else None)
+        self._is_resumed, self._state = earlier is not None, earlier or State()
+        self._recipe = choose_recipe(request, job.network, job.dataset.train)
 
-    def carry_out(self) -> None:
+    def carry_out(self) -> Finished:
         job, state, (backend, team, tell) = self._job, self._state, self._worker
         request = job.request
         course = Course(
@@ -87,15 +89,17 @@ class _Training:
 
         course = transfer.past(course, cut, self._worker)
         if starts_with_head and not self._is_resumed:
-            course = self._fit_head(course)
+            course = self._fit_head(course, request.rate if is_head_only else None)
         finished = is_head_only or self._fit(course)
-        self._save(finished)
+        ending = self._save(finished)
+        tell(ending)
         if not finished:
             if self._checkpoint and self._checkpoint.is_ours:
                 tell(Notice("To carry on, give the same command with --resume."))
             raise KeyboardInterrupt
         if self._checkpoint:
             self._checkpoint.remove()
+        return ending
 
     def _with_depth(self, course: Course, cuts: list[int], starts_with_head: bool) -> Course:
         request, network, dataset = self._job.request, course.network, course.dataset
@@ -104,16 +108,16 @@ class _Training:
             speed = transfer.forward_speed(course, self._worker)
             features = (len(dataset.train) + len(dataset.validation or ())) * network.macs
             work = self._worker.team.leaders((request.seconds - self._spent()) * speed - features)
-        epochs = request.epochs and request.epochs - starts_with_head
-        depth = choose_depth(request, network, len(dataset.train), cuts, epochs, work)
-        if self._is_resumed:
-            depth = Depth(self._state.position.cut, depth.epochs)
-        self._state.position.cut = depth.cut
-        recipe = course.recipe._replace(epochs=depth.epochs)
-        return course._replace(recipe=recipe.unaugmented() if depth.cut else recipe)
+        depth = choose_depth(self._job, cuts, starts_with_head, work)
+        if not self._is_resumed:
+            self._state.position.cut = depth.cut
+        trained = network.split(self._state.position.cut)[1]
+        recipe = fine_tuning_recipe(request, course.recipe, trained, course.weights)
+        recipe = recipe._replace(epochs=depth.epochs)
+        return course._replace(recipe=recipe.unaugmented() if self._state.position.cut else recipe)
 
-    def _fit_head(self, course: Course) -> Course:
-        head, ended = transfer.fit_head(course, self._worker)
+    def _fit_head(self, course: Course, rate: float | None) -> Course:
+        head, ended = transfer.fit_head(course, rate, self._worker)
         weights = {it.name: course.weights[it.name] for it in course.network.parameters}
         weights |= head.weights
         seconds = self._spent()
@@ -133,8 +137,8 @@ class _Training:
             position.seconds = spent if self._job.start else min(spent, seconds / 2)
         return run.fit(Limits(seconds, request.patience), self._checkpoint)
 
-    def _save(self, finished: bool) -> None:
-        job, best, (_, team, tell) = self._job, self._state.best, self._worker
+    def _save(self, finished: bool) -> Finished:
+        job, best, team = self._job, self._state.best, self._worker.team
         assert best
         dataset, digests = job.dataset, job.dataset.train.digests
         origin = f"{dataset.name}, {len(dataset.train):,} pictures"
@@ -145,25 +149,21 @@ class _Training:
         model = Model(
             job.network, weights, dataset.labels, job.preprocessing, origin, fingerprints(digests)
         )
-        earlier = save_model(model, self._output) if team.leads else None
+        earlier = team.from_leader(lambda: save_model(model, self._output))
         wanted = "test" if dataset.test else "validation" if job.request.assess else None
         evaluation = self._evaluate(model, wanted) if wanted and finished else None
         test = evaluation if dataset.test else None
-        tell(
-            Finished(
-                self._output,
-                earlier,
-                best.epoch,
-                best.validation,
-                test.score if test else None,
-                test.balanced_accuracy
-                if test and self._recipe.balanced
-                else best.balanced_accuracy,
-                self._spent(),
-                model,
-                evaluation,
-                self._state.history,
-            )
+        return Finished(
+            self._output,
+            earlier,
+            best.epoch,
+            best.validation,
+            test.score if test else None,
+            test.balanced_accuracy if test and self._recipe.balanced else best.balanced_accuracy,
+            self._spent(),
+            model,
+            evaluation,
+            self._state.history,
         )
 
     def _evaluate(self, model: Model, title: str) -> Evaluation | None:

@@ -1,5 +1,7 @@
 """A back end that runs the GPU's launches under Triton's interpreter, on NumPy arrays."""
 
+import threading
+
 import numpy as np
 import torch
 
@@ -10,6 +12,8 @@ from cnn_cli.backends.reference import ReferenceBackend
 
 # So few processors make even small layers loop, split their sums and span several programs.
 SMALL_CARD = Card(capability=80, processors=2, shared_bytes=99 * 1024)
+# The interpreter keeps its state in globals.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 class InterpretedBackend(ReferenceBackend):
@@ -39,5 +43,5 @@ class InterpretedProgram:
         for launch in launches:
             # The interpreter copies whole allocations, so each view has to look like one.
             tensors = {name: torch.from_numpy(array) for name, array in launch.arrays.items()}
-            with np.errstate(all="ignore"):
+            with _ONE_AT_A_TIME, np.errstate(all="ignore"):
                 find_kernel(launch.kernel)[launch.grid](**launch.arguments | tensors)

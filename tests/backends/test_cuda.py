@@ -10,8 +10,12 @@ from cnn_cli.backends.cuda.compiler import binaries
 from cnn_cli.backends.cuda.launch import BFLOAT16, Card
 from cnn_cli.backends.cuda.lowering import Lowering
 from cnn_cli.backends.reference import ReferenceBackend
+from cnn_cli.parallel.cards import take_card
+from cnn_cli.parallel.team import ALONE
+from cnn_cli.parallel.threads import run_on_threads
 from cnn_cli.runtime.learner import Rule
 from tests.backends.cases import FLOAT64, Case, assert_close
+from tests.parallel.short_runs import BATCH, trained
 
 ADAMW = Rule("adamw", weight_decay=0.01, second_decay=0.99, smoothing=0.1)
 EVERY_KERNEL = Case(
@@ -106,3 +110,19 @@ def test_data_that_does_not_fit_is_read_from_pinned_memory(cupy, monkeypatch):
     held = backend.hold(EVERY_KERNEL.images)
     assert cupy.cuda.runtime.pointerGetAttributes(held.data.ptr).hostPointer
     assert_close(EVERY_KERNEL.train(backend).gradients, EVERY_KERNEL.train(FLOAT64).gradients, 1e-4)
+
+
+def test_two_workers_share_their_gradients_under_the_interpreter(interpreter):
+    def weights(team, backend):
+        return trained(team, backend, BATCH, 2, "conv(4,3), tanh, maxpool(2), dense")[0]
+
+    together = run_on_threads(lambda team: weights(team, interpreter(np.float32)), 2)
+    assert_close(together, weights(ALONE, FLOAT64), 1e-5)
+
+
+def test_two_workers_share_their_gradients_on_real_cards(cupy):
+    def gradients(team):
+        take_card(team)
+        return trained(team, cuda.CudaBackend(cupy, "fp32", print), BATCH, 1)[1]
+
+    assert_close(run_on_threads(gradients, 2), gradients(ALONE), 1e-4)

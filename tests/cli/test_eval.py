@@ -191,8 +191,7 @@ def test_digits_score_as_training_reported(cnn, options):
     assert scored(cnn, "digits")[0]["accuracy"] == done["test_accuracy"]
 
 
-def test_after_training_on_a_folder_only_the_held_out_pictures_are_scored(cnn, monkeypatch):
-    monkeypatch.setattr("cnn_cli.runtime.picture_cache.cache_folder", lambda: Path("cache"))
+def test_after_training_on_a_folder_only_the_held_out_pictures_are_scored(cnn):
     for colour in COLOURS:
         paint(f"photos/{colour}", *[colour] * 7, "red", "green", "blue")
     options = "--arch", "gap, dense", "--epochs", 3, "--val", 0.3, "--json"

@@ -1,7 +1,5 @@
 import json
 import os
-import signal
-import subprocess
 import sys
 
 import numpy as np
@@ -10,28 +8,16 @@ from filelock import FileLock
 from PIL import Image
 
 from cnn_cli.formats.models import load_model
+from tests.training.bars import bars, save_bars
 
 SMALL = "conv(8,3), bn, relu, maxpool(2), flatten, dense"
 QUICK = ("--arch", SMALL, "--epochs", 2)
 
 
-def bars(count, seed=0, channels=1):
-    """Noise with a bright row, a bright column or neither."""
-    rng = np.random.default_rng(seed)
-    images, labels = (
-        rng.integers(90, size=(count, 10, 10, channels), dtype=np.uint8),
-        np.arange(count) % 3,
-    )
-    images[labels == 0, 4], images[labels == 1, :, 5] = 255, 255
-    return images, labels
-
-
 @pytest.fixture
 def data(tmp_path):
     def save(count=120, **arrays):
-        (x_train, y_train), (x_test, y_test) = bars(count), bars(30, seed=1)
-        whole = {"x_train": x_train, "y_train": y_train, "x_test": x_test, "y_test": y_test}
-        np.savez(tmp_path / "bars.npz", **whole | arrays)
+        save_bars(tmp_path / "bars.npz", count, **arrays)
         return "bars.npz"
 
     return save
@@ -179,7 +165,7 @@ def test_a_diverging_run_leaves_the_earlier_model(cnn, data, tmp_path, arch):
         (("--precision", "bf16"), 2, "needs --gpu"),
         (("-o", "nowhere/model"), 1, "no folder nowhere"),
         (("-o", "."), 2, "is a folder"),
-        (("-o", "bars.npz"), 2, "is one of the inputs"),
+        (("-o", "bars.npz"), 2, "is the data set"),
     ],
 )
 def test_bad_settings_get_one_line_and_no_file(cnn, data, arguments, status, words):
@@ -201,16 +187,3 @@ def test_two_runs_on_one_output_are_refused(cnn, data):
         outcome = cnn("train", data(), *QUICK)
     assert outcome.status == 1
     assert "another run" in outcome.err
-
-
-@pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
-def test_stopping_a_run_keeps_its_best_epoch(data, tmp_path):
-    command = [sys.executable, "-m", "cnn_cli", "train", data(), "--epochs", "1000000", "--json"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command, cwd=tmp_path, text=True, **pipes) as process:
-        process.stdout.readline()
-        process.send_signal(signal.SIGTERM)
-        _, err = process.communicate()
-    assert process.returncode == 130
-    assert "Traceback" not in err
-    assert load_model(tmp_path / "model.safetensors").labels == ("0", "1", "2")

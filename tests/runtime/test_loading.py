@@ -34,7 +34,7 @@ def save(name, shape=SHAPE, dtype=np.uint8, top=255, **options):
 def decoded(monkeypatch, tmp_path):
     """The names of the files that were decoded, in an empty folder with its own cache."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("platformdirs.user_cache_path", lambda _: tmp_path / "cache")
+    monkeypatch.setattr(picture_cache, "cache_folder", lambda: tmp_path / "cache" / "pictures")
     monkeypatch.setattr(decoding, "in_processes", in_order)
     monkeypatch.setattr(decoding, "_CHUNK_BYTES", 1000)
     names = set()

@@ -103,7 +103,7 @@ def test_rotation_zoom_and_shear_keep_the_centre():
 @pytest.mark.parametrize(("shape", "flipped"), [((28, 28, 1), False), ((32, 32, 3), True)])
 def test_small_grey_pictures_are_not_flipped(shape, flipped):
     network = Network(resolve("auto", Shape(*shape)), Shape(*shape), 10)
-    assert bool(choose_recipe(Request(), network, THOUSAND, False).augmentation.flip) == flipped
+    assert bool(choose_recipe(Request(), network, THOUSAND).augmentation.flip) == flipped
 
 
 def test_auto_fits_any_size():
@@ -115,6 +115,6 @@ def test_auto_fits_any_size():
                 network = Network(choose_layers(request, shape, 1000), shape, 7)
                 assert network.output.shape == (1, 1, 7)
                 assert (
-                    choose_recipe(request, network, THOUSAND, False).augmentation.shift
+                    choose_recipe(request, network, THOUSAND).augmentation.shift
                     <= min(size) / 6
                 )
