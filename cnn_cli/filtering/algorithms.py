@@ -16,6 +16,7 @@ from cnn_cli.geometry import Axis, Window
 
 # Measured on one core of a Zen 5.
 MULTIPLY_ADDS_A_PASS = 8
+_DOT_PRODUCT_START = 20
 
 
 class Algorithm:
@@ -57,6 +58,25 @@ class Taps(Algorithm):
         parts = (line[start : start + length] for start in starts)
         sums = _weighted_sum(xp, zip(parts, (w for _, _, w in self._terms), strict=True))
         return xp.lib.stride_tricks.as_strided(sums, shape, block.strides)
+
+
+class RowProducts(Algorithm):
+    """A dot product for each row of weights, for long strides, where a tap's pass is too short."""
+
+    planar = True
+
+    def __init__(self, weights: np.ndarray, window: Window) -> None:
+        self.weights, self.window = weights, window
+        self.cost = len(weights) * (weights.shape[1] + _DOT_PRODUCT_START)
+
+    def __call__(self, xp: Any, block: Array) -> Array:
+        down, across = self.window
+        runs = xp.lib.stride_tricks.sliding_window_view(block, across.span, axis=1)
+        runs = runs[:, :: across.stride, :, :: across.dilation]
+        return sum(
+            xp.einsum("hwcx,x->hwc", runs[along(down, y, len(block))], row)
+            for y, row in enumerate(xp.asarray(self.weights.astype(block.dtype)))
+        )
 
 
 class Separable(Algorithm):

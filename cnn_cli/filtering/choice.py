@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from cnn_cli.backends.devices import Array
-from cnn_cli.filtering.algorithms import Algorithm, Bands, RunningSums, Separable, Taps
+from cnn_cli.filtering.algorithms import Algorithm, Bands, RowProducts, RunningSums, Separable, Taps
 from cnn_cli.filtering.spectra import ColumnSpectra, Fourier
 from cnn_cli.geometry import Window
 
@@ -45,7 +45,7 @@ def cheapest(
     if weights.min() == weights.max():
         safe.append(RunningSums(weights[0, 0], window))
     best = min(safe, key=lambda each: each.cost)
-    quick: list[Algorithm] = [Fourier(weights, window, precise)]
+    quick: list[Algorithm] = [Fourier(weights, window, precise), RowProducts(weights, window)]
     if not precise:
         quick.append(ColumnSpectra(weights, window))
     if factors:

@@ -38,6 +38,7 @@ class Pooling:
         size = self.size or extent
         window = Window.over(extent, size, self.stride or size, self.padding, ceil=self.ceil)
         window.check_poolable()
+        window.output(extent)  # Refuses one that is too large, before it is split in two.
         return window
 
     def apply(self, frame: Frame, engine: Engine) -> Frame:

@@ -1,6 +1,5 @@
 """Dense kernels as products of spectra."""
 
-from collections.abc import Iterator
 from math import prod
 from typing import Any
 
@@ -117,37 +116,36 @@ class Fourier(Algorithm):
         self.least_rows = (
             _quick_length(4 * window.rows.span) - window.rows.span
         ) // window.rows.stride + 1
-        self._spectra: dict[Pair, list[tuple[tuple[slice, slice], Array]]] = {}
+        self._spectra: dict[Pair, Array] = {}
 
     def __call__(self, xp: Any, block: Array) -> Array:
         (height, width, channels), (down, across) = block.shape, self.window
         shape = _quick_length(-(-height // down.stride)), _quick_length(-(-width // across.stride))
         real = np.float64 if self.precise else block.dtype
-        if shape not in self._spectra:
-            self._spectra[shape] = list(self._phases(xp, shape, np.result_type(real, np.complex64)))
+        if (spectra := self._spectra.get(shape)) is None:
+            spread = np.zeros(self.window.span)
+            spread[:: down.dilation, :: across.dilation] = self.weights
+            spectra = xp.fft.rfft2(self._phases(xp, xp.asarray(spread), shape, np.float64)).conj()
+            self._spectra[shape] = spectra = spectra.astype(np.result_type(real, np.complex64))
         kept = tap(block, self.window, 0, 0).shape
         result = xp.empty((channels, *kept[:2]), block.dtype)
         for channel in range(channels):
-            total: Array = None
-            for phase, spectrum in self._spectra[shape]:
-                values = block[(*phase, channel)].astype(real, copy=False)
-                # Without a norm, NumPy would transform float32 in float64.
-                product = xp.fft.rfft2(values, shape, norm="ortho")
-                product *= spectrum
-                total = product if total is None else xp.add(total, product, out=total)
-            rows = xp.fft.ifft(total, axis=0, norm="ortho")[: kept[0]]
+            # Without a norm, NumPy would transform float32 in float64.
+            products = xp.fft.rfft2(
+                self._phases(xp, block[..., channel], shape, real), norm="ortho"
+            )
+            products *= spectra
+            rows = xp.fft.ifft(products.sum(axis=(0, 1)), axis=0, norm="ortho")[: kept[0]]
             result[channel] = xp.fft.irfft(rows, shape[1], norm="ortho")[:, : kept[1]]
         return result.transpose(1, 2, 0)
 
-    def _phases(
-        self, xp: Any, shape: Pair, dtype: np.dtype
-    ) -> Iterator[tuple[tuple[slice, slice], Array]]:
+    def _phases(self, xp: Any, plane: Array, shape: Pair, dtype: Any) -> Array:
+        """For each offset within a stride that a weight may have, the values there, as `shape`."""
         down, across = self.window
-        spread = np.zeros(self.window.span)
-        spread[:: down.dilation, :: across.dilation] = self.weights
-        for y, x in np.ndindex(spread[: down.stride, : across.stride].shape):
-            phase = slice(y, None, down.stride), slice(x, None, across.stride)
-            yield phase, xp.fft.rfft2(xp.asarray(spread[phase]), shape).conj().astype(dtype)
+        padded = xp.zeros((shape[0] * down.stride, shape[1] * across.stride), dtype)
+        padded[: len(plane), : plane.shape[1]] = plane
+        phases = padded.reshape(shape[0], down.stride, shape[1], across.stride)
+        return phases.transpose(1, 3, 0, 2)[: down.span, : across.span]
 
 
 def _quick_length(least: int) -> int:

@@ -66,6 +66,8 @@ def gather(
     """The files named, in order. `leave_out` is the output folder, which is not walked."""
     if not arguments and files_from is None:
         raise UsageError("no input is given", "Name a file or a folder, or - for stdin.")
+    if "" in arguments:
+        raise UsageError("an input's name is empty", "Is a shell variable unset?")
     if [*arguments, files_from].count(STDIN) > 1:
         raise UsageError("stdin (-) can be read only once")
     listed = [] if files_from is None else _listed(files_from)

@@ -191,3 +191,11 @@ def test_a_head_start_changes_nothing(cnn, as_if_large, monkeypatch, line, damag
     assert claimed[0].step == 5
     assert (outcome.status, outcome.stdout) == (damaged, expected.stdout)
     assert outcome.err.startswith("error: a.png is a damaged PNG file") == damaged
+
+
+def test_a_thin_pictures_sheet_has_small_labels(cnn):
+    Image.fromarray(noise(2, 6000)).save("a.png")
+    assert (
+        cnn("convolve", "a.png", "-k", "edge", "-k", "blur", "--sheet", "-o", "b.png").status == 0
+    )
+    assert Image.open("b.png").height < 40

@@ -58,3 +58,14 @@ def test_bad_options_get_one_line(cnn, options, status, words):
     outcome = cnn("pool", GRID, *options)
     assert (outcome.status, outcome.out, outcome.err.count("\n")) == (status, "", 1)
     assert words in outcome.err
+
+
+def test_a_tall_window_that_does_not_fit_is_named_whole(cnn):
+    assert (
+        "a 99x99 window is larger than its 2x2 input" in cnn("pool", "1 2; 3 4", "--size", 99).err
+    )
+
+
+def test_an_empty_name_is_wrong_usage(cnn):
+    outcome = cnn("pool", "")
+    assert (outcome.status, "name is empty" in outcome.err) == (2, True)

@@ -4,7 +4,7 @@ from scipy import signal
 
 from cnn_cli.backends.devices import to_host
 from cnn_cli.filtering import spectra
-from cnn_cli.filtering.algorithms import Bands, Products, RunningSums, Separable, Taps
+from cnn_cli.filtering.algorithms import Bands, Products, RowProducts, RunningSums, Separable, Taps
 from cnn_cli.filtering.choice import Guarded, cheapest, factorise
 from cnn_cli.filtering.named import named_weights
 from cnn_cli.filtering.spectra import ColumnSpectra, Fourier
@@ -22,6 +22,7 @@ def every_algorithm(weights, window):
     yield taps
     yield Guarded(Fourier(weights, window, precise=False), taps)
     yield Guarded(ColumnSpectra(weights, window), taps)
+    yield Guarded(RowProducts(weights, window), taps)
     yield Guarded(Bands(factors, window), taps)
     if len(factors) == 1:
         yield Separable(*factors[0], window)
@@ -108,3 +109,9 @@ def test_spectra_of_a_wide_strip_are_taken_in_pieces(monkeypatch):
         block = rng.normal(size=(window.rows.reach(4), window.columns.reach(700), 2))
         result = ColumnSpectra(weights, window)(np, block)
         np.testing.assert_allclose(result, by_scipy(block, weights, window), atol=1e-10)
+
+
+def test_a_long_stride_takes_no_pass_for_each_of_many_weights():
+    weights = np.random.default_rng(0).normal(size=(301, 301))
+    window = Window.over((999, 999), weights.shape, 100)
+    assert type(cheapest(weights, window, 4000, 255, precise=False)) is RowProducts
