@@ -84,7 +84,8 @@ _SMOOTHING = 0.02
 """Of the labels: enough to help accuracy, yet a sure answer still gets about 0.98."""
 _UNBALANCED = 2
 """The ratio of the largest class to the smallest."""
-_FINE_TUNING_STEP = 0.02
+_FINE_TUNING_STEPS = 0.022, 0.008
+"""As a share of the weights' size: for the last layers alone, and for a whole network."""
 HEAD_DROPOUT, HEAD_SAMPLES = 0.6, 64_000
 _PATIENT_SECONDS, _PATIENT_SAMPLES = 8, 250_000
 
@@ -108,14 +109,15 @@ def head_recipe(usual: Recipe, rate: float | None) -> Recipe:
 
 
 def fine_tuning_recipe(
-    request: Request, usual: Recipe, trained: Network, weights: Weights
+    request: Request, usual: Recipe, network: Network, cut: int, weights: Weights
 ) -> Recipe:
     """AdamW moves each weight by about the rate, so the rate follows the size of the weights."""
-    rate = usual.rate / 10
+    trained, rate = network.split(cut)[1], usual.rate / 10
     if request.optimizer == "adamw":
         parameters = (it for it in trained.parameters if it.role == "weight")
         sizes = [float(weights[it.name].std()) for it in parameters]
-        rate = float(f"{_FINE_TUNING_STEP * np.median(sizes):.1g}") if any(sizes) else rate
+        step = np.interp(trained.macs / max(network.macs, 1), [0, 1], _FINE_TUNING_STEPS)
+        rate = float(f"{step * np.median(sizes):.1g}") if any(sizes) else rate
     batch = usual.batch if request.batch else min(usual.batch, 32)
     return usual._replace(rate=request.rate or rate, batch=batch)
 

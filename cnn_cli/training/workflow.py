@@ -111,10 +111,10 @@ class _Training:
         depth = choose_depth(self._job, cuts, starts_with_head, work)
         if not self._is_resumed:
             self._state.position.cut = depth.cut
-        trained = network.split(self._state.position.cut)[1]
-        recipe = fine_tuning_recipe(request, course.recipe, trained, course.weights)
+        cut = self._state.position.cut
+        recipe = fine_tuning_recipe(request, course.recipe, network, cut, course.weights)
         recipe = recipe._replace(epochs=depth.epochs)
-        return course._replace(recipe=recipe.unaugmented() if self._state.position.cut else recipe)
+        return course._replace(recipe=recipe.unaugmented() if cut else recipe)
 
     def _fit_head(self, course: Course, rate: float | None) -> Course:
         head, ended = transfer.fit_head(course, rate, self._worker)
