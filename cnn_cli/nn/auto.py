@@ -2,6 +2,8 @@
 
 from cnn_cli.nn.ops import Shape
 
+_POOL = ", maxpool(2)"
+
 
 def is_small_grey(shape: Shape) -> bool:
     """Such pictures may be writing, and are quick to learn."""
@@ -20,21 +22,39 @@ def auto_architecture(shape: Shape, patient: bool = False) -> str:
             f"{_block(16, size=5, pad=0)}, maxpool(2), {_block(32)}, maxpool(2), "
             f"{_block(64, pad=0)}, flatten, dense(128), bn, relu, dense"
         )
-    side, layers = min(shape.extent), list[str]()
+    height, width = shape.extent
+    layers = list[str]()
     # A strided stem brings a large picture down to the size that the rest is laid out for.
-    while side > 48:
+    while min(height, width) > 48:
         layers.append(_block(32 if layers else 16, stride=2))
-        side = -(-side // 2)
-    layers.append(_block(32))
-    for width, residual in ((64, True), (128, False), (128, True)):
-        layers.append(_block(width))
-        if side >= 8:
-            layers.append("maxpool(2)")
-            side //= 2
-        if residual:
-            layers.append(f"res({_block(width)}, {_block(width)})")
-    return ", ".join([*layers, "gap, dense"])
+        height, width = -(-height // 2), -(-width // 2)
+    for stage in _PATIENT_STAGES if patient else _QUICK_STAGES:
+        if min(height, width) >= 8:
+            height, width = height // 2, width // 2
+        else:
+            stage = stage.replace(_POOL, "")
+        layers.append(stage)
+    if patient:
+        return ", ".join([*layers, _residual(128), "gap, dense"])
+    return ", ".join([*layers, _block(192), _block(192), f"maxpool(({height},{width})), dense"])
 
 
 def _block(filters: int, size: int = 3, stride: int = 1, pad: int = 1) -> str:
     return f"conv({filters},{size},stride={stride},pad={pad},bias=False), bn, relu"
+
+
+def _residual(filters: int) -> str:
+    return f"res({_block(filters)}, {_block(filters)})"
+
+
+# Pooling early leaves time for more epochs, which a short run needs most.
+_QUICK_STAGES = (
+    f"conv(48,3,pad=1,bias=False){_POOL}, bn, relu",
+    f"{_block(64)}{_POOL}",
+    f"{_block(128)}, {_block(128)}{_POOL}",
+)
+_PATIENT_STAGES = (
+    f"{_block(32)}, {_block(64)}{_POOL}",
+    f"{_residual(64)}, {_block(128)}{_POOL}",
+    f"{_block(128)}{_POOL}",
+)

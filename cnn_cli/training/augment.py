@@ -27,7 +27,7 @@ class Augmentation(NamedTuple):
 
 def parse_augmentation(text: str, extent: Pair) -> Augmentation:
     """`none`, or a list such as `flip,shift:4`."""
-    usual = Augmentation(0.5, round(min(extent) / 12), 10, 0.1, 0.15)._asdict()
+    usual = Augmentation(0.5, round(min(extent) / 16), 10, 0.1, 0.15)._asdict()
     most = Augmentation(1, max(extent), 180, 0.9, 1)._asdict()
     chosen = {}
     for item in text.lower().replace(",", " ").split():

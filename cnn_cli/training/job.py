@@ -19,10 +19,10 @@ from cnn_cli.nn.ops import Shape
 from cnn_cli.parallel.team import Team
 from cnn_cli.progress import Notice, Tell
 from cnn_cli.runtime.loading import load, native_shape
-from cnn_cli.runtime.weights import Weights, initial_weights
+from cnn_cli.runtime.weights import Weights
 from cnn_cli.training.data import hold_out, measure
 from cnn_cli.training.inheriting import inherit_network, inherit_weights
-from cnn_cli.training.recipes import Request, choose_layers
+from cnn_cli.training.recipes import Request, choose_layers, choose_weights
 
 MAX_PARAMETERS = 250_000_000
 
@@ -93,7 +93,7 @@ def prepare(request: Request, threads: int, team: Team, tell: Tell) -> Job:
     dataset = _unseen_validation(hold_out(dataset, request.held_out, rng, tell), found, start, tell)
     if request.patience and dataset.validation is None:
         raise UsageError("--patience needs validation pictures, and there are none")
-    weights = initial_weights(network, np.random.default_rng([request.seed, 0]))
+    weights = choose_weights(request, network)
     if not start:
         return Job(request, dataset, network, weights, measure(dataset, rng), None, None)
     weights |= inherit_weights(start, network, dataset.labels)

@@ -8,12 +8,12 @@ import numpy as np
 from cnn_cli.formats.datasets import Split
 from cnn_cli.nn.auto import auto_architecture, is_small_grey
 from cnn_cli.nn.grammar import parse
-from cnn_cli.nn.layers import BatchNorm, Layer
+from cnn_cli.nn.layers import BatchNorm, Layer, Residual
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
 from cnn_cli.nn.presets import resolve
 from cnn_cli.runtime.learner import Rule
-from cnn_cli.runtime.weights import Weights
+from cnn_cli.runtime.weights import Weights, initial_weights
 from cnn_cli.training.augment import Augmentation, parse_augmentation
 
 
@@ -75,10 +75,13 @@ class _Kind(NamedTuple):
     augment: str
     augment_few: str
     """For a small data set, which a network would otherwise learn by heart."""
+    patient_seconds: float
+    patient_samples: int
+    """A run of either length gets the larger network."""
 
 
-_SMALL_GREY = _Kind(110_000, (2, 30), "shift:1", "shift,rotate:12,zoom:0.12,shear:0.15")
-_OTHER = _Kind(400_000, (8, 40), "flip,shift", "flip,shift,zoom")
+_SMALL_GREY = _Kind(110_000, (2, 30), "shift:1", "shift,rotate:12,zoom:0.12,shear:0.15", 8, 250_000)
+_OTHER = _Kind(600_000, (8, 40), "flip,shift", "flip,shift,zoom", 400, 1_200_000)
 _MANY = 20_000
 _SMOOTHING = 0.02
 """Of the labels: enough to help accuracy, yet a sure answer still gets about 0.98."""
@@ -87,7 +90,8 @@ _UNBALANCED = 2
 _FINE_TUNING_STEPS = 0.022, 0.008
 """As a share of the weights' size: for the last layers alone, and for a whole network."""
 HEAD_DROPOUT, HEAD_SAMPLES = 0.6, 64_000
-_PATIENT_SECONDS, _PATIENT_SAMPLES = 8, 250_000
+_FIRM_SMOOTHING, _FIRM_DECAY = 0.1, 3
+"""For many pictures that are not small and grey. The second multiplies AdamW's usual decay."""
 
 # For each optimiser: the peak rate with batch norm and without it, and the weight decay.
 _OPTIMIZERS = {"adamw": (0.01, 0.004, 0.05), "sgd": (0.1, 0.04, 5e-4)}
@@ -96,10 +100,22 @@ _OPTIMIZERS = {"adamw": (0.01, 0.004, 0.05), "sgd": (0.1, 0.04, 5e-4)}
 def choose_layers(request: Request, shape: Shape, count: int) -> tuple[Layer, ...]:
     if not (request.is_auto or request.is_scratch):
         return resolve(request.arch, shape)
-    seconds, samples = request.seconds or 0, (request.epochs or 0) * count
-    return parse(
-        auto_architecture(shape, seconds >= _PATIENT_SECONDS or samples >= _PATIENT_SAMPLES)
-    )
+    kind, samples = _kind_of(shape), (request.epochs or 0) * count
+    patient = (request.seconds or 0) >= kind.patient_seconds or samples >= kind.patient_samples
+    return parse(auto_architecture(shape, patient))
+
+
+def choose_weights(request: Request, network: Network) -> Weights:
+    """Our deep network without skips learns much sooner if its layers start by passing maps on."""
+    weights = initial_weights(network, np.random.default_rng([request.seed, 0]))
+    is_ours = (request.is_auto or request.is_scratch) and not request.start
+    has_skips = any(isinstance(layer, Residual) for layer in network.layers)
+    if is_ours and not (has_skips or is_small_grey(network.input.shape)):
+        for filters in [it for it in weights.values() if it.ndim == 4][1:]:
+            passed = np.arange(min(filters.shape[:2]))
+            filters[passed] *= 0.3
+            filters[passed, passed, 1, 1] += 1
+    return weights
 
 
 def head_recipe(usual: Recipe, rate: float | None) -> Recipe:
@@ -125,10 +141,12 @@ def fine_tuning_recipe(
 def choose_recipe(request: Request, network: Network, train: Split) -> Recipe:
     """The settings for training `network` from its first weights."""
     shape, count, sizes = network.input.shape, len(train), np.bincount(train.labels)
-    kind = _SMALL_GREY if is_small_grey(shape) else _OTHER
+    kind = _kind_of(shape)
     fewest, most = kind.epochs
     epochs = min(max(round(kind.samples / count), fewest), most)
     normed_rate, plain_rate, decay = _OPTIMIZERS[request.optimizer]
+    is_firm = kind is _OTHER and count >= _MANY
+    decay *= _FIRM_DECAY if is_firm and request.optimizer == "adamw" else 1
     normed = any(isinstance(placed.layer, BatchNorm) for placed in network.placed)
     augment = request.augment
     if augment.lower() == "auto":
@@ -144,8 +162,12 @@ def choose_recipe(request: Request, network: Network, train: Split) -> Recipe:
             request.optimizer,
             weight_decay=decay if request.weight_decay is None else request.weight_decay,
             second_decay=0.99,
-            smoothing=_SMOOTHING,
+            smoothing=_FIRM_SMOOTHING if is_firm else _SMOOTHING,
         ),
         augmentation=parse_augmentation(augment, shape.extent),
         balanced=bool(sizes.max() >= _UNBALANCED * sizes.min()),
     )
+
+
+def _kind_of(shape: Shape) -> _Kind:
+    return _SMALL_GREY if is_small_grey(shape) else _OTHER

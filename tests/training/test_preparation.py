@@ -114,7 +114,4 @@ def test_auto_fits_any_size():
             for request in (Request(), Request(seconds=60)):
                 network = Network(choose_layers(request, shape, 1000), shape, 7)
                 assert network.output.shape == (1, 1, 7)
-                assert (
-                    choose_recipe(request, network, THOUSAND).augmentation.shift
-                    <= min(size) / 6
-                )
+                assert choose_recipe(request, network, THOUSAND).augmentation.shift <= min(size) / 6
