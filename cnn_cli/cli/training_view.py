@@ -79,8 +79,6 @@ class TrainingView(ProgressView):
             notice(f"epoch {epoch}  {line}")
 
     def _finish(self, event: Finished) -> None:
-        if event.earlier:
-            notice(f"The earlier {event.path} is now {event.earlier}.")
         notice(f"Saved epoch {event.epoch} as {event.path} after {event.seconds:.1f} s.")
         if self._as_json:
             record = {

@@ -45,8 +45,6 @@ class EpochEnded(NamedTuple):
 
 class Finished(NamedTuple):
     path: Path
-    earlier: Path | None
-    """Where the model that was at `path` is now."""
     epoch: int
     """Whose weights were saved."""
     validation: Score | None

@@ -12,7 +12,7 @@ from cnn_cli.formats.datasets import Dataset, Listing, find_dataset
 from cnn_cli.formats.datasets.dataset import digest
 from cnn_cli.formats.model_sources import open_model
 from cnn_cli.formats.models import Model, Preprocessing
-from cnn_cli.formats.pretrained import DownloadError
+from cnn_cli.formats.pretrained import PRETRAINED, DownloadError
 from cnn_cli.geometry import by
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
@@ -98,6 +98,9 @@ def prepare(request: Request, threads: int, team: Team, tell: Tell) -> Job:
         return Job(request, dataset, network, weights, measure(dataset, rng), None, None)
     weights |= inherit_weights(start, network, dataset.labels)
     steps = replace(start.preprocessing, scale=dataset.scale, framing=dataset.framing)
+    if name in PRETRAINED and dataset.train.images.dtype != np.uint8:
+        # Deep pictures often use a small part of their range, and would all look black.
+        steps = measure(dataset, rng)
     return Job(request, dataset, network, weights, steps, start, name)
 
 

@@ -9,12 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from cnn_cli.backends.devices import usable_cores
 from cnn_cli.formats.datasets import Dataset, Split
 from cnn_cli.formats.models import Preprocessing
 from cnn_cli.nn.layers import Conv, Dense, Dropout, Residual
 from cnn_cli.nn.network import Network
 from cnn_cli.parallel.team import ALONE
 from cnn_cli.progress import Progress
+from cnn_cli.runtime.scorer import batch_size
 from cnn_cli.runtime.scoring import Evaluator, normalisation
 from cnn_cli.runtime.weights import Weights, to_store
 from cnn_cli.training.events import EpochEnded
@@ -24,9 +26,6 @@ from cnn_cli.training.recipes import HEAD_DROPOUT, HEAD_SAMPLES, head_recipe
 from cnn_cli.training.state import Best, State
 
 MAX_FEATURE_BYTES = 2_000_000_000
-
-_FORWARD_BATCH = 16
-_VALUES_AT_ONCE = 10_000_000
 
 
 def possible_cuts(network: Network, dataset: Dataset) -> list[int]:
@@ -43,7 +42,9 @@ def possible_cuts(network: Network, dataset: Dataset) -> list[int]:
 
 def forward_speed(course: Course, worker: Worker) -> float:
     """The team's multiply-adds a second."""
-    rows = np.resize(course.dataset.train.rows, 2 * _FORWARD_BATCH)
+    rows = np.resize(
+        course.dataset.train.rows, _batch(course.network, course.dataset.train, worker)
+    )
     evaluator = _evaluator(course, course.network, course.dataset.train, worker, len(rows))
     evaluator.outputs(rows[:1])
     started = time.perf_counter()
@@ -63,8 +64,7 @@ def past(course: Course, cut: int, worker: Worker) -> Course:
     def through(split: Split) -> Split:
         nonlocal done
         team = worker.team
-        each = max(_VALUES_AT_ONCE // front.input.shape.size // _FORWARD_BATCH, 1) * _FORWARD_BATCH
-        each = min(each, -(-len(split) // team.size))
+        each = _batch(front, split, worker)
         evaluator = _evaluator(course, front, split, worker, each)
         features = np.empty((len(split), front.output.shape.size), np.float32)
         for start in range(0, len(split), each * team.size):
@@ -139,11 +139,19 @@ def _trained_head(course: Course, worker: Worker) -> tuple[Weights, dict[str, fl
     return weights, state.history[0].gradient_norms
 
 
-def _evaluator(course: Course, part: Network, split: Split, worker: Worker, most: int) -> Evaluator:
+def _batch(part: Network, split: Split, worker: Worker) -> int:
+    share = -(-len(split) // worker.team.size)
+    fitting = batch_size(part.input.shape, share, worker.backend.xp is not np, usable_cores())
+    return worker.team.leaders(min(fitting, share))
+
+
+def _evaluator(
+    course: Course, part: Network, split: Split, worker: Worker, batch: int
+) -> Evaluator:
     backend = worker.backend
     scaling = normalisation(course.preprocessing, backend, course.dataset.scale)
     store = to_store(part, course.weights, backend)
-    return Evaluator(split.images, part, store, backend, scaling, _FORWARD_BATCH, True, most)
+    return Evaluator(split.images, part, store, backend, scaling, batch, frozen=True, most=batch)
 
 
 def _unchanged(channels: int) -> Preprocessing:

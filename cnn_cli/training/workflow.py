@@ -149,13 +149,14 @@ class _Training:
         model = Model(
             job.network, weights, dataset.labels, job.preprocessing, origin, fingerprints(digests)
         )
-        earlier = team.from_leader(lambda: save_model(model, self._output))
+        path = self._output if finished else self._unfinished_path()
+        if earlier := team.from_leader(lambda: save_model(model, path)):
+            self._worker.tell(Notice(f"The earlier {path} is now {earlier}."))
         wanted = "test" if dataset.test else "validation" if job.request.assess else None
         evaluation = self._evaluate(model, wanted) if wanted and finished else None
         test = evaluation if dataset.test else None
         return Finished(
-            self._output,
-            earlier,
+            path,
             best.epoch,
             best.validation,
             test.score if test else None,
@@ -165,6 +166,13 @@ class _Training:
             evaluation,
             self._state.history,
         )
+
+    def _unfinished_path(self) -> Path:
+        """Resuming needs the model that the run started from to be where it was."""
+        output, start = self._output, self._job.request.start
+        if start and Path(start).resolve() == output.resolve():
+            return output.with_stem(f"{output.stem}.unfinished")
+        return output
 
     def _evaluate(self, model: Model, title: str) -> Evaluation | None:
         dataset, (backend, team, _) = self._job.dataset, self._worker

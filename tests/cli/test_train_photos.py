@@ -71,6 +71,16 @@ def test_a_few_photos_get_a_new_head_and_nothing_is_cropped(cnn, backbone):
     assert np.sum(scored["confusion"]) == np.trace(scored["confusion"]) == 9
 
 
+def test_twelve_bit_scans_are_not_shown_to_the_network_as_black(cnn, backbone):
+    rng = np.random.default_rng(0)
+    for index in range(8):
+        os.makedirs(f"scans/{index % 2}", exist_ok=True)
+        pixels = rng.integers(4096, size=(64, 64), dtype=np.uint16)
+        Image.fromarray(pixels).save(f"scans/{index % 2}/{index}.png")
+    assert cnn("train", "scans").status == 0
+    assert load_model("model.safetensors").preprocessing.mean[0] == pytest.approx(1 / 32, rel=0.05)
+
+
 def test_more_epochs_reach_more_layers(cnn, backbone):
     paint("photos")
     reached = []

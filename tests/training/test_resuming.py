@@ -49,7 +49,7 @@ def train_until(kind, count, act, **settings):
         if len(seen) == count and isinstance(event, kind):
             act()
 
-    request = Request("bars.npz", ARCH, **{"epochs": 4, "threads": 1} | settings)
+    request = Request("bars.npz", **{"arch": ARCH, "epochs": 4, "threads": 1} | settings)
     workflow.train(request, MODEL, tell)
 
 
@@ -82,14 +82,29 @@ def test_resuming_takes_only_the_steps_that_are_left(cnn, step_by_step, monkeypa
     assert ([it["epoch"] for it in epochs], len(taken)) == ([3, 4], 24 - 15)
 
 
-def test_ctrl_c_in_the_first_epoch_leaves_a_model_and_a_way_on(cnn, monkeypatch, request):
+def interrupted_after(steps, **settings):
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            train_until(Stepped, steps, lambda: signal.raise_signal(signal.SIGINT), **settings)
+    finally:
+        assert signal.signal(signal.SIGINT, earlier) is signal.default_int_handler
+
+
+def test_a_run_that_continues_its_own_output_resumes_after_ctrl_c(cnn, step_by_step):
+    cnn(*RUN)
+    again = "train", "bars.npz", "--from", MODEL, "--epochs", 4, "--threads", 1
+    cnn(*again, "-o", "unbroken")
+    interrupted_after(2, arch="auto", start=str(MODEL))
+    assert load_model("model.unfinished.safetensors").labels == ("0", "1", "2")
+    assert "Resuming" in cnn(*again, "--resume").err
+    assert MODEL.read_bytes() == Path("unbroken").read_bytes()
+
+
+def test_ctrl_c_in_the_first_epoch_leaves_a_model_and_a_way_on(cnn, monkeypatch):
     cnn(*RUN, "-o", "unbroken")
     monkeypatch.setattr(loop, "_BURST_SECONDS", 0)
-    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
-    with pytest.raises(KeyboardInterrupt):
-        train_until(Stepped, 2, lambda: signal.raise_signal(signal.SIGINT))
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    interrupted_after(2)
     assert load_model(MODEL).labels == ("0", "1", "2")
     assert "Resuming in epoch 1" in cnn(*RUN, "--resume").err
     assert MODEL.read_bytes() == Path("unbroken").read_bytes()
