@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -143,6 +144,15 @@ def _suffix(input: Path, format: str, job: Job) -> str:
 def _check_names(tasks: list[Task], job: Job) -> None:
     maps = len(job.map_names)
     owners: dict[str, Task] = {}
+    real_folder = cache(os.path.realpath)
+
+    def real_path(path: Path) -> str:
+        """A batch has many files in few folders."""
+        if os.path.islink(path):
+            return os.path.realpath(path)
+        folder, name = os.path.split(path)
+        return os.path.join(real_folder(folder), name)
+
     for task in tasks:
         if len(task.targets) == 1 < maps and task.format in PICTURE_FORMATS and not job.sheet:
             raise UsageError(
@@ -152,7 +162,7 @@ def _check_names(tasks: list[Task], job: Job) -> None:
         for target in task.targets:
             if target.path is None and task.format in SEPARATORS:
                 continue
-            key = os.path.realpath(target.path) if target.path else STDIN
+            key = real_path(target.path) if target.path else STDIN
             if key not in owners:
                 owners[key] = task
                 continue

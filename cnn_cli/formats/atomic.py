@@ -26,7 +26,7 @@ def write_whole(
                 yield stream
             return
         # Resolving writes through a symbolic link instead of replacing the link.
-        target = path.resolve()
+        target = path.resolve() if os.path.islink(path) else path
         partial = target.with_name(f".cnn-{os.urandom(8).hex()}.part")
         if sole_writer:
             partial = target.with_name(f".{target.name}.part")
