@@ -11,12 +11,10 @@ from pathlib import Path
 
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.atomic import write_whole
-from cnn_cli.formats.datasets.dataset import digest
+from cnn_cli.formats.datasets.dataset import UNSURE, digest
 from cnn_cli.formats.inputs import Input, read_file
 from cnn_cli.formats.pictures import format_of
 from cnn_cli.inference.predict import Guess
-
-UNSURE = "_unsure"
 
 _MOST_BYTES = 120
 _FORBIDDEN = re.compile(r'[<>:"/\\|?*]|^[. ]|[. ]$')

@@ -97,11 +97,13 @@ def _fit_picture(picture: Picture, shape: Shape, framing: str, scale: float) -> 
 
 
 def _array_scale(pixels: np.ndarray, scale: float) -> float:
-    """The model's scale, unless the array is plainly on the other of 0-1 and 0-255."""
+    """The model's scale, unless the array is plainly on another of 0-1, 0-255 and 0-65535."""
     if not np.isfinite(pixels).all():
         raise CnnError("it holds NaN or infinite values")
-    if scale == 1 and pixels.dtype == np.uint8 and pixels.max() > 1:
+    if pixels.dtype == np.uint8 and (scale > 255 or (scale == 1 and pixels.max() > 1)):
         return 255.0
+    if pixels.dtype == np.uint16 and scale in (1, 255) and pixels.max() > 255:
+        return 65535.0
     if pixels.dtype.kind in "bf" and pixels.min() >= 0 and pixels.max() <= 1:
         return 1.0
     return scale

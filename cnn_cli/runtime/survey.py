@@ -46,8 +46,9 @@ def survey(listing: Listing) -> Look:
         raise none_readable(listing, problems[0])
     heights, widths, channels = zip(*(look.shape for look in looks), strict=True)
     count = channels[0] if len(set(channels)) == 1 else 3
-    scale, is_float = max(((it.scale, it.is_float) for it in looks), key=lambda it: it[::-1])
-    return Look(Shape(median_low(heights), median_low(widths), count), scale, is_float)
+    floats = [look.scale for look in looks if look.is_float]
+    scale = max(floats) if floats else median_low(look.scale for look in looks)
+    return Look(Shape(median_low(heights), median_low(widths), count), scale, bool(floats))
 
 
 def none_readable(listing: Listing, example: CnnError) -> CnnError:

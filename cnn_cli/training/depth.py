@@ -32,7 +32,7 @@ def choose_depth(job: Job, cuts: list[int], fits_head: bool, work: float | None)
     costs = {cut: _TRAINING_COST * count * network.split(cut)[1].macs for cut in cuts}
     epochs = request.epochs and request.epochs - fits_head
     settings = request.seconds, request.epochs, request.rate, request.batch, request.weight_decay
-    is_left_to_us = set(settings) == {None} and not asks_to_augment
+    is_left_to_us = set(settings) == {None} and request.optimizer == "adamw" and not asks_to_augment
     is_short = epochs == 0 or (work is not None and work < min(costs.values()))
     if fits_head and (is_short or (is_left_to_us and count < _FEW_PICTURES)):
         return head_alone

@@ -90,7 +90,9 @@ def prepare(request: Request, threads: int, team: Team, tell: Tell) -> Job:
         found, shape, threads=threads, tell=tell, framing="digit" if is_digit else None, team=team
     )
     rng = np.random.default_rng(request.seed)
-    dataset = _unseen_validation(hold_out(dataset, request.held_out, rng, tell), found, start, tell)
+    dataset = hold_out(dataset, request.held_out, rng, tell)
+    dataset = _only_unseen(dataset, found, start, tell) if start else dataset
+    _note_unvalidated(dataset, tell)
     if request.patience and dataset.validation is None:
         raise UsageError("--patience needs validation pictures, and there are none")
     weights = choose_weights(request, network)
@@ -117,7 +119,7 @@ def _starting_model(
     except DownloadError as error:
         command = shlex.join(["cnn", "train", request.data, "--arch", "scratch"])
         raise CnnError(
-            error.message, f"Connect to the internet, or train without it: {command}"
+            error.message, f"To train without it, add --arch scratch: {command}"
         ) from error
 
 
@@ -160,17 +162,24 @@ def _check(network: Network, found: Dataset | Listing) -> None:
         )
 
 
-def _unseen_validation(
-    dataset: Dataset, found: Dataset | Listing, start: Model | None, tell: Tell
-) -> Dataset:
+def _only_unseen(dataset: Dataset, found: Dataset | Listing, start: Model, tell: Tell) -> Dataset:
     """Pictures that the starting model trained on would flatter it."""
-    if not (start and dataset.validation):
-        return dataset
-    seen = start.has_seen(dataset.validation.digests)
-    if not seen.any():
-        return dataset
-    tell(Notice(f"Not validating on {seen.sum():,} pictures that the first model trained on."))
-    train = dataset.train
-    if found.validation is None:
-        train = train.joined(dataset.validation.subset(seen))
-    return replace(dataset, train=train, validation=dataset.validation.subset(~seen) or None)
+    changed: dict[str, Any] = {}
+    for name, split in ("validation", dataset.validation), ("test", dataset.test):
+        if not split or not (seen := start.has_seen(split.digests)).any():
+            continue
+        tell(Notice(f"Not scoring {seen.sum():,} {name} pictures that the first model trained on."))
+        changed[name] = split.subset(~seen) or None
+        if getattr(found, name) is None:
+            changed["train"] = dataset.train.joined(split.subset(seen))
+    return replace(dataset, **changed)
+
+
+def _note_unvalidated(dataset: Dataset, tell: Tell) -> None:
+    if not dataset.validation:
+        return
+    counts = np.bincount(dataset.validation.labels, minlength=len(dataset.labels))
+    if len(missing := np.flatnonzero(counts == 0)):
+        others = f" or {len(missing) - 1:,} more" * (len(missing) > 1)
+        name = dataset.labels[missing[0]]
+        tell(Notice(f"Validation has no picture of '{name}'{others}, so its accuracy is unknown."))

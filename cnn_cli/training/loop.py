@@ -82,21 +82,24 @@ class Run:
             self._restore(state.arrays)
             state.arrays = {}
 
-    def fit(self, limits: Limits, checkpoint: Checkpoint | None) -> bool:
-        """Train until a limit or the last epoch is reached. False if Ctrl-C came first."""
-        self._limits, self._checkpoint = limits, checkpoint
+    def fit(
+        self, limits: Limits, checkpoint: Checkpoint | None = None, stop: StopRequest | None = None
+    ) -> bool:
+        """Train until a limit or the last epoch is reached. False if `stop` was asked for first."""
+        self._limits, self._checkpoint, self._stop = limits, checkpoint, stop
         self._started = time.perf_counter() - self._at.seconds
         self._mark = self._at.seconds, self._at.step
-        with StopRequest() as request:
-            while self._at.progress < 1:
-                must_stop = self._take_burst(request)
-                if self._at.step == self._steps or self._at.progress >= 1:
-                    self._end_epoch()
-                if must_stop and self._at.progress < 1:
-                    self._write_checkpoint()
-                    if self._at.step:
-                        self._validate()
-                    return False
+        if self._state.best and not self._at.taken:
+            self._write_checkpoint()
+        while self._at.progress < 1:
+            must_stop = self._take_burst()
+            if self._at.step == self._steps or self._at.progress >= 1:
+                self._end_epoch()
+            if must_stop and self._at.progress < 1:
+                self._write_checkpoint()
+                if self._at.step:
+                    self._validate()
+                return False
         return True
 
     def _draw(self) -> Epoch:
@@ -104,7 +107,7 @@ class Run:
         rng = np.random.default_rng([course.seed, self._at.epoch])
         return draw_epoch(course.dataset.train, course.recipe, extent, rng, self._team)
 
-    def _take_burst(self, request: StopRequest) -> bool:
+    def _take_burst(self) -> bool:
         """As many steps as fit between two reports. True if any worker has been asked to stop."""
         at, recipe, started = self._at, self._recipe, time.perf_counter()
         rows = schedule_rows(
@@ -120,7 +123,8 @@ class Run:
         sums = losses.reshape(len(rows), -1).sum(axis=1, dtype=np.float64)
         clock = (now - started) / len(rows), now - self._started, due
         all_sums, rights, requests, clocks = zip(
-            *self._team.gather((sums, int(hits.sum()), request.made, clock)), strict=True
+            *self._team.gather((sums, int(hits.sum()), self._stop and self._stop.made, clock)),
+            strict=True,
         )
         # All follow the leader's clock, so that they plan the same steps.
         self._step_seconds, at.seconds, due = clocks[0]

@@ -1,18 +1,32 @@
 """The output path, checked before a run starts."""
 
 import os
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.formats.pictures import SUFFIXES
 
 
 def is_stream(output: Path) -> bool:
     """A device or a pipe, which has no files beside it."""
     return output.exists() and not (output.is_file() or output.is_dir())
+
+
+def check_room(output: Path, parameters: int) -> None:
+    needed = 4 * parameters
+    if not is_stream(output) and shutil.disk_usage(output.resolve().parent).free < needed:
+        raise CnnError(f"cannot write {output}: its disk has no room for {needed:,} bytes")
+
+
+def _is_stdout(output: Path) -> bool:
+    with suppress(OSError):
+        return os.path.samestat(output.stat(), os.fstat(1)) and output != Path(os.devnull)
+    return str(output) == "-"
 
 
 @contextmanager
@@ -22,6 +36,10 @@ def claim(output: Path, data: Path) -> Iterator[None]:
         raise UsageError(f"-o {output} is a folder", f"Name a file: {output / 'model.safetensors'}")
     if output.is_file() and data.exists() and output.samefile(data):
         raise UsageError(f"-o {output} is the data set", "Give the model another name.")
+    if output.suffix.lower() in SUFFIXES:
+        raise UsageError(f"-o {output} names a picture", "Give the model another name.")
+    if _is_stdout(output):
+        raise UsageError("the model cannot share stdout with the accuracies", "Give -o a file.")
     if is_stream(output):
         yield
         return

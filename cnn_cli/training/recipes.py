@@ -95,6 +95,7 @@ _FIRM_SMOOTHING, _FIRM_DECAY = 0.1, 3
 
 # For each optimiser: the peak rate with batch norm and without it, and the weight decay.
 _OPTIMIZERS = {"adamw": (0.01, 0.004, 0.05), "sgd": (0.1, 0.04, 5e-4)}
+_HEAD_OPTIMIZERS = {"adamw": (0.003, 1.0), "sgd": (0.003, 0.01)}
 
 
 def choose_layers(request: Request, shape: Shape, count: int) -> tuple[Layer, ...]:
@@ -118,10 +119,13 @@ def choose_weights(request: Request, network: Network) -> Weights:
     return weights
 
 
-def head_recipe(usual: Recipe, rate: float | None) -> Recipe:
+def head_recipe(request: Request, usual: Recipe) -> Recipe:
     """For a dense layer on standardised features, in one long epoch."""
-    rule = Rule("adamw", weight_decay=1.0, second_decay=0.99, smoothing=_SMOOTHING)
-    return usual.unaugmented()._replace(epochs=1, batch=64, rate=rate or 0.003, rule=rule)
+    rate, decay = _HEAD_OPTIMIZERS[request.optimizer]
+    decay = decay if request.weight_decay is None else request.weight_decay
+    rule = Rule(request.optimizer, decay, second_decay=0.99, smoothing=_SMOOTHING)
+    batch = usual.batch if request.batch else 64
+    return usual.unaugmented()._replace(epochs=1, batch=batch, rate=request.rate or rate, rule=rule)
 
 
 def fine_tuning_recipe(

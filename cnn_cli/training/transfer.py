@@ -22,7 +22,7 @@ from cnn_cli.runtime.weights import Weights, to_store
 from cnn_cli.training.events import EpochEnded
 from cnn_cli.training.judging import Judge
 from cnn_cli.training.loop import Course, Limits, Run, Worker
-from cnn_cli.training.recipes import HEAD_DROPOUT, HEAD_SAMPLES, head_recipe
+from cnn_cli.training.recipes import HEAD_DROPOUT, HEAD_SAMPLES
 from cnn_cli.training.state import Best, State
 
 MAX_FEATURE_BYTES = 2_000_000_000
@@ -84,11 +84,10 @@ def past(course: Course, cut: int, worker: Worker) -> Course:
     )
 
 
-def fit_head(course: Course, rate: float | None, worker: Worker) -> tuple[Best, EpochEnded]:
+def fit_head(course: Course, worker: Worker) -> tuple[Best, EpochEnded]:
     """Train the last layer alone, as the run's first epoch."""
     started = time.perf_counter()
     course = past(course, len(course.network.layers) - 1, worker)
-    course = course._replace(recipe=head_recipe(course.recipe, rate))
     # It takes a moment, so sharing it out would only add messages.
     quiet = Worker(worker.backend, ALONE, lambda _: None)
     weights, norms = worker.team.from_leader(lambda: _trained_head(course, quiet))
@@ -126,8 +125,7 @@ def _trained_head(course: Course, worker: Worker) -> tuple[Weights, dict[str, fl
         course.seed,
     )
     state = State()
-    if not Run(head, worker, state).fit(Limits(), None):
-        raise KeyboardInterrupt
+    Run(head, worker, state).fit(Limits())
     assert state.best
     # From the standardised features back to those that the layer will be given.
     given_mean, given_std = np.array(course.preprocessing.mean), np.array(course.preprocessing.std)

@@ -1,5 +1,6 @@
 """From a request to a model file."""
 
+import gc
 import math
 import time
 from collections.abc import Callable
@@ -25,9 +26,10 @@ from cnn_cli.training.events import Event, Finished, Started
 from cnn_cli.training.job import Job, prepare
 from cnn_cli.training.judging import Judge
 from cnn_cli.training.loop import Course, Limits, Run, Worker
-from cnn_cli.training.output import claim, is_stream
-from cnn_cli.training.recipes import Request, choose_recipe, fine_tuning_recipe
+from cnn_cli.training.output import check_room, claim, is_stream
+from cnn_cli.training.recipes import Request, choose_recipe, fine_tuning_recipe, head_recipe
 from cnn_cli.training.state import State
+from cnn_cli.training.stopping import StopRequest
 from cnn_cli.training.workers import on_each_device
 
 MAX_BATCH_VALUES = 8_000_000_000
@@ -42,6 +44,7 @@ def train(
     with ExitStack() as stack:
         team.from_leader(lambda: stack.enter_context(claim(output, Path(request.data))))
         job = prepare(request, request.threads or usable_cores(), team, tell)
+        team.from_leader(lambda: check_room(output, job.network.params))
         return on_each_device(
             lambda worker: _Training(job, output, worker, started).carry_out(), request, team, tell
         )
@@ -89,17 +92,23 @@ class _Training:
 
         course = transfer.past(course, cut, self._worker)
         if starts_with_head and not self._is_resumed:
-            course = self._fit_head(course, request.rate if is_head_only else None)
-        finished = is_head_only or self._fit(course)
-        ending = self._save(finished)
-        tell(ending)
-        if not finished:
-            if self._checkpoint and self._checkpoint.is_ours:
-                tell(Notice("To carry on, give the same command with --resume."))
-            raise KeyboardInterrupt
-        if self._checkpoint:
-            self._checkpoint.remove()
-        return ending
+            course = self._fit_head(course, is_head_only)
+        # From here on there is work to lose.
+        with StopRequest() as stop:
+            if starts_with_head and not self._is_resumed:
+                tell(state.history[0])
+            finished = is_head_only or self._fit(course, stop)
+            # The training step's memory would add to the peak of scoring and saving.
+            gc.collect()
+            ending = self._save(finished)
+            if finished and self._checkpoint:
+                self._checkpoint.remove()
+            tell(ending)
+        if finished:
+            return ending
+        if self._checkpoint and self._checkpoint.is_ours:
+            tell(Notice("To carry on, give the same command with --resume."))
+        raise KeyboardInterrupt
 
     def _with_depth(self, course: Course, cuts: list[int], starts_with_head: bool) -> Course:
         request, network, dataset = self._job.request, course.network, course.dataset
@@ -116,18 +125,19 @@ class _Training:
         recipe = recipe._replace(epochs=depth.epochs)
         return course._replace(recipe=recipe.unaugmented() if cut else recipe)
 
-    def _fit_head(self, course: Course, rate: float | None) -> Course:
-        head, ended = transfer.fit_head(course, rate, self._worker)
+    def _fit_head(self, course: Course, is_all: bool) -> Course:
+        """The user's settings are for fine-tuning, unless the head `is_all` that is trained."""
+        recipe = head_recipe(self._job.request if is_all else Request(), course.recipe)
+        head, ended = transfer.fit_head(course._replace(recipe=recipe), self._worker)
         weights = {it.name: course.weights[it.name] for it in course.network.parameters}
         weights |= head.weights
         seconds = self._spent()
         ended = ended._replace(seconds=seconds, images_per_second=ended.train.total / seconds)
         self._state.best, self._state.position.epoch = head._replace(weights=weights), 2
         self._state.history.append(ended)
-        self._worker.tell(ended)
         return course._replace(weights=weights)
 
-    def _fit(self, course: Course) -> bool:
+    def _fit(self, course: Course, stop: StopRequest) -> bool:
         request, position = self._job.request, self._state.position
         run = Run(course, self._worker, self._state)
         seconds = request.seconds or math.inf
@@ -135,7 +145,7 @@ class _Training:
             # Loading counts towards --time, but a slow start may not leave a new network untrained.
             spent = self._worker.team.leaders(self._spent())
             position.seconds = spent if self._job.start else min(spent, seconds / 2)
-        return run.fit(Limits(seconds, request.patience), self._checkpoint)
+        return run.fit(Limits(seconds, request.patience), self._checkpoint, stop)
 
     def _save(self, finished: bool) -> Finished:
         job, best, team = self._job, self._state.best, self._worker.team
@@ -149,12 +159,13 @@ class _Training:
         model = Model(
             job.network, weights, dataset.labels, job.preprocessing, origin, fingerprints(digests)
         )
-        path = self._output if finished else self._unfinished_path()
-        if earlier := team.from_leader(lambda: save_model(model, path)):
-            self._worker.tell(Notice(f"The earlier {path} is now {earlier}."))
         wanted = "test" if dataset.test else "validation" if job.request.assess else None
         evaluation = self._evaluate(model, wanted) if wanted and finished else None
         test = evaluation if dataset.test else None
+        # Saving comes last, so that until then the checkpoint still leads to this model.
+        path = self._output if finished else self._unfinished_path()
+        if earlier := team.from_leader(lambda: save_model(model, path)):
+            self._worker.tell(Notice(f"The earlier {path} is now {earlier}."))
         return Finished(
             path,
             best.epoch,
@@ -191,7 +202,7 @@ def _check_batch(network: Network, batch: int, workers: int) -> None:
     if batch < workers:
         raise UsageError(
             f"a batch of {batch} cannot be divided among {workers} workers",
-            "Use a larger --batch-size.",
+            "Use fewer workers, or a larger --batch-size if there are the pictures for it.",
         )
     for name, layer, op in network.placed:
         if isinstance(layer, BatchNorm) and batch // workers * op.x.shape.pixels == 1:

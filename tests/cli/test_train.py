@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -115,8 +116,9 @@ def test_a_ragged_or_oversized_batch_still_takes_steps(cnn, data, count):
 def test_batch_norm_is_ready_after_a_very_short_run(cnn, data):
     images, labels = bars(64)
     arguments = ("--epochs", 5, "--val", 0, "--augment", "none", "--json")
-    *epochs, done = records(cnn("train", data(64, x_test=images, y_test=labels), *arguments))
-    assert done["test_accuracy"] == epochs[-1]["train_accuracy"] == 1
+    *epochs, _ = records(cnn("train", data(64, x_test=images, y_test=labels), *arguments))
+    (scored,) = records(cnn("eval", "bars.npz", "--json"))
+    assert scored["accuracy"] == epochs[-1]["train_accuracy"] == 1
 
 
 def test_batch_norm_is_ready_after_one_short_epoch(cnn, data):
@@ -164,6 +166,8 @@ def test_a_diverging_run_leaves_the_earlier_model(cnn, data, tmp_path, arch):
         (("--val", "0", "--patience", "2"), 2, "needs validation"),
         (("--precision", "bf16"), 2, "needs --gpu"),
         (("-o", "nowhere/model"), 1, "no folder nowhere"),
+        (("-o", "cat.JPG"), 2, "names a picture"),
+        (("-o", "-"), 2, "cannot share stdout"),
         (("-o", "."), 2, "is a folder"),
         (("-o", "bars.npz"), 2, "is the data set"),
     ],
@@ -173,6 +177,12 @@ def test_bad_settings_get_one_line_and_no_file(cnn, data, arguments, status, wor
     assert (outcome.status, outcome.out, outcome.err.count("\n")) == (status, "", 1)
     assert words in outcome.err
     assert os.listdir() == ["bars.npz"]
+
+
+def test_a_full_disk_is_found_before_training(cnn, data, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=100))
+    outcome = cnn("train", data(), *QUICK)
+    assert (outcome.status, outcome.err.count("\n"), "no room" in outcome.err) == (1, 1, True)
 
 
 def test_gpu_without_cupy_says_what_to_install(cnn, data, monkeypatch):

@@ -2,12 +2,14 @@
 
 import json
 import os
+import signal
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from cnn_cli.cli.training_view import TrainingView
 from cnn_cli.formats import model_sources
 from cnn_cli.formats.models import Model, Preprocessing, load_model, save_model
 from cnn_cli.formats.pretrained import DownloadError, load_pretrained
@@ -110,6 +112,9 @@ def test_predict_gives_the_loss_that_validation_found_through_frozen_layers(cnn,
         if guess["label"] == Path(it["file"]).parent.name
     ]
     best = max(epochs, key=lambda it: (it["val_accuracy"], -it["val_loss"]))
+    labelled = [line.split("\t") for line in cnn("predict", "photos/val").out.splitlines()]
+    right = [Path(file).parent.name == label for file, label, _ in labelled]
+    assert np.mean(right) == best["val_accuracy"]
     assert -np.log(chances).mean() == pytest.approx(best["val_loss"], rel=1e-3)
 
 
@@ -132,6 +137,26 @@ def test_an_absurd_rate_is_not_ignored(cnn, backbone, epochs):
     paint("photos")
     outcome = cnn("train", "photos", "--lr", "1e9", *epochs)
     assert (outcome.status, "smaller --lr" in outcome.err) == (1, True)
+
+
+def test_a_head_alone_follows_the_users_settings(cnn, backbone):
+    paint("photos")
+    models = set()
+    for setting in (), ("--optimizer", "sgd"), ("--batch-size", 20), ("--weight-decay", 5):
+        assert cnn("train", "photos", "--epochs", 1, *setting).status == 0
+        models.add(Path("model.safetensors").read_bytes())
+    assert len(models) == 4
+
+
+def test_ctrl_c_just_after_the_heads_epoch_keeps_it(cnn, backbone, monkeypatch):
+    paint("photos")
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with monkeypatch.context() as patch:
+        patch.setattr(TrainingView, "_end_epoch", lambda *_: signal.raise_signal(signal.SIGINT))
+        outcome = cnn("train", "photos", "--epochs", 3)
+    signal.signal(signal.SIGINT, earlier)
+    assert (outcome.status, "--resume" in outcome.err) == (130, True)
+    assert len(load_model("model.safetensors").labels) == 3
 
 
 def test_offline_it_gives_a_command_that_works(cnn, monkeypatch):
@@ -205,6 +230,38 @@ def test_from_refuses_what_the_model_cannot_do(cnn, arguments, words):
     cnn("train", "bars.npz", "--arch", SMALL, "--epochs", 1, "-o", "first")
     outcome = cnn("train", "bars.npz", "--from", "first", *arguments)
     assert (outcome.status, words in outcome.err) == (2, True)
+
+
+def test_from_never_tests_on_what_the_first_model_trained_on(cnn):
+    save_bars("bars.npz")
+    cnn("train", "bars.npz", "--arch", SMALL, "--epochs", 1, "--val", 0, "-o", "first")
+    (old, old_labels), (new, new_labels) = bars(120), bars(9, seed=3)
+    x_test, y_test = np.concatenate([old[:20], new]), np.concatenate([old_labels[:20], new_labels])
+    save_bars("more.npz", seed=2, x_test=x_test, y_test=y_test)
+    assert " of 9;" in cnn("train", "more.npz", "--from", "first", "--epochs", 1).out
+
+
+def test_a_class_that_is_not_validated_is_named_and_unsure_is_no_class(cnn):
+    paint("photos", ["red", "blue"])
+    paint("photos", ["green"], count=3)
+    paint("other", ["red"], seed=1)
+    os.rename("other/red", "photos/_unsure")
+    err = cnn("train", "photos", "--arch", SMALL, "--size", 8, "--epochs", 1).err
+    assert "no picture of 'green'" in err
+    assert load_model("model.safetensors").labels == ("blue", "green", "red")
+
+
+@pytest.mark.parametrize("deep", [1, 24])
+def test_an_array_gets_its_pictures_label_whatever_depth_was_trained_on(cnn, deep):
+    for index, (image, label) in enumerate(zip(*bars(24), strict=True)):
+        os.makedirs(f"scans/{label}", exist_ok=True)
+        pixels = image[..., 0] * (np.uint16(257) if index < deep else np.uint8(1))
+        Image.fromarray(pixels).save(f"scans/{label}/{index}.png")
+    cnn("train", "scans", "--arch", SMALL, "--epochs", 3)
+    np.save("8.npy", image)
+    np.save("16.npy", image * np.uint16(257))
+    lines = cnn("predict", "scans/2/23.png", "8.npy", "16.npy").out.splitlines()
+    assert (len(lines), len({line.partition("\t")[2] for line in lines})) == (3, 1)
 
 
 def test_a_rare_class_is_not_ignored(cnn):

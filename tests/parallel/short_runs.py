@@ -36,7 +36,7 @@ def trained(team, backend, pictures, epochs, arch=PLAIN):
     )
     state = State()
     run = Run(course, Worker(backend, team, lambda _: None), state)
-    run.fit(Limits(), None)
+    run.fit(Limits())
     assert state.position.taken == epochs * -(-pictures // BATCH)
     return to_host(run._store.values), to_host(run._learner.learning.gradients)
 

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 SPLITS = ("train", "validation", "test")
+UNSURE = "_unsure"
+"""Where sorting puts the pictures that it gives no label."""
 
 
 def digest(contents: Any) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.datasets.classes import Labelled, composed, make_listing, split_called
-from cnn_cli.formats.datasets.dataset import SPLITS, Listing
+from cnn_cli.formats.datasets.dataset import SPLITS, UNSURE, Listing
 from cnn_cli.formats.datasets.tree import Folder, suffix_of
 from cnn_cli.progress import Notice, Tell
 
@@ -93,7 +93,9 @@ def _labelled(folder: Folder, tell: Tell) -> Labelled:
         tell(Notice(f"Left out pictures that are in no class's folder: {count:,}, as {example}."))
     if unread := _unread(folder):
         tell(Notice(f"Left out pictures in {folder.path} that cnn does not read: {unread}."))
-    labels = [(composed(each.name), each) for each in folder.filled]
+    labels = [(composed(each.name), each) for each in folder.filled if each.name != UNSURE]
+    if len(labels) < len(folder.filled):
+        tell(Notice(f"Left out {os.path.join(folder.path, UNSURE)}: its pictures have no label."))
     return [(path, label) for label, top in labels for it in top.walk() for path in it.pictures]
 
 

@@ -104,5 +104,9 @@ def _tell_assumptions(
         assumed.append(f"labels 0 to {len(model.labels) - 1} (--labels)")
     if assumed:
         tell(Notice(f"{name} does not say how to use it; assuming {' and '.join(assumed)}."))
+    if assumed and supplied.framing is None and model.network.input.shape == (28, 28, 1):
+        tell(
+            Notice("If it learned MNIST, add --framing digit to read drawn or photographed digits.")
+        )
     if traced.network.classes != len(model.labels):
         tell(Notice(f"{name} gives one score, which is read as the second class's, of two."))
