@@ -204,7 +204,7 @@ def test_without_mpi4py_nothing_is_trained():
 
 @pytest.mark.parametrize(("name", "ranks_after"), [("SIGKILL", 2), ("SIGKILL", 1), ("SIGINT", 2)])
 def test_a_signal_to_one_rank_ends_the_job_and_resume_carries_on(cnn, name, ranks_after):
-    train = *TRAIN, "--epochs", 80
+    train = *TRAIN, "--epochs", 400
     setup = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
     with launch(2, *train, setup=setup) as process:
         process.stdout.readline()

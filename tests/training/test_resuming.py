@@ -113,7 +113,7 @@ def test_ctrl_c_in_the_first_epoch_leaves_a_model_and_a_way_on(cnn, monkeypatch)
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM"])
 def test_a_real_signal(cnn, name):
-    long_run = [*map(str, RUN), "--epochs", "150", "--json"]
+    long_run = [*map(str, RUN), "--epochs", "400", "--json"]
     cnn(*long_run, "-o", "unbroken")
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-m", "cnn_cli", *long_run], **pipes) as process:
