@@ -181,7 +181,8 @@ def _array_batches(
     shape, steps = model.network.input.shape, model.preprocessing
     framing = "crop" if steps.framing == "crop" and split.images.shape[1:] != shape else "resize"
     # The model's own scale holds, unless the data is plainly on another of the usual ones.
-    is_other = white == 1 or (steps.scale, white) in ((1, 255), (255, 65535))
+    is_deeper = white in (255, 65535) and steps.scale in (1, 255)
+    is_other = white == 1 or is_deeper or (split.images.dtype == np.uint8 and steps.scale > 255)
     scale = white if is_other else steps.scale
     scorer = Scorer(model, expected=len(split), **device)
     for first in range(0, len(split), scorer.batch):

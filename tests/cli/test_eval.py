@@ -205,3 +205,18 @@ def test_after_training_on_a_folder_only_the_held_out_pictures_are_scored(cnn):
 def test_the_onnx_zoos_mnist_network(cnn, public_data):
     model = public_data / "onnx" / "mnist-7.onnx"
     assert scored(cnn, public_data / "mnist", "-m", model)[0]["right"] == 9890
+
+
+@pytest.mark.parametrize("trained_white", [1, 255, 65535])
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_arrays_of_either_depth_score_alike_whatever_the_model_trained_on(
+    cnn, trained_white, dtype
+):
+    colour_model(scale=trained_white)
+    pixels = (
+        np.zeros((3, 4, 4, 3), dtype) + np.iinfo(dtype).max * np.eye(3, dtype=dtype)[:, None, None]
+    )
+    np.savez("data.npz", x_train=pixels, y_train=list(COLOURS))
+    logits = 9 * np.eye(3) + [0, 0, 1]
+    loss = np.mean(np.log(np.exp(logits).sum(axis=1)) - logits.diagonal())
+    assert scored(cnn, "data.npz")[0]["loss"] == pytest.approx(loss, rel=1e-2)
