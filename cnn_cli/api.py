@@ -10,8 +10,8 @@ import numpy as np
 
 from cnn_cli.backends.devices import array_module, usable_cores
 from cnn_cli.cli.keywords import read_keywords
-from cnn_cli.cli.model_options import DEFAULT_MODEL, supplied_by
-from cnn_cli.cli.options import parse_padding, parse_pair, parse_sizes
+from cnn_cli.cli.model_options import DEFAULT_MODEL, parse_input_size, supplied_by
+from cnn_cli.cli.options import parse_padding, parse_pair
 from cnn_cli.cli.progress_view import ProgressView
 from cnn_cli.cli.terminal import notice
 from cnn_cli.cli.train_run import train_and_report
@@ -137,8 +137,7 @@ def output_shape(
     Give `arch`, or one layer's `size` and any of `filters`, `stride`, `padding`, `dilation`,
     `groups`, `ceil`, `transpose` and `output_padding`.
     """
-    sizes = parse_sizes("input", _typed(input), ("N", "HxW", "HxWxC"))
-    shape = Shape(*(*(sizes * 2 if len(sizes) == 1 else sizes), 1)[:3])
+    shape = Shape(*(*parse_input_size("input", _typed(input)), 1)[:3])
     if unknown := sorted(layer.keys() - _LAYER_SETTINGS):
         raise UsageError(f"a layer has no '{unknown[0]}'", suggest(unknown[0], _LAYER_SETTINGS))
     given = read_keywords("shape", classes=classes, **layer)

@@ -10,10 +10,9 @@ from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 
-import platformdirs
-
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.atomic import write_whole
+from cnn_cli.formats.cache import cache_root
 
 Members = dict[str, bytes]
 
@@ -21,7 +20,7 @@ _HERE = Path(__file__).parent
 
 
 def folder() -> Path:
-    return platformdirs.user_cache_path("cnn")
+    return cache_root()
 
 
 def digest(settings: object, patterns: Iterable[str] = ()) -> str:

@@ -12,7 +12,8 @@ from cnn_cli.cli.options import Json, Threads
 from cnn_cli.cli.progress_view import ProgressView
 from cnn_cli.cli.startup import lasting_imports
 from cnn_cli.cli.terminal import notice, plain, print_json, report
-from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.errors import UsageError
+from cnn_cli.formats.atomic import check_folder
 from cnn_cli.progress import Progress
 
 
@@ -54,8 +55,7 @@ def inspect(
     """
     if image is not None and os.path.isdir(image):
         raise UsageError(f"{image} is a folder", "Name one picture.")
-    if os.path.lexists(folder := Path(output)) and not folder.is_dir():
-        raise CnnError(f"{folder} is not a folder", "Name a folder, or one to be made.")
+    check_folder(folder := Path(output))
 
     with lasting_imports():
         from cnn_cli.backends.devices import usable_cores

@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 
 from cnn_cli.errors import CnnError, UsageError, suggest
 from cnn_cli.filtering.job import Job
-from cnn_cli.formats.atomic import write_whole
+from cnn_cli.formats.atomic import is_special, make_folder, write_whole
 from cnn_cli.formats.inputs import STDIN, Input, Inputs, gather
 from cnn_cli.formats.sources import PICTURE_FORMATS, SUFFIX_FORMATS, TYPED, looks_typed, sniff
 from cnn_cli.formats.text import SEPARATORS
@@ -88,7 +88,7 @@ def _identify(input: Input) -> tuple[Input, bytes | None, str]:
         return input._replace(relative=Path("matrix")), os.fsencode(input.name), TYPED
     if input.problem:
         return input, None, "png"
-    if path is None or (os.path.exists(path) and not os.path.isfile(path)):
+    if path is None or is_special(path):
         data = input.read()
         return input, data, sniff(data)
     if format := SUFFIX_FORMATS.get(path.suffix.lower()):
@@ -209,7 +209,7 @@ def is_done(target: Target, job: Job) -> bool:
 
 def is_stream(target: Target) -> bool:
     """Whether it is stdout, a device or a pipe, where nothing can be taken back."""
-    return target.path is None or (os.path.exists(target.path) and not os.path.isfile(target.path))
+    return target.path is None or is_special(target.path)
 
 
 @contextmanager
@@ -226,9 +226,6 @@ def saving(path: Path, derived: bool, force: bool) -> Iterator[BinaryIO]:
             )
 
     if derived and not os.path.isdir(path.parent):
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise CnnError(f"cannot make the folder {path.parent}: {error.strerror}") from error
+        make_folder(path.parent)
     with write_whole(path, keep_other_contents) as stream:
         yield stream

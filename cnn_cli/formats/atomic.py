@@ -10,6 +10,23 @@ from typing import BinaryIO
 from cnn_cli.errors import CnnError
 
 
+def is_special(path: Path) -> bool:
+    """Whether something other than a file is there, such as a device or a pipe."""
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
+def check_folder(folder: Path) -> None:
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise CnnError(f"{folder} is not a folder", "Name a folder, or one to be made.")
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise CnnError(f"cannot make the folder {folder}: {error.strerror}") from error
+
+
 @contextmanager
 def write_whole(
     path: Path, before_replacing: Callable[[Path], None] | None = None, sole_writer: bool = False
@@ -21,7 +38,7 @@ def write_whole(
     clears away what a killed one left.
     """
     try:
-        if path.exists() and not path.is_file():
+        if is_special(path):
             with path.open("wb") as stream:
                 yield stream
             return

@@ -5,14 +5,10 @@ from pathlib import Path
 
 from cnn_cli.errors import UsageError
 from cnn_cli.formats.models import Model, load_model
-from cnn_cli.formats.pretrained import PRETRAINED, load_pretrained
+from cnn_cli.formats.pretrained import PRETRAINED, load_pretrained, pretrained_network
 from cnn_cli.formats.supplied import NOTHING, Supplied
 from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
-from cnn_cli.nn.presets import resolve
 from cnn_cli.progress import Tell
-
-_IMAGENET = Shape(224, 224, 3)
 
 
 def open_model(name: str, tell: Tell, supplied: Supplied = NOTHING) -> Model:
@@ -38,7 +34,7 @@ def open_network(name: str, size: tuple[int, ...] | None, option: str) -> Networ
     if size:
         raise UsageError(f"{option} does not go with {name}, which has its own input size")
     if name in PRETRAINED:
-        return Network(resolve(name, _IMAGENET), _IMAGENET, classes=1000)
+        return pretrained_network(name)
     return load_model(name).network
 
 

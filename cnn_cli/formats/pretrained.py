@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import platformdirs
 import safetensors.numpy
 
 from cnn_cli.errors import CnnError
+from cnn_cli.formats.cache import cache_root
 from cnn_cli.formats.models import Model, Preprocessing, load_model, save_model
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
@@ -63,7 +63,11 @@ class DownloadError(CnnError):
 
 
 def cache_file(name: str) -> Path:
-    return platformdirs.user_cache_path("cnn") / "models" / f"{name}.safetensors"
+    return cache_root() / "models" / f"{name}.safetensors"
+
+
+def pretrained_network(name: str) -> Network:
+    return Network(resolve(name, _SHAPE), _SHAPE, classes=1000)
 
 
 def load_pretrained(name: str, tell: Tell) -> Model:
@@ -146,7 +150,7 @@ def _convert(name: str, configuration: bytes, tensors: bytes) -> Model:
     labels = tuple(
         _RENAMED.get(index, names[str(index)].split(",")[0]) for index in range(len(names))
     )
-    network = Network(resolve(name, _SHAPE), _SHAPE, len(labels))
+    network = pretrained_network(name)
     modules = sorted({key.rpartition(".")[0] for key in theirs}, key=_running_order)
     ours = [placed for placed in network.placed if placed.parameters]
     weights = {

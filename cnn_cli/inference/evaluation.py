@@ -155,12 +155,5 @@ def judge(truth: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     return verdicts
 
 
-def assess(
-    labels: Sequence[str], split: Split, probabilities: np.ndarray, title: str
-) -> Evaluation:
-    """`probabilities` has a row for each picture of the split; `title` is such as "validation"."""
-    return Evaluation(title, tuple(labels), judge(split.labels, probabilities), split)
-
-
 def _share(part: int, whole: int) -> float | None:
     return part / whole if whole else None

@@ -1,6 +1,5 @@
 """The work of cnn predict: each input's labels, its heatmap and its sorted copy."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.formats.atomic import check_folder
 from cnn_cli.formats.inputs import Input, Inputs, gather
 from cnn_cli.formats.models import Model
 from cnn_cli.inference.predict import Guess, Scored, likeliest, score
@@ -36,9 +36,8 @@ class Labelled(NamedTuple):
 
 def find_inputs(arguments: Sequence[str], files_from: str | None, job: Job) -> Inputs:
     """The files named, without those that a walk meets in either output folder."""
-    for folder in (job.heatmap, job.sort_into):
-        if folder and os.path.lexists(folder) and not folder.is_dir():
-            raise CnnError(f"{folder} is not a folder", "Name a folder, or one to be made.")
+    for folder in filter(None, (job.heatmap, job.sort_into)):
+        check_folder(folder)
     found = gather(arguments, files_from, leave_out=job.sort_into or job.heatmap)
     if not job.heatmap:
         return found

@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.atomic import write_whole
+from cnn_cli.formats.atomic import make_folder, write_whole
 from cnn_cli.formats.datasets.dataset import UNSURE, digest
 from cnn_cli.formats.inputs import Input, read_file
 from cnn_cli.formats.pictures import format_of
@@ -83,9 +83,6 @@ def _write(source: Input, data: bytes, path: Path) -> None:
         if os.path.lexists(path):
             raise CnnError(f"{path} appeared while it was being written", "Run this again.")
 
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise CnnError(f"cannot make the folder {path.parent}: {error.strerror}") from error
+    make_folder(path.parent)
     with write_whole(path, finish) as stream:
         stream.write(data)

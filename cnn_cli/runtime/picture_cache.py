@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
-import platformdirs
 from isal.isal_zlib import crc32
 
 from cnn_cli.formats.atomic import write_whole
+from cnn_cli.formats.cache import cache_root
 from cnn_cli.nn.ops import Shape
 
 MOST_BYTES = 10_000_000_000
@@ -40,7 +40,7 @@ class Entry(NamedTuple):
 
 
 def cache_folder() -> Path:
-    return platformdirs.user_cache_path("cnn") / "pictures"
+    return cache_root() / "pictures"
 
 
 def entry_bytes(count: int, shape: Shape, dtype: Any) -> int:

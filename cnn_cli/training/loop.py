@@ -11,8 +11,9 @@ import numpy as np
 from cnn_cli.backends.devices import copy_in, to_host
 from cnn_cli.backends.plan import Backend
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.datasets import Dataset
+from cnn_cli.formats.datasets import Dataset, Split
 from cnn_cli.formats.models import Preprocessing
+from cnn_cli.inference.evaluation import Evaluation
 from cnn_cli.nn.network import Network
 from cnn_cli.parallel.gradients import averaging
 from cnn_cli.parallel.team import Team
@@ -57,6 +58,15 @@ class Limits(NamedTuple):
     seconds: float = math.inf
     """For the whole run, as `Position.seconds` counts them."""
     patience: int | None = None
+
+
+def evaluate(course: Course, split: Split, title: str, worker: Worker) -> Evaluation:
+    """How the course's own weights do."""
+    network, dataset, backend = course.network, course.dataset, worker.backend
+    store = to_store(network, course.weights, backend)
+    scaling = normalisation(course.preprocessing, backend, dataset.scale)
+    judge = Judge(split, network, store, backend, scaling, course.recipe.batch, worker.team)
+    return judge(title, dataset.labels)
 
 
 class Run:

@@ -9,17 +9,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.formats.atomic import is_special
 from cnn_cli.formats.pictures import SUFFIXES
-
-
-def is_stream(output: Path) -> bool:
-    """A device or a pipe, which has no files beside it."""
-    return output.exists() and not (output.is_file() or output.is_dir())
 
 
 def check_room(output: Path, parameters: int) -> None:
     needed = 4 * parameters
-    if not is_stream(output) and shutil.disk_usage(output.resolve().parent).free < needed:
+    if not is_special(output) and shutil.disk_usage(output.resolve().parent).free < needed:
         raise CnnError(f"cannot write {output}: its disk has no room for {needed:,} bytes")
 
 
@@ -40,7 +36,7 @@ def claim(output: Path, data: Path) -> Iterator[None]:
         raise UsageError(f"-o {output} names a picture", "Give the model another name.")
     if _is_stdout(output):
         raise UsageError("the model cannot share stdout with the accuracies", "Give -o a file.")
-    if is_stream(output):
+    if is_special(output):
         yield
         return
     target = output.resolve()

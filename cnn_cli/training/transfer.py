@@ -16,12 +16,11 @@ from cnn_cli.nn.layers import Conv, Dense, Dropout, Residual
 from cnn_cli.nn.network import Network
 from cnn_cli.parallel.team import ALONE
 from cnn_cli.progress import Progress
+from cnn_cli.runtime.score import Score
 from cnn_cli.runtime.scorer import batch_size
 from cnn_cli.runtime.scoring import Evaluator, normalisation
 from cnn_cli.runtime.weights import Weights, to_store
-from cnn_cli.training.events import EpochEnded
-from cnn_cli.training.judging import Judge
-from cnn_cli.training.loop import Course, Limits, Run, Worker
+from cnn_cli.training.loop import Course, Limits, Run, Worker, evaluate
 from cnn_cli.training.recipes import HEAD_DROPOUT, HEAD_SAMPLES
 from cnn_cli.training.state import Best, State
 
@@ -84,24 +83,18 @@ def past(course: Course, cut: int, worker: Worker) -> Course:
     )
 
 
-def fit_head(course: Course, worker: Worker) -> tuple[Best, EpochEnded]:
-    """Train the last layer alone, as the run's first epoch."""
-    started = time.perf_counter()
+def fit_head(course: Course, worker: Worker) -> tuple[Best, Score, dict[str, float]]:
+    """Train the last layer alone, as epoch 1. Also gives its training score and gradient norm."""
     course = past(course, len(course.network.layers) - 1, worker)
     # It takes a moment, so sharing it out would only add messages.
     quiet = Worker(worker.backend, ALONE, lambda _: None)
     weights, norms = worker.team.from_leader(lambda: _trained_head(course, quiet))
-    network, dataset, backend = course.network, course.dataset, worker.backend
-    scaling = normalisation(course.preprocessing, backend, dataset.scale)
-    bound = network, to_store(network, weights, backend), backend, scaling
-    train, validation = (
-        split and Judge(split, *bound, course.recipe.batch, worker.team)("", dataset.labels)
-        for split in (dataset.train, dataset.validation)
+    fitted, dataset = course._replace(weights=weights), course.dataset
+    train = evaluate(fitted, dataset.train, "train", worker).score
+    scored = (
+        evaluate(fitted, dataset.validation, "validation", worker) if dataset.validation else None
     )
-    best = Best.of(1, weights, validation or None, course.recipe.balanced)
-    seconds = time.perf_counter() - started
-    assert train
-    return best, EpochEnded(1, train.score, best.validation, seconds, 0.0, norms)
+    return Best.of(1, weights, scored, course.recipe.balanced), train, norms
 
 
 def _trained_head(course: Course, worker: Worker) -> tuple[Weights, dict[str, float]]:

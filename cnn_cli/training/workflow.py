@@ -11,22 +11,19 @@ import numpy as np
 
 from cnn_cli.backends.devices import usable_cores
 from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.formats.atomic import is_special
 from cnn_cli.formats.models import Model, fingerprints, save_model
-from cnn_cli.inference.evaluation import Evaluation
 from cnn_cli.nn.layers import BatchNorm
 from cnn_cli.nn.network import Network
 from cnn_cli.parallel.team import ALONE, Team
 from cnn_cli.progress import Notice
-from cnn_cli.runtime.scoring import normalisation
-from cnn_cli.runtime.weights import to_store
 from cnn_cli.training import transfer
 from cnn_cli.training.checkpoint import Checkpoint
 from cnn_cli.training.depth import choose_depth
-from cnn_cli.training.events import Event, Finished, Started
+from cnn_cli.training.events import EpochEnded, Event, Finished, Started
 from cnn_cli.training.job import Job, prepare
-from cnn_cli.training.judging import Judge
-from cnn_cli.training.loop import Course, Limits, Run, Worker
-from cnn_cli.training.output import check_room, claim, is_stream
+from cnn_cli.training.loop import Course, Limits, Run, Worker, evaluate
+from cnn_cli.training.output import check_room, claim
 from cnn_cli.training.recipes import Request, choose_recipe, fine_tuning_recipe, head_recipe
 from cnn_cli.training.state import State
 from cnn_cli.training.stopping import StopRequest
@@ -62,18 +59,18 @@ class _Training:
                 "the ranks do not all have the same data and settings",
                 "Give every host the same files at the same path.",
             )
-        is_kept = team.leads and not is_stream(output)
+        is_kept = team.leads and not is_special(output)
         kept = self._checkpoint = Checkpoint(output, identity, worker.tell) if is_kept else None
         earlier = team.from_leader(lambda: kept.read() if kept and request.resume else None)
         self._is_resumed, self._state = earlier is not None, earlier or State()
-        self._recipe = choose_recipe(request, job.network, job.dataset.train)
+        recipe = choose_recipe(request, job.network, job.dataset.train)
+        self._whole = Course(
+            job.network, job.weights, job.dataset, job.preprocessing, recipe, request.seed
+        )
 
     def carry_out(self) -> Finished:
         job, state, (backend, team, tell) = self._job, self._state, self._worker
-        request = job.request
-        course = Course(
-            job.network, job.weights, job.dataset, job.preprocessing, self._recipe, request.seed
-        )
+        course = self._whole
         cuts = transfer.possible_cuts(job.network, job.dataset) if job.start else [0]
         head_cut = len(job.network.layers) - 1
         starts_with_head = job.has_new_head and head_cut in cuts
@@ -128,11 +125,11 @@ class _Training:
     def _fit_head(self, course: Course, is_all: bool) -> Course:
         """The user's settings are for fine-tuning, unless the head `is_all` that is trained."""
         recipe = head_recipe(self._job.request if is_all else Request(), course.recipe)
-        head, ended = transfer.fit_head(course._replace(recipe=recipe), self._worker)
+        head, train, norms = transfer.fit_head(course._replace(recipe=recipe), self._worker)
         weights = {it.name: course.weights[it.name] for it in course.network.parameters}
         weights |= head.weights
         seconds = self._spent()
-        ended = ended._replace(seconds=seconds, images_per_second=ended.train.total / seconds)
+        ended = EpochEnded(1, train, head.validation, seconds, train.total / seconds, norms)
         self._state.best, self._state.position.epoch = head._replace(weights=weights), 2
         self._state.history.append(ended)
         return course._replace(weights=weights)
@@ -159,8 +156,12 @@ class _Training:
         model = Model(
             job.network, weights, dataset.labels, job.preprocessing, origin, fingerprints(digests)
         )
-        wanted = "test" if dataset.test else "validation" if job.request.assess else None
-        evaluation = self._evaluate(model, wanted) if wanted and finished else None
+        split = dataset.test or (dataset.validation if job.request.assess else None)
+        title, course = (
+            "test" if dataset.test else "validation",
+            self._whole._replace(weights=weights),
+        )
+        evaluation = evaluate(course, split, title, self._worker) if split and finished else None
         test = evaluation if dataset.test else None
         # Saving comes last, so that until then the checkpoint still leads to this model.
         path = self._output if finished else self._unfinished_path()
@@ -171,7 +172,7 @@ class _Training:
             best.epoch,
             best.validation,
             test.score if test else None,
-            test.balanced_accuracy if test and self._recipe.balanced else best.balanced_accuracy,
+            test.balanced_accuracy if test and course.recipe.balanced else best.balanced_accuracy,
             self._spent(),
             model,
             evaluation,
@@ -184,15 +185,6 @@ class _Training:
         if start and Path(start).resolve() == output.resolve():
             return output.with_stem(f"{output.stem}.unfinished")
         return output
-
-    def _evaluate(self, model: Model, title: str) -> Evaluation | None:
-        dataset, (backend, team, _) = self._job.dataset, self._worker
-        if not (split := getattr(dataset, title)):
-            return None
-        store = to_store(model.network, model.weights, backend)
-        scaling = normalisation(model.preprocessing, backend, dataset.scale)
-        judge = Judge(split, model.network, store, backend, scaling, self._recipe.batch, team)
-        return judge(title, dataset.labels)
 
     def _spent(self) -> float:
         return time.perf_counter() - self._started

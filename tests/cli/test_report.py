@@ -12,7 +12,7 @@ from cnn_cli.cli.report import write_report
 from cnn_cli.cli.report_charts import chart
 from cnn_cli.formats.datasets.dataset import Split
 from cnn_cli.formats.models import Model, Preprocessing
-from cnn_cli.inference.evaluation import assess
+from cnn_cli.inference.evaluation import Evaluation, judge
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
@@ -51,7 +51,12 @@ def page(tmp_path):
             images = np.zeros((len(guesses), 4, 4, 1), np.uint8) if images is None else images
             split = Split.of_arrays(images, np.arange(len(guesses)) % len(labels))
             split = replace(split, files=files and np.array(list(map(str, files)), object))
-            evaluation = assess(labels, split, np.eye(len(labels))[guesses], "validation")
+            evaluation = Evaluation(
+                "validation",
+                tuple(labels),
+                judge(split.labels, np.eye(len(labels))[guesses]),
+                split,
+            )
         path = tmp_path / "report.html"
         write_report(path, model, str(tmp_path / "pets.safetensors"), evaluation, history)
         return Page(path.read_text("utf-8"))

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binomtest
 
 from cnn_cli.formats.datasets.dataset import Split
-from cnn_cli.inference.evaluation import assess
+from cnn_cli.inference.evaluation import Evaluation, judge
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -17,7 +17,9 @@ def test_figures_match_their_definitions(seed):
     rows = rng.integers(1, 5, (count, classes)).astype(float)
     rows /= rows.sum(axis=1, keepdims=True)
     split = Split.of_arrays(rng.random((count, 1, 1, 1), np.float32), truth)
-    evaluation = assess([f"c{it}" for it in range(classes)], split, rows, "test")
+    evaluation = Evaluation(
+        "test", tuple(f"c{it}" for it in range(classes)), judge(split.labels, rows), split
+    )
 
     orders = [sorted(range(classes), key=lambda it, row=row: -row[it]) for row in rows]
     pairs = [(int(label), order[0]) for label, order in zip(truth, orders, strict=True)]

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import platformdirs
 
 from cnn_cli.errors import CnnError
+from cnn_cli.formats.cache import cache_root
 from cnn_cli.formats.datasets.arrays import Stored, StoredSplits
 from cnn_cli.formats.datasets.cifar import read_cifar
 from cnn_cli.formats.datasets.idx import read_idx
@@ -73,7 +73,7 @@ NAMED = {
 
 def read_named(name: str, tell: Tell) -> StoredSplits:
     source = NAMED[name]
-    folder = platformdirs.user_cache_path("cnn") / "datasets" / name
+    folder = cache_root() / "datasets" / name
     _download(source, folder, tell)
     if len(source.checksums) == 1:
         return _read_archive(folder / next(iter(source.checksums)))
