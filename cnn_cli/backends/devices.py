@@ -3,8 +3,6 @@
 import os
 from typing import Any
 
-from cnn_cli.errors import CnnError
-
 Array = Any
 """A NumPy or a CuPy array."""
 
@@ -17,21 +15,16 @@ def array_module(gpu: bool) -> Any:
         import numpy
 
         return numpy
+    from cnn_cli.backends import gpu_errors
+
     try:
         import cupy
-    except ImportError as error:
-        raise CnnError(
-            "--gpu needs CuPy, which is not installed or cannot be loaded",
-            "In cnn's folder run pip install '.[cuda13]', or '.[cuda12]' for a CUDA 12 driver.",
-        ) from error
+    except Exception as error:  # A broken installation surfaces as many types.
+        raise gpu_errors.import_failure(error) from error
     try:
         cupy.cuda.runtime.getDeviceCount()
-    except cupy.cuda.runtime.CUDARuntimeError as error:
-        raise CnnError(
-            f"--gpu found no usable CUDA device ({error})",
-            "Install NVIDIA's driver, and the extra (cuda12 or cuda13) for the CUDA version that "
-            "nvidia-smi shows.",
-        ) from error
+    except RuntimeError as error:
+        raise gpu_errors.device_failure(error) from error
     return cupy
 
 

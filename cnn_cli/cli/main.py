@@ -114,6 +114,11 @@ def _invoke(arguments: list[str]) -> int:
 
 
 def _explain(exception: Exception) -> CnnError:
+    if sys.modules.get("cupy"):
+        from cnn_cli.backends import gpu_errors
+
+        if error := gpu_errors.explain(exception):
+            return error
     match exception:
         case CnnError():
             return exception
