@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from cnn_cli.backends.devices import array_module, usable_cores
 from cnn_cli.cli.keywords import read_keywords
 from cnn_cli.cli.model_options import DEFAULT_MODEL, parse_input_size, supplied_by
 from cnn_cli.cli.options import parse_padding, parse_pair
@@ -24,7 +23,6 @@ from cnn_cli.filtering.destinations import Target, Task, plan
 from cnn_cli.filtering.job import Job
 from cnn_cli.filtering.kernels import Kernel, parse_kernel
 from cnn_cli.filtering.pooling import Pooling
-from cnn_cli.filtering.strips import Engine
 from cnn_cli.formats.in_memory import Held, as_input, as_numbers
 from cnn_cli.formats.model_sources import open_model
 from cnn_cli.formats.models import Model
@@ -256,7 +254,7 @@ def _filter(
         raise UsageError(f"{image} is a folder", "Give one picture at a time.")
     else:
         tasks, _ = plan([input.name], None, job)
-    (outcome,) = filtering.run(tasks, job, Engine(array_module(gpu), threads or usable_cores()))
+    (outcome,) = filtering.run(tasks, job, filtering.choose_engine(gpu, threads, notice))
     if outcome.error:
         raise outcome.error
     for note in outcome.notes:

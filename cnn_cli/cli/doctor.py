@@ -2,6 +2,8 @@
 
 import math
 import sys
+from collections.abc import Iterator
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from cnn_cli.cli.options import Json, Threads
@@ -31,7 +33,8 @@ def doctor(as_json: Json = False, threads: Threads = None) -> None:
     if not as_json:
         _print_machine(machine)
     found = []
-    for finding in findings(bool(machine["gpus"]), threads, notice):
+    has_gpu = bool(machine["gpus"])
+    for finding in chain(findings(has_gpu, threads, notice), _gpu_filters() if has_gpu else ()):
         found.append(finding)
         if not as_json:
             print(_line(finding), flush=True)
@@ -46,6 +49,12 @@ def doctor(as_json: Json = False, threads: Threads = None) -> None:
         )
     if not as_json:
         print(f"\nAll {len(found)} checks passed.")
+
+
+def _gpu_filters() -> Iterator["Finding"]:
+    from cnn_cli.filtering.gpu_engine import findings
+
+    return findings(notice)
 
 
 def _print_machine(machine: dict[str, Any]) -> None:
@@ -72,18 +81,18 @@ def _print_machine(machine: dict[str, Any]) -> None:
 
 
 def _line(it: "Finding") -> str:
-    verdict = "ok" if it.ok else f"FAILED: {it.problem or f'the limit is {it.check.tolerance:g}'}"
-    errors = f"{it.forward:.1e}", f"{it.training:.1e}"
-    return _ROW.format(it.backend, it.check.name, *errors, plain(verdict))
+    verdict = "ok" if it.ok else f"FAILED: {it.problem or f'the limit is {it.tolerance:g}'}"
+    errors = f"{it.forward:.1e}", "" if it.training is None else f"{it.training:.1e}"
+    return _ROW.format(it.backend, it.name, *errors, plain(verdict))
 
 
 def _record(it: "Finding") -> dict[str, Any]:
     return {
         "backend": it.backend,
-        "primitive": it.check.name,
+        "primitive": it.name,
         "forward": it.forward if math.isfinite(it.forward) else None,
-        "training": it.training if math.isfinite(it.training) else None,
-        "tolerance": it.check.tolerance,
+        "training": it.training if math.isfinite(it.training or 0) else None,
+        "tolerance": it.tolerance,
         "ok": it.ok,
         "error": it.problem or None,
     }

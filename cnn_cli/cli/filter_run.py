@@ -9,13 +9,11 @@ from dataclasses import replace
 
 import typer
 
-from cnn_cli.backends.devices import array_module, usable_cores
 from cnn_cli.cli.terminal import notice, on_terminal, plain, print_json, report
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.filtering import workflow
 from cnn_cli.filtering.destinations import Target, Task, output_folder, plan, saving
 from cnn_cli.filtering.job import Job
-from cnn_cli.filtering.strips import Engine
 from cnn_cli.formats.text import SEPARATORS
 from cnn_cli.parallel.cards import take_card
 from cnn_cli.parallel.launcher import world
@@ -30,9 +28,9 @@ def run_job(
     threads: int | None,
 ) -> None:
     team = world()
-    engine = Engine(array_module(gpu), threads or usable_cores())
     if gpu:
         take_card(team)
+    engine = workflow.choose_engine(gpu, threads, notice)
     job = replace(job, preview=job.preview and on_terminal())
     tasks, inputs = team.from_leader(lambda: plan(names, files_from, job))
     _check_stdout(tasks, as_json)

@@ -7,6 +7,7 @@ import numpy as np
 from cnn_cli.backends.devices import Array
 from cnn_cli.filtering.algorithms import Algorithm, Bands, RowProducts, RunningSums, Separable, Taps
 from cnn_cli.filtering.spectra import ColumnSpectra, Fourier
+from cnn_cli.filtering.strips import Start
 from cnn_cli.geometry import Window
 
 INT16_PASS = 0.4
@@ -53,6 +54,20 @@ def cheapest(
     if not largest < LARGEST_SAFE:
         quick = [Guarded(each, best) for each in quick]
     return min(best, *quick, key=lambda each: each.cost)
+
+
+def tuned_for_gpu(
+    weights: np.ndarray, window: Window, outputs: int, largest: float, start: Start
+) -> Algorithm | None:
+    """None where no tuned kernel suits, or the job would not repay compiling one."""
+    from cnn_cli.filtering.on_gpu import TunedBands, TunedTaps, tuned_algorithm
+
+    if outputs * Taps(weights, window).cost < LEAST_WORK:
+        return None
+    tuned = tuned_algorithm(weights, factorise(weights), window, start)
+    if isinstance(tuned, TunedBands) and not largest < LARGEST_SAFE:
+        return Guarded(tuned, TunedTaps(weights, window, start))
+    return tuned
 
 
 def factorise(weights: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:

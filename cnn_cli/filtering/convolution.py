@@ -8,7 +8,7 @@ import numpy as np
 from cnn_cli.backends.devices import Array
 from cnn_cli.errors import CnnError
 from cnn_cli.filtering.algorithms import Algorithm, Products, Taps
-from cnn_cli.filtering.choice import INT16_PASS, cheapest
+from cnn_cli.filtering.choice import INT16_PASS, cheapest, tuned_for_gpu
 from cnn_cli.filtering.kernels import Kernel, RandomKernel, random_weights
 from cnn_cli.filtering.strips import Border, Engine, Frame, Padded, Pass, check_growth, slide, tap
 from cnn_cli.formats.fitting import on_white
@@ -64,7 +64,7 @@ class Convolution:
         largest = frame.largest
         if not isinstance(padded.border, str):
             largest = max(largest, float(abs(padded.border).max()))
-        parts, unit = _algorithms(kernel, frame, padded, largest, channels)
+        parts, unit = _algorithms(kernel, frame, padded, largest, channels, engine)
         veil = _Transparency(kernel, self.scale, frame, window) if frame.has_alpha else None
 
         def compute(block: Array) -> Array:
@@ -198,7 +198,7 @@ def _length(xp: Any, x: Array, y: Array, largest: float) -> Array:
 
 
 def _algorithms(
-    kernel: Kernel, frame: Frame, padded: Padded, largest: float, channels: int
+    kernel: Kernel, frame: Frame, padded: Padded, largest: float, channels: int, engine: Engine
 ) -> tuple[list[Algorithm], float | None]:
     """One for each part of the kernel; and if they work in int16, what a 1 of theirs is worth."""
     window, weights = padded.window, kernel.weights[:, 0]
@@ -206,6 +206,10 @@ def _algorithms(
         return [Products(kernel.weights, window)], None
     outputs = padded.output[0] * padded.output[1] * channels
     precise = frame.has_alpha or largest == np.inf
+    if engine.start and frame.real is np.float32 and not frame.has_alpha:
+        tuned = [tuned_for_gpu(part, window, outputs, largest, engine.start) for part in weights]
+        if all(tuned):
+            return list(filter(None, tuned)), None
     parts = [cheapest(part, window, outputs, largest, precise) for part in weights]
     whole_border = isinstance(padded.border, str) or not (padded.border % 1).any()
     if frame.values.dtype.kind in "iu" and whole_border and (unit := _unit(weights, largest)):

@@ -20,10 +20,16 @@ GROWTH, ALLOWANCE = 64, 1 << 27
 Border = str | np.ndarray
 """A mode of numpy.pad that repeats pixels, or the value for each channel."""
 
+Start = Callable[[Any], None]
+"""Starts a launch of a tuned GPU kernel."""
+
 
 class Engine(NamedTuple):
     xp: Any = np
     threads: int = 1
+    card: int | None = None
+    start: Start | None = None
+    """None where the tuned GPU kernels cannot be used."""
 
 
 class Frame(NamedTuple):

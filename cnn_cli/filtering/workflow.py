@@ -1,6 +1,6 @@
 """Running a job: each input is read, filtered and written, several at once in a batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from io import BytesIO
@@ -8,6 +8,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from cnn_cli.backends.devices import select_card, usable_cores
 from cnn_cli.errors import CnnError
 from cnn_cli.filtering.chains import Chain, to_gray
 from cnn_cli.filtering.convolution import Convolution
@@ -24,6 +25,8 @@ from cnn_cli.geometry import Pair, pair
 from cnn_cli.threads import in_order, in_processes, may_fork
 
 _MANY_FILES = 16
+_FILES_ON_A_GPU = 4
+"""While one is copied and filtered, the others are in the codecs. Each is held whole."""
 
 
 class Result(NamedTuple):
@@ -47,13 +50,22 @@ class Outcome:
     error: CnnError | None = None
 
 
+def choose_engine(gpu: bool, threads: int | None, notify: Callable[[str], None]) -> Engine:
+    if not gpu:
+        return Engine(np, threads or usable_cores())
+    from cnn_cli.filtering.gpu_engine import gpu_engine
+
+    return gpu_engine(threads or usable_cores(), notify)
+
+
 def run(tasks: Sequence[Task], job: Job, engine: Engine) -> Iterator[Outcome]:
     _reuse_memory()
     # Whole files keep the cores busier than strips do, since decoding one cannot be shared.
-    at_once = min(engine.threads, len(tasks)) if engine.xp is np else 1
+    on_cpu = engine.xp is np
+    at_once = min(engine.threads, len(tasks), engine.threads if on_cpu else _FILES_ON_A_GPU)
     each = engine._replace(threads=engine.threads // max(at_once, 1))
     # Small files spend most of their time in Python, where threads would only take turns.
-    forks = at_once > 1 and len(tasks) >= _MANY_FILES and may_fork()
+    forks = on_cpu and at_once > 1 and len(tasks) >= _MANY_FILES and may_fork()
     to_files = not job.preview and all(t.derived for task in tasks for t in task.targets)
     spread = in_processes if forks and to_files else in_order
     return spread(lambda task: _attempt(task, job, each), tasks, max(at_once, 1))
@@ -70,6 +82,8 @@ def _attempt(task: Task, job: Job, engine: Engine) -> Outcome:
     if task.targets and all(is_done(target, job) for target in task.targets):
         outcome.results = [Result(target) for target in task.targets]
         return outcome
+    if engine.card is not None:
+        select_card(engine.card)
     typed = task.input_format == TYPED
     name = "the input" if typed else task.input.label
     try:
@@ -84,7 +98,8 @@ def _attempt(task: Task, job: Job, engine: Engine) -> Outcome:
     except CnnError as error:
         outcome.error = _named(error, "" if typed or isinstance(error, UnreadableError) else name)
     except MemoryError as error:
-        outcome.error = CnnError(f"{name}: out of memory ({error})")
+        memory = "memory" if engine.xp is np else "memory, on the host or the GPU"
+        outcome.error = CnnError(f"{name}: out of {memory} ({error})")
     return outcome
 
 

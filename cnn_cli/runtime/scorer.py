@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from cnn_cli.backends.choice import choose_backend
 from cnn_cli.backends.devices import copy_in, usable_cores
 from cnn_cli.backends.plan import Backend
 from cnn_cli.backends.reference import ReferenceBackend
@@ -13,6 +12,7 @@ from cnn_cli.formats.models import Model
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
 from cnn_cli.runtime.scoring import Evaluator, normalisation
+from cnn_cli.runtime.trust import choose_backend
 from cnn_cli.runtime.weights import to_store
 
 _MOST_AT_ONCE = 128

@@ -1,12 +1,14 @@
 """Each back end that this machine has, against the float64 reference."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cnn_cli.backends.choice import choose_backend
+from cnn_cli.backends.choice import tuned_backend
+from cnn_cli.backends.cuda.approval import obstacle, remember
+from cnn_cli.backends.devices import array_module
 from cnn_cli.backends.plan import Backend
 from cnn_cli.backends.reference import ReferenceBackend
 from cnn_cli.errors import CnnError
@@ -31,15 +33,16 @@ class Finding(NamedTuple):
     """The largest relative errors, which are NaN if any value is."""
 
     backend: str
-    check: Check
+    name: str
+    tolerance: float
     forward: float
-    training: float
+    training: float | None = None
     problem: str = ""
     """Why it did not run."""
 
     @property
     def ok(self) -> bool:
-        return self.forward <= self.check.tolerance and self.training <= self.check.tolerance
+        return self.forward <= self.tolerance and (self.training or 0) <= self.tolerance
 
 
 _UPDATED = Case("conv(9,3,bias=False), bn, tanh, conv(17,2), tanh, dense")
@@ -67,28 +70,48 @@ _SMOOTH = "conv(32,3), tanh, conv(64,3), silu, avgpool(2), dense(130), tanh, den
 BF16_CHECK = Check(
     "whole network", Case(_SMOOTH, (28, 28, 1), 67), PLAIN_SGD, 3, 0.001, False, 0.03
 )
+EVERY_KERNEL = (
+    "conv(40,3,pad=1), bn, relu, maxpool(2), res(conv(40,3,pad=1), gelu), "
+    "conv(9,3,stride=2), avgpool(2), flatten, bn, dropout(0.1), dense"
+)
+STEP_CHECK = Check("whole step", Case(EVERY_KERNEL, (20, 20, 3), 8), warped=True, tolerance=1e-3)
 
 
 def findings(gpu: bool, threads: int | None, notify: Callable[[str], None]) -> Iterator[Finding]:
     """Small jobs run on NumPy, so it is checked too."""
 
     def tuned(on_gpu: bool, precision: str) -> Backend:
-        return choose_backend(gpu=on_gpu, threads=threads, precision=precision, notify=notify)
+        return tuned_backend(gpu=on_gpu, threads=threads, precision=precision, notify=notify)
 
-    yield from (examine("numpy", ReferenceBackend(), check) for check in CHECKS)
-    for name in ("cpu", "gpu") if gpu else ("cpu",):
-        backend = tuned(name == "gpu", "fp32")
+    for name, backend in ("numpy", ReferenceBackend()), ("cpu", tuned(False, "fp32")):
         yield from (examine(name, backend, check) for check in CHECKS)
-    if gpu and not isinstance(backend, ReferenceBackend):
-        yield examine("gpu bf16", tuned(True, "bf16"), BF16_CHECK)
+    if not gpu:
+        return
+    cupy = array_module(gpu)
+    yield from (examine("cupy", ReferenceBackend(cupy), check) for check in CHECKS)
+    if not obstacle(cupy):
+        fp32, bf16, passed = tuned(True, "fp32"), tuned(True, "bf16"), True
+        for case in *(("gpu", fp32, check) for check in CHECKS), ("gpu bf16", bf16, BF16_CHECK):
+            yield (finding := examine(*case))
+            passed &= finding.ok
+        remember(cupy, "network", passed)
+
+
+def tuned_step_is_right() -> bool:
+    """A short form of the GPU's checks: two networks that between them use every kernel."""
+    tuned = partial(tuned_backend, gpu=True, threads=None, notify=lambda _: None)
+    return all(
+        examine("gpu", tuned(precision=precision), check).ok
+        for precision, check in (("fp32", STEP_CHECK), ("bf16", BF16_CHECK))
+    )
 
 
 def examine(name: str, backend: Backend, check: Check) -> Finding:
     try:
         forward, *training = map(_largest_difference, _run(check, backend), _expected(check))
     except CnnError as error:
-        return Finding(name, check, np.nan, np.nan, error.message)
-    return Finding(name, check, forward, float(np.max(training)))
+        return Finding(name, check.name, check.tolerance, np.nan, np.nan, error.message)
+    return Finding(name, check.name, check.tolerance, forward, float(np.max(training)))
 
 
 @cache

@@ -41,7 +41,16 @@ class InterpretedProgram:
 
     def launch(self, launches):
         for launch in launches:
-            # The interpreter copies whole allocations, so each view has to look like one.
-            tensors = {name: torch.from_numpy(array) for name, array in launch.arrays.items()}
-            with _ONE_AT_A_TIME, np.errstate(all="ignore"):
-                find_kernel(launch.kernel)[launch.grid](**launch.arguments | tensors)
+            interpret(launch)
+
+
+def interpret(launch):
+    def converted(value):
+        # The interpreter copies whole allocations, so each view has to look like one.
+        if isinstance(value, np.ndarray):
+            return torch.from_numpy(value)
+        return value.item() if isinstance(value, np.generic) else value
+
+    arguments = {name: converted(value) for name, value in launch.arguments.items()}
+    with _ONE_AT_A_TIME, np.errstate(all="ignore"):
+        find_kernel(launch.kernel)[launch.grid](**arguments)

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from cnn_cli.backends import code_cache
-from cnn_cli.backends.choice import choose_backend
 from cnn_cli.backends.cuda import backend as cuda
 from cnn_cli.backends.cuda.compiler import binaries
 from cnn_cli.backends.cuda.launch import BFLOAT16, Card
@@ -14,16 +13,13 @@ from cnn_cli.parallel.cards import take_card
 from cnn_cli.parallel.team import ALONE
 from cnn_cli.parallel.threads import run_on_threads
 from cnn_cli.runtime.learner import Rule
+from cnn_cli.runtime.self_check import STEP_CHECK
+from cnn_cli.runtime.trust import choose_backend
 from tests.backends.cases import FLOAT64, Case, assert_close
 from tests.parallel.short_runs import BATCH, trained
 
 ADAMW = Rule("adamw", weight_decay=0.01, second_decay=0.99, smoothing=0.1)
-EVERY_KERNEL = Case(
-    "conv(40,3,pad=1), bn, relu, maxpool(2), res(conv(40,3,pad=1), gelu), "
-    "conv(9,3,stride=2), avgpool(2), flatten, bn, dropout(0.1), dense",
-    (20, 20, 3),
-    batch=8,
-)
+EVERY_KERNEL = STEP_CHECK.case
 LARGE = [
     Case(
         "conv(32,3), tanh, conv(64,3), silu, avgpool(2), dense(130), tanh, dense", (28, 28, 1), 67

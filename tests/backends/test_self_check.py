@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cnn_cli.runtime.self_check import CHECKS, examine, findings
+from cnn_cli.runtime.self_check import CHECKS, STEP_CHECK, examine, findings
 from tests.backends.test_cuda import ADAMW, EVERY_KERNEL, Card, Recorder
 
 
@@ -16,7 +16,9 @@ def test_they_use_every_gpu_kernel():
     assert {it.kernel for it in ours.launches} >= {it.kernel for it in all_of_them.launches}
 
 
-@pytest.mark.parametrize("check", [it for it in CHECKS if it.warped], ids=lambda it: it.name)
+@pytest.mark.parametrize(
+    "check", [it for it in (*CHECKS, STEP_CHECK) if it.warped], ids=lambda it: it.name
+)
 def test_those_that_no_layer_test_covers_pass_under_the_interpreter(check, interpreter):
     assert examine("gpu", interpreter(np.float32), check).ok
 

@@ -33,7 +33,7 @@ def test_json_measures_the_cache(cnn, tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(bytes(size))
     monkeypatch.setattr(code_cache, "folder", lambda: tmp_path)
-    monkeypatch.setattr(self_check, "choose_backend", lambda **_: ReferenceBackend())
+    monkeypatch.setattr(self_check, "tuned_backend", lambda **_: ReferenceBackend())
     record = json.loads(cnn("doctor", "--json").out)
     assert record["cache_bytes"] == {"kernels": 5, "models": 370}
     assert (record["ok"], record["gpus"]) == (True, [])
@@ -73,7 +73,7 @@ def does_not_compile(plan):
     "fault", [wrong_forwards, wrong_in_training, nan_after_the_update, does_not_compile]
 )
 def test_a_wrong_back_end_fails_on_its_own_line(cnn, monkeypatch, fault):
-    monkeypatch.setattr(self_check, "choose_backend", lambda **_: Faulty(fault))
+    monkeypatch.setattr(self_check, "tuned_backend", lambda **_: Faulty(fault))
     outcome = cnn("doctor")
     assert outcome.status == 1
     failed = [line.split()[:3] for line in outcome.out.splitlines() if "FAILED" in line]
@@ -89,21 +89,8 @@ def test_a_gpu_is_listed_and_checked(cnn, strict_cupy):
     outcome = cnn("doctor")
     assert outcome.status == 0, outcome.err
     assert "Stand-in, sm_75, 16.0 GB" in outcome.out
-    assert sum(line.startswith("gpu") for line in outcome.out.splitlines()) == len(CHECKS) + 1
+    assert sum(line.startswith("cupy") for line in outcome.out.splitlines()) == len(CHECKS)
     assert strict_cupy.calls
-
-
-def test_a_tuned_gpu_is_also_checked_in_bfloat16(monkeypatch):
-    asked = []
-
-    def choose(gpu, precision, **_):
-        asked.append((gpu, precision))
-        return CpuBackend(2, print)
-
-    monkeypatch.setattr(self_check, "choose_backend", choose)
-    monkeypatch.setattr(self_check, "CHECKS", ())
-    (finding,) = self_check.findings(True, None, print)
-    assert (asked[-1], finding.backend, finding.ok) == ((True, "bf16"), "gpu bf16", True)
 
 
 def test_cupy_without_a_device_is_no_failure(cnn, strict_cupy):

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 from PIL import Image
 
 from cnn_cli.cli import filter_run
+from cnn_cli.filtering import workflow
 
 
 def picture(name, level=60):
@@ -151,3 +153,17 @@ def test_a_closed_pipe_ends_quietly(samples):
         process.stdout.readline()
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_a_batch_on_the_gpu_keeps_several_files_in_hand(cnn, strict_cupy, monkeypatch):
+    # Each reader waits for a second one, so one file at a time would break the barrier.
+    together, read = threading.Barrier(2, timeout=20), workflow.read_source
+    monkeypatch.setattr(workflow, "read_source", lambda *it: (together.wait(), read(*it))[1])
+    for name in "ab":
+        np.save(f"{name}.npy", np.full((4, 4), ord(name), np.float32))
+    outcome = cnn("pool", "a.npy", "b.npy", "-o", "out/", "--gpu", "--threads", 2)
+    assert outcome.status == 0, outcome.err
+    assert [np.load(f"out/{name}.npy").tolist() for name in "ab"] == [
+        [[n] * 2] * 2 for n in (97, 98)
+    ]
+    assert strict_cupy.calls["upload"]

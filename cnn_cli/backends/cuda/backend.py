@@ -2,36 +2,20 @@
 
 from collections.abc import Callable
 from functools import cache
-from importlib.util import find_spec
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 
-from cnn_cli.backends.cuda.compiler import Binary, binaries
 from cnn_cli.backends.cuda.launch import BFLOAT16, Card, Launch
+from cnn_cli.backends.cuda.launcher import Launcher
 from cnn_cli.backends.cuda.lowering import UPDATE_LAUNCHES, Lowering
 from cnn_cli.backends.devices import Array
 from cnn_cli.backends.plan import Plan
-from cnn_cli.errors import CnnError
 
-_OLDEST_CAPABILITY = 80
-"""Older cards have no bfloat16 tensor cores."""
-_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
-"""The driver's number for that attribute of a function."""
 _SIDE_STREAMS = 3
 _DATA_SHARE = 0.6
 """How much of the card's free memory a data set may take."""
-
-
-def obstacle(cupy: Any) -> str | None:
-    """Why the tuned kernels cannot run here, if they cannot."""
-    capability = int(cupy.cuda.Device().compute_capability)
-    if capability < _OLDEST_CAPABILITY:
-        return f"this card is sm_{capability}, and they need sm_{_OLDEST_CAPABILITY}"
-    return (
-        None if find_spec("triton") else "they need Triton, which the cuda extras install on Linux"
-    )
 
 
 class CudaBackend:
@@ -81,11 +65,8 @@ class CudaProgram:
         # The graphs hold bare addresses, so the arrays have to be kept alive here.
         self.lowering, self._cuda = lowering, backend.xp.cuda
         lists = lowering.before, lowering.step, lowering.after
-        variants = (launch.variant for launches in lists for launch in launches)
-        compiled = binaries(variants, backend.card.capability, backend.announce)
-        self._kernels = {
-            variant: self._load(variant.kernel, it) for variant, it in compiled.items()
-        }
+        self._launcher = Launcher(backend.xp, backend.announce)
+        self._launcher.load(launch.variant for launches in lists for launch in launches)
         self._before, self._after = self.capture(lowering.before), self.capture(lowering.after)
         if lowering.combine:
             halves = lowering.step[:-UPDATE_LAUNCHES], lowering.step[-UPDATE_LAUNCHES:]
@@ -113,24 +94,8 @@ class CudaProgram:
             stream = next(sides) if launch.aside else main
             if launch.aside:
                 stream.wait_event(main.record())
-            function, binary = self._kernels[launch.variant]
-            # Triton's kernels take two scratch pointers after their own arguments.
-            arguments = (*(launch.arguments[name] for name in binary.arrays), None, None)
-            function(launch.grid, (32 * launch.warps,), arguments, binary.shared, stream)
+            self._launcher(launch, stream)
             if launch.aside:
                 unfinished.append(stream.record())
         join()
         return main.end_capture()
-
-    def _load(self, name: str, binary: Binary) -> tuple[Any, Binary]:
-        module = self._cuda.Module()
-        try:
-            module.load(binary.cubin)
-        except self._cuda.driver.CUDADriverError as error:
-            hint = "Update NVIDIA's driver to one for CUDA 12 or later."
-            raise CnnError(f"the driver refused a GPU kernel ({error})", hint) from error
-        function = module.get_function(name)
-        self._cuda.driver.funcSetAttribute(
-            function.ptr, _MAX_DYNAMIC_SHARED_SIZE_BYTES, binary.shared
-        )
-        return function, binary

@@ -19,8 +19,8 @@ _FEWEST_EACH = 4
 
 class Binary(NamedTuple):
     cubin: bytes
-    arrays: list[str]
-    """The kernel's parameters, in order."""
+    parameters: list[str]
+    """Those that are not compile-time constants, in order."""
     shared: int
     """Bytes of shared memory."""
 

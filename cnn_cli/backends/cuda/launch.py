@@ -4,19 +4,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cnn_cli.backends.devices import Array
 from cnn_cli.geometry import Axis
 
 BFLOAT16 = np.uint16
 """NumPy has no such type, and only kernels look inside these arrays."""
 
-_POINTERS = {
-    "float32": "*fp32",
-    "uint16": "*bf16",
-    "int8": "*i8",
-    "uint8": "*u8",
-    "int32": "*i32",
-    "uint32": "*u32",
+_TYPES = {
+    "float32": "fp32",
+    "uint16": "bf16",
+    "int8": "i8",
+    "uint8": "u8",
+    "int32": "i32",
+    "uint32": "u32",
 }
 
 
@@ -52,7 +51,7 @@ class Variant(NamedTuple):
     """What a kernel is compiled for."""
 
     kernel: str
-    pointers: tuple[tuple[str, str], ...]
+    types: tuple[tuple[str, str], ...]
     constants: tuple[tuple[str, Any], ...]
     warps: int
     stages: int
@@ -62,7 +61,7 @@ class Launch(NamedTuple):
     kernel: str
     grid: tuple[int, ...]
     arguments: dict[str, Any]
-    """Arrays, each starting on a multiple of 16 bytes, and compile-time constants."""
+    """Arrays that start on a multiple of 16 bytes, NumPy scalars, and compile-time constants."""
     warps: int = 4
     stages: int = 1
     aside: bool = False
@@ -70,15 +69,14 @@ class Launch(NamedTuple):
     joins: bool = False
 
     @property
-    def arrays(self) -> dict[str, Array]:
-        return {name: value for name, value in self.arguments.items() if hasattr(value, "dtype")}
-
-    @property
     def variant(self) -> Variant:
-        arrays = self.arrays
-        pointers = tuple((name, _POINTERS[array.dtype.name]) for name, array in arrays.items())
-        constants = tuple(item for item in self.arguments.items() if item[0] not in arrays)
-        return Variant(self.kernel, pointers, constants, self.warps, self.stages)
+        given = {name: it for name, it in self.arguments.items() if hasattr(it, "dtype")}
+        types = tuple(
+            (name, "*" * (not isinstance(it, np.generic)) + _TYPES[it.dtype.name])
+            for name, it in given.items()
+        )
+        constants = tuple(item for item in self.arguments.items() if item[0] not in given)
+        return Variant(self.kernel, types, constants, self.warps, self.stages)
 
 
 def count_of(total: int, each: int) -> int:

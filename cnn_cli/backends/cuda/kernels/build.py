@@ -12,19 +12,22 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from cnn_cli.backends import code_cache
-from cnn_cli.backends.cuda.kernels import activate, convolve, elementwise, loss
+from cnn_cli.backends.cuda.kernels import activate, convolve, correlate, elementwise, loss
 from cnn_cli.backends.cuda.launch import Variant
 
 
 def find_kernel(name: str) -> Any:
     return next(
-        vars(it)[name] for it in (activate, convolve, elementwise, loss) if name in vars(it)
+        vars(it)[name]
+        for it in (activate, convolve, correlate, elementwise, loss)
+        if name in vars(it)
     )
 
 
 def compile_variant(variant: Variant, capability: int) -> Any:
-    kernel, pointers = find_kernel(variant.kernel), dict(variant.pointers)
-    signature = {name: pointers.get(name, "constexpr") for name in kernel.arg_names}
+    kernel, types = find_kernel(variant.kernel), dict(variant.types)
+    signature = {name: types.get(name, "constexpr") for name in kernel.arg_names}
+    pointers = (name for name, kind in variant.types if kind.startswith("*"))
     aligned = {(kernel.arg_names.index(name),): [["tt.divisibility", 16]] for name in pointers}
     return triton.compile(
         ASTSource(kernel, signature, dict(variant.constants), aligned),
@@ -40,9 +43,9 @@ def main() -> None:
         for index, variant in enumerate(variants):
             compiled = compile_variant(variant, capability)
             assert not compiled.metadata.global_scratch_size
-            given = dict(variant.pointers)
-            arrays = [name for name in compiled.src.fn.arg_names if name in given]
-            about = {"arrays": arrays, "shared": compiled.metadata.shared}
+            given = dict(variant.types)
+            parameters = [name for name in compiled.src.fn.arg_names if name in given]
+            about = {"parameters": parameters, "shared": compiled.metadata.shared}
             members[f"{index}.cubin"], members[f"{index}.json"] = (
                 compiled.kernel,
                 json.dumps(about).encode(),
