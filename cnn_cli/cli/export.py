@@ -52,9 +52,9 @@ def export(
     target, derived = _target(name, output)
 
     with lasting_imports():
-        from cnn_cli.filtering.destinations import saving
         from cnn_cli.formats.model_sources import files_of, open_model
         from cnn_cli.formats.onnx.exporting import to_onnx
+        from cnn_cli.formats.saving import saving
 
     supplied = foreign.supplied_by(labels, mean, std, pixel_range, framing, size)
     with ProgressView() as view:

@@ -12,8 +12,9 @@ import typer
 from cnn_cli.cli.terminal import notice, on_terminal, plain, print_json, report
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.filtering import workflow
-from cnn_cli.filtering.destinations import Target, Task, output_folder, plan, saving
+from cnn_cli.filtering.destinations import Target, Task, output_folder, plan
 from cnn_cli.filtering.job import Job
+from cnn_cli.formats.saving import saving
 from cnn_cli.formats.text import SEPARATORS
 from cnn_cli.parallel.cards import take_card
 from cnn_cli.parallel.launcher import world

@@ -1,15 +1,14 @@
 """Where each result goes, settled before anything is written."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from cnn_cli.errors import CnnError, UsageError, suggest
 from cnn_cli.filtering.job import Job
-from cnn_cli.formats.atomic import is_special, make_folder, write_whole
+from cnn_cli.formats.atomic import is_special
 from cnn_cli.formats.inputs import STDIN, Input, Inputs, gather
 from cnn_cli.formats.sources import PICTURE_FORMATS, SUFFIX_FORMATS, TYPED, looks_typed, sniff
 from cnn_cli.formats.text import SEPARATORS
@@ -210,22 +209,3 @@ def is_done(target: Target, job: Job) -> bool:
 def is_stream(target: Target) -> bool:
     """Whether it is stdout, a device or a pipe, where nothing can be taken back."""
     return target.path is None or is_special(target.path)
-
-
-@contextmanager
-def saving(path: Path, derived: bool, force: bool) -> Iterator[BinaryIO]:
-    def keep_other_contents(finished: Path) -> None:
-        if force or not derived or not path.exists():
-            return
-        from filecmp import cmp
-
-        if not cmp(finished, path, shallow=False):
-            raise CnnError(
-                f"{path} exists, with other contents",
-                "Add --force to replace it, or --skip-existing to keep it.",
-            )
-
-    if derived and not os.path.isdir(path.parent):
-        make_folder(path.parent)
-    with write_whole(path, keep_other_contents) as stream:
-        yield stream

@@ -12,13 +12,14 @@ from cnn_cli.backends.devices import select_card, usable_cores
 from cnn_cli.errors import CnnError
 from cnn_cli.filtering.chains import Chain, to_gray
 from cnn_cli.filtering.convolution import Convolution
-from cnn_cli.filtering.destinations import Target, Task, is_done, is_stream, saving
+from cnn_cli.filtering.destinations import Target, Task, is_done, is_stream
 from cnn_cli.filtering.job import Job
 from cnn_cli.filtering.rendering import Map, Renderer
 from cnn_cli.filtering.strips import Engine, Frame
 from cnn_cli.formats.picture import MAX_PIXELS, white
 from cnn_cli.formats.pictures import UnreadableError
 from cnn_cli.formats.rows import Pixels, copy, each_strip, held, mapped, read_to_end, whole
+from cnn_cli.formats.saving import saving
 from cnn_cli.formats.sources import TYPED, Source, read_source
 from cnn_cli.formats.text import SEPARATORS
 from cnn_cli.geometry import Pair, pair
