@@ -66,13 +66,13 @@ def inspect(
 
     supplied = model_options.supplied_by(None, mean, std, pixel_range, framing, size)
     source = None if image is None else gather([image]).files[0]
-    saver = Saver({os.path.realpath(image or model_name)}, force, skip_existing)
+    saver = Saver(folder, {os.path.realpath(image or model_name)}, force, skip_existing)
     with ProgressView() as view:
         sheets = plan_sheets(
             open_model(model_name, view.tell, supplied), source, layers or [], most
         )
         problems = []
-        for problem in write_sheets(sheets, folder, saver, threads or usable_cores()):
+        for problem in write_sheets(sheets, saver, threads or usable_cores()):
             problems.append(problem)
             view.tell(Progress("Drawing", len(problems), len(sheets)))
     for sheet, problem in zip(sheets, problems, strict=True):

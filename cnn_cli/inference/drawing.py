@@ -11,6 +11,7 @@ from cnn_cli.errors import CnnError
 from cnn_cli.formats.fitting import write_picture
 from cnn_cli.formats.picture import Encoding, Picture
 from cnn_cli.formats.pictures import SUFFIXES
+from cnn_cli.formats.results import make_results_folder
 from cnn_cli.formats.saving import saving
 
 # Each grows steadily lighter towards high values, or towards zero, so it reads without colour too.
@@ -44,18 +45,21 @@ def viewable(pixels: np.ndarray) -> np.ndarray:
 
 
 class Saver(NamedTuple):
-    """Writes PNG files under the rules for names that cnn derives."""
+    """Writes PNG files into a folder, under the rules for names that cnn derives."""
 
+    folder: Path
     inputs: Collection[str]
     """The real paths of the files that are read."""
     force: bool = False
     skip_existing: bool = False
 
-    def is_done(self, path: Path) -> bool:
-        return self.skip_existing and os.path.isfile(path)
+    def is_done(self, name: Path | str) -> bool:
+        return self.skip_existing and os.path.isfile(self.folder / name)
 
-    def save(self, pixels: np.ndarray, path: Path) -> None:
+    def save(self, pixels: np.ndarray, name: Path | str) -> None:
+        path = self.folder / name
         if os.path.realpath(path) in self.inputs:
             raise CnnError(f"{path} is an input, so it is not overwritten", "Name another folder.")
+        make_results_folder(self.folder)
         with saving(path, derived=True, force=self.force) as stream:
             write_picture(Picture([pixels]), SUFFIXES[".png"], stream, Encoding(), [])

@@ -33,30 +33,27 @@ class Heatmaps:
     def __init__(
         self, model: Model, inputs: Sequence[Input], folder: Path, force: bool, skip_existing: bool
     ) -> None:
-        self._model, self._folder = model, folder
+        self._model = model
         owners: dict[Path, Input] = {}
         for source in (each for each in inputs if not each.problem):
-            owner = owners.setdefault(self._path(source), source)
+            owner = owners.setdefault(name := _name(source), source)
             if owner.path != source.path:
                 raise UsageError(
-                    f"{owner.label} and {source.label} would both be drawn as {self._path(source)}",
+                    f"{owner.label} and {source.label} would both be drawn as {folder / name}",
                     "Draw them in separate runs, into different folders.",
                 )
         read = {os.path.realpath(source.path) for source in inputs if source.path}
-        self._saver = Saver(read, force, skip_existing)
+        self._saver = Saver(folder, read, force, skip_existing)
         self._probe = Probe(model)
         self._map, self._centres = last_map(model.network)
 
     def draw(self, source: Input, data: bytes, label: int) -> None:
-        if self._saver.is_done(path := self._path(source)):
+        if self._saver.is_done(name := _name(source)):
             return
         pixels = model_input(source, data, self._model)
         evidence = self._probe.contributions(pixels, self._map, label).sum(axis=2)
         backdrop = backdrop_of(source, data, pixels, self._model.preprocessing.framing)
-        self._saver.save(_overlay(backdrop, *self._spread(evidence, backdrop)), path)
-
-    def _path(self, source: Input) -> Path:
-        return self._folder / source.relative.parent / f"{source.relative.stem}_heatmap.png"
+        self._saver.save(_overlay(backdrop, *self._spread(evidence, backdrop)), name)
 
     def _spread(self, evidence: np.ndarray, backdrop: Backdrop) -> tuple[np.ndarray, np.ndarray]:
         """The heat at each pixel of the backdrop, in 0-1, and whether the network saw it."""
@@ -72,6 +69,10 @@ class Heatmaps:
         mask = np.outer(*seen)
         heat = np.maximum(weights[0] @ evidence @ weights[1].T, 0) * mask
         return heat / (heat.max() or 1), mask
+
+
+def _name(source: Input) -> Path:
+    return source.relative.parent / f"{source.relative.stem}_heatmap.png"
 
 
 def last_map(network: Network) -> tuple[ops.Tensor, np.ndarray]:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -54,15 +53,13 @@ def plan_sheets(model: Model, image: Input | None, layers: Sequence[str], most: 
     return sheets
 
 
-def write_sheets(
-    sheets: Sequence[Sheet], folder: Path, saver: Saver, threads: int
-) -> Iterator[CnnError | None]:
+def write_sheets(sheets: Sequence[Sheet], saver: Saver, threads: int) -> Iterator[CnnError | None]:
     """For each sheet in order, why it was not written."""
 
     def write(sheet: Sheet) -> CnnError | None:
         try:
-            if not saver.is_done(folder / sheet.name):
-                saver.save(sheet.draw(), folder / sheet.name)
+            if not saver.is_done(sheet.name):
+                saver.save(sheet.draw(), sheet.name)
         except CnnError as error:
             return error
         return None

@@ -14,6 +14,7 @@ from cnn_cli.formats.atomic import make_folder, write_whole
 from cnn_cli.formats.datasets.dataset import UNSURE, digest
 from cnn_cli.formats.inputs import Input, read_file
 from cnn_cli.formats.pictures import format_of
+from cnn_cli.formats.results import make_results_folder
 from cnn_cli.inference.predict import Guess
 
 _MOST_BYTES = 120
@@ -38,6 +39,7 @@ class Sorter:
         paths, held = self._series.setdefault(wanted, (_numbered(wanted), set()))
         while contents not in held:
             if not os.path.lexists(path := next(paths)):
+                make_results_folder(self._folder)
                 _write(source, data, path)
                 held.add(contents)
             elif path.is_file():

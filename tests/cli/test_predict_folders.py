@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cnn_cli.formats.datasets import find_dataset
 from cnn_cli.formats.datasets.dataset import digest
 from cnn_cli.formats.inputs import gather
 from cnn_cli.formats.models import Model, Preprocessing, load_model, save_model
+from cnn_cli.formats.results import MARK
 from cnn_cli.inference.predict import score
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.network import Network
@@ -46,7 +48,7 @@ def picture(name, colour="red", size=(40, 30)):
 
 
 def files(folder):
-    found = (path for path in Path(folder).rglob("*") if path.is_file())
+    found = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != MARK)
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in found}
 
 
@@ -145,6 +147,30 @@ def test_sorting_keeps_every_file_once(cnn):
             "out/_unsure/dull.png": before["dull.png"],
         }
     assert os.path.getmtime("in/out/green/b.jpg") == 1e9
+
+
+@pytest.mark.parametrize("place", ["in/out", "in/red/out", "in/more/out"])
+@pytest.mark.parametrize(
+    "line", ["predict in --sort-into", "predict in --heatmap", "inspect model.safetensors -o"]
+)
+def test_results_inside_a_data_set_are_not_trained_on(cnn, line, place):
+    pictures = [picture("in/blue/a.png", "blue"), picture("in/red/a.png")]
+    assert cnn(*line.split(), place).status == 0
+    told = []
+    found = find_dataset("in", told.append)
+    assert found.labels == ("blue", "red")
+    assert list(map(Path, found.train.paths)) == list(map(Path, pictures))
+    assert f"Left out {Path(place)}" in told[0].text
+
+
+def test_sorted_pictures_are_data_when_named_or_added_to_a_class(cnn):
+    picture("in/blue/a.png", "blue"), picture("in/red/a.png")
+    cnn("predict", "in", "--sort-into", "out")
+    cnn("predict", picture("new.png", "lime"), "--sort-into", "all/train")
+    Path("all/train", MARK).unlink()
+    cnn("predict", "in", "--sort-into", "all/train")
+    assert find_dataset("out", print).labels == ("blue", "red")
+    assert find_dataset("all", print).labels == ("blue", "green", "red")
 
 
 def test_labels_stay_inside_the_folder_and_stdin_gets_a_name(cnn):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.inputs import natural_order
 from cnn_cli.formats.pictures import SUFFIXES
+from cnn_cli.formats.results import holds_results
 
 MAX_FILES = 5_000_000
 
@@ -20,6 +21,8 @@ class Folder:
     others: list[str] = field(default_factory=list)
     """The paths of the pictures directly in it, and of its other files."""
     folders: list["Folder"] = field(default_factory=list)
+    results: list[str] = field(default_factory=list)
+    """The paths of the folders in it that hold cnn's own results, and are not read."""
     count: int = 0
     """How many pictures it holds at any depth."""
 
@@ -55,6 +58,9 @@ def read_tree(path: str, ancestors: tuple[str, ...] = ()) -> Folder:
         return folder
     for entry in visible(path):
         if entry.is_dir() if not entry.is_symlink() else os.path.isdir(entry):
+            if holds_results(entry.path):
+                folder.results.append(entry.path)
+                continue
             folder.folders.append(read_tree(entry.path, (*ancestors, real)))
             folder.count += folder.folders[-1].count
         elif suffix_of(entry.name) in SUFFIXES:
