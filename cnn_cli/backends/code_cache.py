@@ -39,12 +39,14 @@ def read(path: Path) -> Members | None:
         return None
 
 
-def write(path: Path, members: Members) -> None:
-    """With nowhere to write, the next run compiles again."""
+def write(path: Path, members: Members) -> bool:
+    """False if there is nowhere to write, which costs the next run only time."""
     with suppress(OSError, CnnError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with write_whole(path) as stream:
             stream.write(pack(members))
+        return True
+    return False
 
 
 def build(module: str, request: bytes = b"", environment: Mapping[str, str] = {}) -> Members:

@@ -1,8 +1,10 @@
 """The entry point: finds the command, runs it, and turns every failure into a line and a status."""
 
+import errno
 import os
 import signal
 import sys
+from functools import partial
 from importlib import import_module
 from io import TextIOWrapper
 from typing import Annotated, Any, cast
@@ -82,20 +84,32 @@ def run(arguments: list[str]) -> int:
     """Run a command line and return its exit status."""
     debug = "--debug" in arguments
     arguments = [argument for argument in arguments if argument != "--debug"] or ["--help"]
+    # Only at the end, since `shape -h 32` is a slip for --h.
+    arguments[-1] = "--help" if arguments[-1] == "-h" else arguments[-1]
     try:
         return _invoke(arguments)
-    except BrokenPipeError:
-        # Python flushes stdout again at exit, and would complain then.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return CLOSED_PIPE
     except KeyboardInterrupt:
         return INTERRUPTED
     except Exception as exception:
+        if _is_closed_pipe(exception):
+            _discard_stdout()
+            return CLOSED_PIPE
         if debug:
             raise
         error = _explain(exception)
         report(error)
         return error.status
+
+
+def _is_closed_pipe(exception: Exception) -> bool:
+    """Windows reports one as an invalid argument."""
+    nameless = isinstance(exception, OSError) and not exception.filename and exception.errno
+    return nameless == errno.EPIPE or (nameless == errno.EINVAL and sys.platform == "win32")
+
+
+def _discard_stdout() -> None:
+    """Python flushes it again at exit, and would complain then."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _invoke(arguments: list[str]) -> int:
@@ -109,7 +123,11 @@ def _invoke(arguments: list[str]) -> int:
     except typer.Exit as finished:
         return finished.exit_code
     finally:
-        sys.stdout.flush()
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _discard_stdout()
+            raise
     return 0
 
 
@@ -140,16 +158,31 @@ def _repeat_lost_interrupt(unraisable: Any) -> None:
         return sys.__unraisablehook__(unraisable)
     import threading
 
-    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGTERM)).start()
+    # On Windows, os.kill would end the process at once.
+    resend = signal.raise_signal if sys.platform == "win32" else partial(os.kill, os.getpid())
+    threading.Timer(0.05, resend, (signal.SIGTERM,)).start()
+
+
+def expand_wildcards(arguments: list[str]) -> list[str]:
+    """As a Unix shell would have. Brackets are only part of a name."""
+    from glob import glob
+
+    return [name for it in arguments for name in sorted(glob(it.replace("[", "[[]"))) or [it]]
 
 
 def main() -> None:
     sys.unraisablehook = _repeat_lost_interrupt
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        # Python gives None for one that a daemon or `>&-` has closed.
+        setattr(sys, name, getattr(sys, name) or open(os.devnull, mode))  # noqa: SIM115
     # A file name need not be valid text, nor a label fit the terminal's encoding.
-    cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
+    # That of file names is UTF-8 on Windows, where a pipe would get a legacy code page.
+    encoding = sys.getfilesystemencoding()
+    cast(TextIOWrapper, sys.stdout).reconfigure(encoding=encoding, errors="backslashreplace")
+    arguments = expand_wildcards(sys.argv[1:]) if sys.platform == "win32" else sys.argv[1:]
     if place := launched():
         from cnn_cli.cli.ranks import run_as_rank
 
-        sys.exit(run_as_rank(place, run, sys.argv[1:]))
-    sys.exit(run(sys.argv[1:]))
+        sys.exit(run_as_rank(place, run, arguments))
+    sys.exit(run(arguments))

@@ -24,7 +24,7 @@ _FLUSH_SECONDS = 0.2
 
 def run_as_rank(place: Place, run: Callable[[list[str]], int], arguments: list[str]) -> int:
     command = next((it for it in arguments if it != "--debug"), None)
-    if command not in _DIVIDED or "--help" in arguments:
+    if command not in _DIVIDED or {"--help", "-h"} & set(arguments):
         return 0 if place.rank else run(arguments)
     try:
         team = cast(MpiTeam, world())

@@ -21,15 +21,27 @@ def on_terminal() -> bool:
 
 
 def notice(text: str) -> None:
-    print(plain(text), file=sys.stderr)
+    print(_fitted(plain(text)), file=sys.stderr)
 
 
 def report(error: CnnError) -> None:
     """An error as one line: what, where, what to do."""
-    coloured = on_terminal() and not os.environ.get("NO_COLOR")
-    label = "\x1b[1;31merror:\x1b[0m" if coloured else "error:"
     text = f"{error.message.rstrip('.')}. {error.hint}" if error.hint else error.message
-    print(label, plain(text), file=sys.stderr)
+    line = _fitted(f"error: {plain(text)}")
+    if on_terminal() and not os.environ.get("NO_COLOR"):
+        line = line.replace("error:", "\x1b[1;31merror:\x1b[0m", 1)
+    print(line, file=sys.stderr)
+
+
+def _fitted(line: str) -> str:
+    """Broken between words for a terminal, which would break it inside one. A log gets it whole."""
+    if not on_terminal():
+        return line
+    from shutil import get_terminal_size
+    from textwrap import fill
+
+    width = get_terminal_size().columns
+    return fill(line, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
 
 
 def print_json(record: object) -> None:

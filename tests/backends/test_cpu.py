@@ -117,7 +117,7 @@ def test_with_nowhere_to_write_it_compiles_afresh(cache):
     path, runs, start = cache
     path.parent.write_text("a file where the folder would go")
     start()
-    start()
+    assert str(path.parent) in start()[-1]
     assert len(runs) == 2
 
 

@@ -8,7 +8,7 @@ import pytest
 import typer
 
 from cnn_cli import __version__
-from cnn_cli.cli.main import COMMANDS
+from cnn_cli.cli.main import COMMANDS, expand_wildcards
 from cnn_cli.cli.values import convert_plainly
 
 CNN = [sys.executable, "-m", "cnn_cli"]
@@ -22,7 +22,7 @@ def test_version(cnn):
 def test_help_opens_with_examples(cnn, command):
     assert f"\n  {command} " in cnn().out
     result = cnn(command, "--help")
-    assert result.status == 0
+    assert (result.status, result) == (0, cnn(command, "-h"))
     assert f"    cnn {command}" in result.out.split("Options:")[0]
 
 
@@ -61,6 +61,39 @@ def test_a_closed_pipe_is_silent(line):
     finished = subprocess.run([*CNN, *line.split()], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (finished.returncode, finished.stderr) == (141, b"")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_disk_under_stdout_is_one_line():
+    with open("/dev/full", "wb") as full:
+        finished = subprocess.run([*CNN, "kernels", "edge"], stdout=full, stderr=subprocess.PIPE)
+    assert (finished.returncode, finished.stderr) == (1, b"error: No space left on device\n")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell")
+def test_closed_streams_do_not_stop_a_job(samples, tmp_path):
+    job = [*CNN, "pool", samples / "camera.png", "-o", tmp_path / "small.png"]
+    subprocess.run(["sh", "-c", '"$@" <&- >&- 2>&-', "sh", *job], check=True)
+    assert (tmp_path / "small.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_terminal_gets_long_lines_broken_between_words(cnn, monkeypatch):
+    line = "shape", "--arch", "a-file-with-a-long-name.txt", "--input", "28x28x1"
+    logged = cnn(*line).err
+    monkeypatch.setattr("cnn_cli.cli.terminal.on_terminal", lambda: True)
+    monkeypatch.setenv("COLUMNS", "40")
+    monkeypatch.setenv("NO_COLOR", "1")
+    shown = cnn(*line).err
+    assert shown.split() == logged.split()
+    assert max(map(len, shown.splitlines())) <= 40 < len(logged)
+
+
+def test_wildcards_are_expanded_for_windows_and_brackets_are_not(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("b.png", "a[1].png", "a1.png", "1"):
+        (tmp_path / name).touch()
+    expanded = expand_wildcards(["*.png", "a[1].png", "[1]", "*.jpg"])
+    assert expanded == ["a1.png", "a[1].png", "b.png", "a[1].png", "[1]", "*.jpg"]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

@@ -58,7 +58,8 @@ def load(notify: Callable[[str], None]) -> Library:
         if not (members := code_cache.read(path)):
             notify("Compiling the CPU kernels for this machine; later runs skip this.")
             members = code_cache.build("cnn_cli.backends.cpu.kernels.build")
-            code_cache.write(path, members)
+            if not code_cache.write(path, members):
+                notify(f"Cannot keep them in {path.parent}, so the next run will compile too.")
         _loaded[path] = _link(members)
     return _loaded[path]
 
