@@ -3,25 +3,21 @@
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
-from cnn_cli.errors import CnnError
 from cnn_cli.formats.fitting import flattened
 from cnn_cli.formats.inputs import Input
+from cnn_cli.formats.models import Preprocessing
 from cnn_cli.formats.pictures import read_picture
 from cnn_cli.formats.rows import whole
+from cnn_cli.geometry import Pair
 from cnn_cli.inference.drawing import viewable
 from cnn_cli.inference.predict import is_array
 from cnn_cli.nn.ops import Shape
-from cnn_cli.runtime.ink import find_ink
-from cnn_cli.runtime.planes import bounds, resize
-from cnn_cli.runtime.preprocessing import MAX_PIXELS, fit, to_unit
+from cnn_cli.runtime.digit import INKED, frame_digit
+from cnn_cli.runtime.planes import corners, with_longest_side
+from cnn_cli.runtime.preprocessing import MAX_PIXELS, fit, opaque
 
 _LEAST_SIDE, _MOST_SIDE = 224, 1024
-_SEARCH_SIDE = 400
-_INSETS = (0, 0.1, 0.2)
-"""How far inside the largest mark a digit is sought, since that mark may be a card or a frame."""
-_LEAST_COVERED = 0.8
 
 
 class Backdrop(NamedTuple):
@@ -32,24 +28,25 @@ class Backdrop(NamedTuple):
     """Each one's place in the model's input, where pixels' centres are whole numbers."""
 
 
-def backdrop_of(source: Input, data: bytes, framed: np.ndarray, framing: str) -> Backdrop:
-    """The upright picture; or `framed`, the model's input, if that cannot be placed in one."""
-    if not is_array(source, data):
-        picture = read_picture(data, source.label, MAX_PIXELS, _MOST_SIDE)
-        pixels = _fitted(viewable(whole(flattened(picture))), _LEAST_SIDE, _MOST_SIDE)
-        if framing != "digit":
-            return Backdrop(pixels, *(_places(pixels, framed, framing, axis) for axis in (0, 1)))
-        if found := _around_digit(pixels, to_unit(framed)[..., 0]):
-            return found
-    pixels = _fitted(viewable(framed), _LEAST_SIDE, _MOST_SIDE)
-    return Backdrop(pixels, *(_places(pixels, framed, "resize", axis) for axis in (0, 1)))
+def backdrop_of(source: Input, data: bytes, framed: np.ndarray, steps: Preprocessing) -> Backdrop:
+    """The upright picture; or for an array `framed`, the model's input."""
+    if is_array(source, data):
+        pixels = _shown(framed)
+        return Backdrop(pixels, *(_places(pixels, framed, "resize", axis) for axis in (0, 1)))
+    is_digit = steps.framing == "digit"
+    # A digit is found in the very pixels that the model's input came from.
+    picture = read_picture(data, source.label, MAX_PIXELS, 0 if is_digit else _MOST_SIDE)
+    pixels = _shown(whole(flattened(picture)))
+    if not is_digit:
+        return Backdrop(pixels, *(_places(pixels, framed, steps.framing, axis) for axis in (0, 1)))
+    extent = pixels.shape[0], pixels.shape[1]
+    box = frame_digit(*opaque(picture, steps.scale, is_digit)).box
+    return Backdrop(pixels, *_digit_places(box * extent / picture.pixels.shape[:2], framed, extent))
 
 
-def _fitted(pixels: np.ndarray, least: int, most: int) -> np.ndarray:
-    longest = max(pixels.shape[:2])
-    zoom = min(max(longest, least), most) / longest
-    height, width = (max(round(side * zoom), 1) for side in pixels.shape[:2])
-    return resize(pixels, (height, width))
+def _shown(pixels: np.ndarray) -> np.ndarray:
+    side = min(max(*pixels.shape[:2], _LEAST_SIDE), _MOST_SIDE)
+    return with_longest_side(viewable(pixels), side)
 
 
 def _places(pixels: np.ndarray, framed: np.ndarray, framing: str, axis: int) -> np.ndarray:
@@ -64,32 +61,8 @@ def _places(pixels: np.ndarray, framed: np.ndarray, framing: str, axis: int) -> 
     return np.polyval(line, np.arange(pixels.shape[axis]))
 
 
-def _around_digit(pixels: np.ndarray, digit: np.ndarray) -> Backdrop | None:
-    """Matches the box around the picture's ink with the box around the framed digit."""
-    inner = bounds(digit > 0.2 * digit.max())
-    box = np.array([(0, 0), pixels.shape[:2]], float)
-    for inset in _INSETS:
-        (top, left), (bottom, right) = np.rint(box + np.outer([inset, -inset], box[1] - box[0]))
-        part = pixels[int(top) : int(bottom) + 1, int(left) : int(right) + 1]
-        try:
-            ink = find_ink(to_unit(_fitted(part, 1, _SEARCH_SIDE)))
-        except CnnError:
-            return None
-        rows, columns = bounds(ink > 0.2)
-        corners = np.array([(rows.start, columns.start), (rows.stop, columns.stop)])
-        found = corners * np.divide(part.shape[:2], ink.shape) + (top, left)
-        if _share_covered(ink[rows, columns], digit[inner]) > _LEAST_COVERED:
-            lines = [
-                np.polyfit(found[:, axis] - 0.5, [span.start - 0.5, span.stop - 0.5], 1)
-                for axis, span in enumerate(inner)
-            ]
-            places = map(np.polyval, lines, map(np.arange, pixels.shape[:2]))
-            return Backdrop(pixels, *places)
-        box = box if inset else found
-    return None
-
-
-def _share_covered(ink: np.ndarray, digit: np.ndarray) -> float:
-    """How much of the ink lies under the framed digit, whose strokes may be thicker."""
-    small = resize(ink, (digit.shape[0], digit.shape[1]), Image.Resampling.BOX)
-    return float(small[digit > 0.1].sum() / small.sum())
+def _digit_places(box: np.ndarray, framed: np.ndarray, extent: Pair) -> list[np.ndarray]:
+    """Matches the digit's box in a picture of `extent` with the box around the framed digit."""
+    inner = corners(framed[..., 0] > INKED * framed.max())
+    lines = (np.polyfit(box[:, axis] - 0.5, inner[:, axis] - 0.5, 1) for axis in (0, 1))
+    return list(map(np.polyval, lines, map(np.arange, extent)))

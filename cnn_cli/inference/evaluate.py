@@ -16,7 +16,7 @@ from cnn_cli.formats.models import Model
 from cnn_cli.inference.evaluation import Evaluation, judge
 from cnn_cli.inference.predict import score
 from cnn_cli.progress import Notice, Progress, Tell
-from cnn_cli.runtime.preprocessing import MOST_READERS, fit
+from cnn_cli.runtime.preprocessing import MOST_READERS, array_scale, fit
 from cnn_cli.runtime.scorer import Scorer
 from cnn_cli.threads import in_order
 
@@ -55,8 +55,7 @@ def evaluate(
     if isinstance(pictures, Files):
         evaluation = _score_files(model, pictures, names, title, device, tell)
     else:
-        assert isinstance(found, Dataset)
-        rows = _array_batches(model, pictures, found.scale, device, tell)
+        rows = _array_batches(model, pictures, device, tell)
         verdicts = np.concatenate([names.judge(pictures.labels[at], each) for at, each in rows])
         seen = int(model.has_seen(pictures.digests).sum())
         evaluation = Evaluation(title, names.labels, verdicts, pictures, seen)
@@ -175,15 +174,12 @@ def _score_files(
 
 
 def _array_batches(
-    model: Model, split: Split, white: float, device: dict[str, Any], tell: Tell
+    model: Model, split: Split, device: dict[str, Any], tell: Tell
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """Arrays are framed already, as they are in training, so digits are not framed again."""
     shape, steps = model.network.input.shape, model.preprocessing
     framing = "crop" if steps.framing == "crop" and split.images.shape[1:] != shape else "resize"
-    # The model's own scale holds, unless the data is plainly on another of the usual ones.
-    is_deeper = white in (255, 65535) and steps.scale in (1, 255)
-    is_other = white == 1 or is_deeper or (split.images.dtype == np.uint8 and steps.scale > 255)
-    scale = white if is_other else steps.scale
+    scale = array_scale(split.images, steps)
     scorer = Scorer(model, expected=len(split), **device)
     for first in range(0, len(split), scorer.batch):
         at = slice(first, first + scorer.batch)

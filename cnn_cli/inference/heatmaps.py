@@ -52,7 +52,7 @@ class Heatmaps:
             return
         pixels = model_input(source, data, self._model)
         evidence = self._probe.contributions(pixels, self._map, label).sum(axis=2)
-        backdrop = backdrop_of(source, data, pixels, self._model.preprocessing.framing)
+        backdrop = backdrop_of(source, data, pixels, self._model.preprocessing)
         self._saver.save(_overlay(backdrop, *self._spread(evidence, backdrop)), name)
 
     def _spread(self, evidence: np.ndarray, backdrop: Backdrop) -> tuple[np.ndarray, np.ndarray]:

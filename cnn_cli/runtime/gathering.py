@@ -21,7 +21,7 @@ from cnn_cli.runtime.picture_cache import RECORD, Entry
 
 MAX_BYTES_WITHOUT_CACHE = 2_000_000_000
 
-_VERSION = 1
+_VERSION = 2
 """Raise it when `read_input` gives other pixels."""
 _COPIED_BYTES = 1 << 24
 _TASK = "Reading pictures"

@@ -28,6 +28,15 @@ def resize(
     return np.asarray(picture.resize(extent[::-1], method, **options))
 
 
+def with_longest_side(
+    pixels: np.ndarray, side: int, method: Image.Resampling = Image.Resampling.BILINEAR
+) -> np.ndarray:
+    """Resized in proportion."""
+    extent = pixels.shape[:2]
+    height, width = (max(round(length * side / max(extent)), 1) for length in extent)
+    return resize(pixels, (height, width), method)
+
+
 def smooth(plane: np.ndarray) -> np.ndarray:
     """A 3x3 binomial blur."""
     for _ in range(2):
@@ -114,3 +123,8 @@ def bounds(mask: np.ndarray) -> tuple[slice, slice]:
     """The smallest box around everything in `mask`, which must not be empty."""
     rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
     return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+
+
+def corners(mask: np.ndarray) -> np.ndarray:
+    """That box as two rows: top and left, then one past the bottom and the right."""
+    return np.transpose([(span.start, span.stop) for span in bounds(mask)])

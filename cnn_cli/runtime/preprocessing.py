@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.models import Model
+from cnn_cli.formats.models import Model, Preprocessing
 from cnn_cli.formats.picture import Picture, luma, white, with_channels
 from cnn_cli.formats.pictures import read_picture
 from cnn_cli.geometry import Pair, by
@@ -20,6 +20,8 @@ _CROPPED_SHARE = 0.95
 """How much of the shorter side the ImageNet networks are tested on."""
 _REDUCING_GAP = 3.0
 """Blocks are averaged first, down to this many times the size, which the result does not show."""
+_MOST_DEVIATIONS = 8
+"""How far above the training data's mean a pixel on the same scale may be."""
 
 
 def read_input(data: bytes, name: str, shape: Shape, framing: str, scale: float) -> np.ndarray:
@@ -31,7 +33,7 @@ def read_input(data: bytes, name: str, shape: Shape, framing: str, scale: float)
     enough = {"resize": max(shape.extent), "crop": _before_crop(max(shape.extent)), "digit": 0}
     picture = read_picture(data, name, MAX_PIXELS, enough[framing])
     try:
-        return _fit_picture(picture, shape, framing, scale)
+        return fit_picture(picture, shape, framing, scale)
     except CnnError as error:
         raise CnnError(f"{name}: {error.message}", error.hint) from error
 
@@ -39,12 +41,6 @@ def read_input(data: bytes, name: str, shape: Shape, framing: str, scale: float)
 def to_unit(pixels: np.ndarray) -> np.ndarray:
     """What `read_input` gave, as float32 with white at 1."""
     return np.divide(pixels, 255, dtype=np.float32) if pixels.dtype == np.uint8 else pixels
-
-
-def prepare_picture(picture: Picture, model: Model) -> np.ndarray:
-    """The first frame of `picture`, ready for `model`: float32 with white at 1."""
-    steps = model.preprocessing
-    return to_unit(_fit_picture(picture, model.network.input.shape, steps.framing, steps.scale))
 
 
 def prepare_array(array: np.ndarray, model: Model) -> np.ndarray:
@@ -59,13 +55,13 @@ def prepare_array(array: np.ndarray, model: Model) -> np.ndarray:
             f"Save it as HxW or HxWx{channels}.",
         )
     steps = model.preprocessing
-    return to_unit(fit(pixels, shape, steps.framing, _array_scale(pixels, steps.scale)))
+    return to_unit(fit(pixels, shape, steps.framing, array_scale(pixels, steps)))
 
 
 def fit(pixels: np.ndarray, shape: Shape, framing: str, scale: float) -> np.ndarray:
     """HxWxC pixels with white at `scale`, as `read_input` gives them. Eight bits stay eight."""
     if framing == "digit":
-        pixels, scale = frame_digit(pixels, scale)[..., None], 1
+        pixels, scale = frame_digit(pixels, scale).ink[..., None], 1
     is_eight_bit = pixels.dtype == np.uint8 and scale == 255
     if framing == "crop":
         box = _middle(pixels.shape[:2], shape.extent)
@@ -80,33 +76,57 @@ def fit(pixels: np.ndarray, shape: Shape, framing: str, scale: float) -> np.ndar
     return np.ascontiguousarray(rounded, np.uint8)
 
 
-def _fit_picture(picture: Picture, shape: Shape, framing: str, scale: float) -> np.ndarray:
-    pixels, is_digit = picture.pixels, framing == "digit"
-    scale = white(pixels.dtype) if pixels.dtype.kind == "u" else _array_scale(pixels, scale)
-    if not picture.has_alpha or (shape.channels in (2, 4) and not is_digit):
-        return fit(pixels, shape, framing, scale)
+def fit_picture(picture: Picture, shape: Shape, framing: str, scale: float) -> np.ndarray:
+    """The first frame of `picture`, as `read_input` gives it."""
+    if shape.channels in (2, 4) and framing != "digit":
+        return fit(picture.pixels, shape, framing, _white_of(picture, scale))
+    pixels, scale = opaque(picture, scale, framing == "digit")
+    return fit(pixels, shape, framing, scale)
+
+
+def opaque(picture: Picture, scale: float, is_digit: bool) -> tuple[np.ndarray, float]:
+    """The first frame without alpha, and its value of white."""
+    pixels, scale = picture.pixels, _white_of(picture, scale)
+    if not picture.has_alpha:
+        return pixels, scale
     if pixels.dtype == np.uint8 and pixels.shape[2] in (2, 4) and not is_digit:
         # Pillow spares a large picture its copies as floats.
         image = Image.fromarray(pixels)
         paper = Image.new(image.mode.removesuffix("A"), image.size, "white")
         paper.paste(image, mask=image)
-        return fit(with_channels(np.asarray(paper)), shape, framing, scale)
+        return with_channels(np.asarray(paper)), scale
     colour, alpha = np.split(np.divide(pixels, scale, dtype=np.float32), [-1], axis=2)
     backdrop = _contrasting_backdrop(colour, alpha) if is_digit else np.float32(1)
-    return fit(colour * alpha + backdrop * (1 - alpha), shape, framing, 1)
+    return colour * alpha + backdrop * (1 - alpha), 1
 
 
-def _array_scale(pixels: np.ndarray, scale: float) -> float:
-    """The model's scale, unless the array is plainly on another of 0-1, 0-255 and 0-65535."""
-    if not np.isfinite(pixels).all():
-        raise CnnError("it holds NaN or infinite values")
-    if pixels.dtype == np.uint8 and (scale > 255 or (scale == 1 and pixels.max() > 1)):
-        return 255.0
-    if pixels.dtype == np.uint16 and scale in (1, 255) and pixels.max() > 255:
-        return 65535.0
-    if pixels.dtype.kind in "bf" and pixels.min() >= 0 and pixels.max() <= 1:
+def array_scale(pixels: np.ndarray, steps: Preprocessing) -> float:
+    """The model's scale, unless the array is plainly on another of 0-1, 0-255 and 0-65535.
+
+    The array may be one picture or a whole data set.
+    """
+    if pixels.dtype == np.uint8:
+        return 255.0 if steps.scale != 1 or pixels.max() > 1 else 1.0
+    level = _white_level(pixels)
+    if level == 1 and pixels.dtype.kind in "bf":
         return 1.0
-    return scale
+    # Standardised or signed training data reaches past its scale, and so may this.
+    reach = steps.scale * max(2, max(steps.mean) + _MOST_DEVIATIONS * max(steps.std))
+    is_deeper = steps.scale in (1, 255) and level in (255, 65535) and pixels.max() > reach
+    return level if level and is_deeper else steps.scale
+
+
+def _white_of(picture: Picture, scale: float) -> float:
+    if picture.pixels.dtype.kind == "u":
+        return white(picture.pixels.dtype)
+    return 1.0 if _white_level(picture.pixels) == 1 else scale
+
+
+def _white_level(pixels: np.ndarray) -> float | None:
+    # Labelling ordinary pictures need not wait for the data sets' readers to load.
+    from cnn_cli.formats.datasets.arrays import Stored, white_level
+
+    return white_level(Stored("it", pixels))
 
 
 def _before_crop(side: int) -> int:

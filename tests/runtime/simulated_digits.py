@@ -15,8 +15,7 @@ from scipy.ndimage import gaussian_filter
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.datasets import find_dataset
 from cnn_cli.formats.models import load_model
-from cnn_cli.formats.pictures import read_picture
-from cnn_cli.runtime.preprocessing import prepare_picture
+from cnn_cli.runtime.preprocessing import read_input, to_unit
 
 # Each digit's pen strokes, as points (across, down) on a 6 by 10 grid that a spline passes through.
 PEN_STROKES = {
@@ -144,7 +143,9 @@ def measure(model_file, mnist, count, seed):
 
     def reads(file, label):
         try:
-            pixels = prepare_picture(read_picture(file, "simulation"), model)
+            pixels = to_unit(
+                read_input(file, "simulation", model.network.input.shape, "digit", 255)
+            )
         except CnnError:
             return False
         return scorer.probabilities(pixels[None]).argmax() == label

@@ -12,11 +12,16 @@ from cnn_cli.formats.pictures import Picture, read_picture
 from cnn_cli.nn.layers import Dense
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
-from cnn_cli.runtime.preprocessing import prepare_array, prepare_picture, read_input
+from cnn_cli.runtime.preprocessing import fit_picture, prepare_array, read_input, to_unit
 from tests.runtime.simulated_digits import SCENES, enlarged, photograph
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
 UNIT = COLOUR / np.float32(255)
+
+
+def prepare_picture(picture, model):
+    steps = model.preprocessing
+    return to_unit(fit_picture(picture, model.network.input.shape, steps.framing, steps.scale))
 
 
 def model(*shape, scale=255.0, framing="resize"):
