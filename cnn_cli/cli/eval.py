@@ -71,3 +71,6 @@ def eval(
         print_json(evaluation_view.record(evaluation))
     else:
         print(*evaluation_view.lines(evaluation, get_terminal_size().columns), sep="\n")
+    if lost := evaluation.unreadable:
+        notice(f"{lost:,} of {lost + evaluation.score.total:,} pictures could not be scored.")
+        raise typer.Exit(1)

@@ -25,7 +25,7 @@ from cnn_cli.formats.pictures import read_picture
 from cnn_cli.formats.rows import whole
 from cnn_cli.geometry import by
 from cnn_cli.inference.evaluation import TOP, Evaluation, Mistake
-from cnn_cli.runtime.planes import resize
+from cnn_cli.runtime.planes import with_longest_side
 
 if TYPE_CHECKING:
     from cnn_cli.training.events import EpochEnded
@@ -145,9 +145,8 @@ def _thumbnail(mistake: Mistake) -> str | None:
         pixels = whole(flattened(picture))
     assert pixels is not None
     pixels = pixels[..., : 3 if pixels.shape[2] > 2 else 1]
-    is_bytes, (height, width, _) = pixels.dtype == np.uint8, pixels.shape
-    shrink = max(height / _THUMBNAIL, width / _THUMBNAIL, 1)
-    pixels = resize(pixels, (max(round(height / shrink), 1), max(round(width / shrink), 1)))
+    is_bytes = pixels.dtype == np.uint8
+    pixels = with_longest_side(pixels, min(max(pixels.shape[:2]), _THUMBNAIL))
     if not is_bytes:
         pixels = np.nan_to_num(pixels.astype(np.float32))
         pixels = (pixels - pixels.min()) * (255 / (np.ptp(pixels) or 1))

@@ -73,9 +73,7 @@ def _ticks(low: float, high: float, least_step: float) -> list[float]:
 
 
 def _scale(start: float, end: float) -> Callable[[float], float]:
-    return lambda value: (
-        round(100 * abs((value - start) / (end - start)), 1) if end != start else 50
-    )
+    return lambda value: round(100 * abs((value - start) / (end - start or 1)), 1)
 
 
 def _thinned(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:

@@ -121,8 +121,10 @@ def test_damaged_files_are_named_and_left_out(cnn):
     colour_model(seen=seen)
     Path(cut).write_bytes(Path(cut).read_bytes()[:40])
     Path("data/blue/empty.png").touch()
-    record, err = scored(cnn, "data")
-    assert (record["accuracy"], record["total"], record["unreadable"]) == (1, 2, 2)
+    status, out, err = cnn("eval", "data", "--json", "--report", "page.html")
+    record = json.loads(out)
+    assert (status, record["accuracy"], record["total"], record["unreadable"]) == (1, 1, 2, 2)
+    assert "2 more could not be read" in Path("page.html").read_text("utf-8")
     assert str(Path(cut)) in err
     assert "empty.png" in err
 
@@ -142,6 +144,27 @@ def test_arrays_on_any_usual_scale_and_size(cnn, model_scale, white, side):
     assert record["confusion"] == [[1, 0, 1], [0, 1, 0], [0, 0, 1]]
     assert record["mistakes"][0]["row"] == 1
     assert scored(cnn, "data.npz", "--split", "all")[0]["right"] == 5
+
+
+@pytest.mark.parametrize("model_scale", [1, 255])
+@pytest.mark.parametrize(
+    ("white", "dtype"), [(1.2, "f4"), (255, "f4"), (255, "i8"), (255, "u1"), (65535, "u2")]
+)
+def test_predict_and_eval_put_an_array_on_one_scale(cnn, model_scale, white, dtype):
+    colour_model(scale=model_scale)
+    x = np.broadcast_to(np.array([0.9, 0.8, 0.7]) * white, (1, 4, 4, 3)).astype(dtype)
+    np.savez("data.npz", x_train=x, y_train=["red"])
+    np.save("one.npy", x[0])
+    logits = 9 * np.array([0.9, 0.8, 0.7]) * (1.2 if white == 1.2 else 1) + [0, 0, 1]
+    right = pytest.approx(np.exp(logits[0]) / np.exp(logits).sum(), abs=0.01)
+    assert float(cnn("predict", "one.npy").out.split()[-1]) == right
+    assert np.exp(-scored(cnn, "data.npz")[0]["loss"]) == right
+
+
+def test_a_bright_standardised_array_is_not_taken_for_eight_bits(cnn):
+    colour_model(scale=1)
+    np.save("one.npy", np.broadcast_to([3.0, 0.1, 2.0], (4, 4, 3)))
+    assert cnn("predict", "one.npy").out.split()[1] == "red"
 
 
 @pytest.mark.parametrize("count", [3, 9, 25, 100])

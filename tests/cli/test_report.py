@@ -124,7 +124,12 @@ def test_layers_that_join_later_keep_the_networks_order(page):
 def test_one_epoch_with_nothing_held_out(page):
     result = page(("a", "b"), None, [epoch(1, {"conv1": np.nan}, validated=False)])
     assert "No pictures were held out" in result.text
-    assert len(result.all("circle")) == 2
+
+
+def test_one_epoch_gives_numbers_and_no_curves(page):
+    result = page(("a", "b"), [0, 1], [epoch(1, {"dense1": 0.35})])
+    assert not result.all("svg")
+    assert all(it in result.text for it in ("training1.00090.0%", "dense1 0.35"))
 
 
 def test_points_lie_where_the_ticks_say():
