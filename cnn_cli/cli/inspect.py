@@ -55,6 +55,8 @@ def inspect(
     """
     if image is not None and os.path.isdir(image):
         raise UsageError(f"{image} is a folder", "Name one picture.")
+    if not output:
+        raise UsageError("the name of the output folder is empty")
     check_folder(folder := Path(output))
 
     with lasting_imports():

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from cnn_cli.cli.model_options import DEFAULT_MODEL
 from cnn_cli.cli.options import Gpu, Json, Threads, parse_pair
 from cnn_cli.geometry import MAX_SIZE
 from cnn_cli.parallel.launcher import world
@@ -67,8 +68,8 @@ def train(
         Literal["auto", "fp32", "bf16"], typer.Option(help="auto is fp32, or bf16 with --gpu.")
     ] = "auto",
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="The model file.")
-    ] = Path("model.safetensors"),
+        str, typer.Option("--output", "-o", metavar="FILE", help="The model file, or its folder/.")
+    ] = DEFAULT_MODEL,
     resume: Annotated[
         bool, typer.Option("--resume", help="Carry on from the output's checkpoint.")
     ] = False,

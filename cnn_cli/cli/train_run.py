@@ -1,9 +1,12 @@
 """A training run and its report, for the command and the Python API alike."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
+from cnn_cli.cli.model_options import DEFAULT_MODEL
 from cnn_cli.errors import UsageError
+from cnn_cli.formats.atomic import check_folder, make_folder
 from cnn_cli.parallel.team import ALONE, Team
 from cnn_cli.progress import Notice
 from cnn_cli.training import workflow
@@ -13,11 +16,12 @@ from cnn_cli.training.recipes import Request
 
 def train_and_report(
     request: Request,
-    output: Path,
+    destination: str,
     report: Path | None,
     tell: Callable[[Event], None],
     team: Team = ALONE,
 ) -> Finished:
+    output = team.from_leader(lambda: _model_path(destination))
     if not report:
         return workflow.train(request, output, tell, team)
     from cnn_cli.cli.report import check_destination, write_report
@@ -30,3 +34,14 @@ def train_and_report(
         write_report(report, done.model, output.name, done.evaluation, done.history)
         tell(Notice(f"Wrote {report}."))
     return done
+
+
+def _model_path(destination: str) -> Path:
+    """A folder, which is one that exists or a name ending in a slash, gets the usual name."""
+    if not destination:
+        raise UsageError("the name after -o is empty", "Is a shell variable unset?")
+    if os.path.basename(destination) and not os.path.isdir(destination):
+        return Path(destination)
+    check_folder(folder := Path(destination))
+    make_folder(folder)
+    return folder / DEFAULT_MODEL

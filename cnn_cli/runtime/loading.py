@@ -12,7 +12,7 @@ from cnn_cli.parallel.team import ALONE, Team
 from cnn_cli.progress import Notice, Progress, Tell
 from cnn_cli.runtime.decoding import Form
 from cnn_cli.runtime.gathering import gather_pictures
-from cnn_cli.runtime.preprocessing import MAX_PIXELS, fit
+from cnn_cli.runtime.preprocessing import fit
 from cnn_cli.runtime.survey import none_readable, survey
 
 MAX_RESIZED_BYTES = 4_000_000_000
@@ -38,8 +38,6 @@ def load(
 
     Files are fitted by `framing` instead, if it is given.
     """
-    if shape.pixels > MAX_PIXELS:
-        raise UsageError(f"pictures of {by(shape.extent)} pass the limit of {MAX_PIXELS:,} pixels")
     if isinstance(found, Dataset):
         return _fit_arrays(found, shape, tell)
     form = Form(shape, framing or "resize", survey(found).scale)

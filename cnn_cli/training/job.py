@@ -20,11 +20,11 @@ from cnn_cli.parallel.team import Team
 from cnn_cli.progress import Notice, Tell
 from cnn_cli.runtime.loading import load, native_shape
 from cnn_cli.runtime.weights import Weights
-from cnn_cli.training.data import hold_out, measure
+from cnn_cli.training import limits
+from cnn_cli.training.augment import parse_augmentation
+from cnn_cli.training.data import USUAL_HELD_OUT, hold_out, measure
 from cnn_cli.training.inheriting import inherit_network, inherit_weights
-from cnn_cli.training.recipes import Request, choose_layers, choose_weights
-
-MAX_PARAMETERS = 250_000_000
+from cnn_cli.training.recipes import Request, choose_batch, choose_layers, choose_weights
 
 _FOR_PHOTOS = "resnet18"
 _SMALLEST_PHOTO = 64
@@ -70,6 +70,8 @@ class Job(NamedTuple):
 
 
 def prepare(request: Request, threads: int, team: Team, tell: Tell) -> Job:
+    if request.size:
+        limits.check_size(request.size)
     found = team.leader_first(lambda: find_dataset(request.data, tell))
     native, classes = native_shape(found), len(found.labels)
     count = len(found.train.labels)
@@ -83,6 +85,7 @@ def prepare(request: Request, threads: int, team: Team, tell: Tell) -> Job:
         shape = Shape(*(request.size or _scratch_extent(request, native, found)), native.channels)
         network = Network(choose_layers(request, shape, count), shape, classes)
     _check(network, found)
+    _check_early(request, network, count, not start, team)
 
     # A model that finds the digit in a picture has to go on seeing pictures that way.
     is_digit = start and start.preprocessing.framing == "digit" and isinstance(found, Listing)
@@ -153,13 +156,18 @@ def _check(network: Network, found: Dataset | Listing) -> None:
             f"{len(found.labels)} classes",
             "End --arch with a bare 'dense'.",
         )
-    if not network.params:
-        raise CnnError("the network has nothing to train", "End --arch with a bare 'dense'.")
-    if network.params > MAX_PARAMETERS:
-        raise CnnError(
-            f"the network has {network.params:,} parameters, and the limit is {MAX_PARAMETERS:,}",
-            "'cnn shape --arch' shows which layers hold them.",
-        )
+    limits.check_parameters(network)
+
+
+def _check_early(request: Request, network: Network, count: int, is_new: bool, team: Team) -> None:
+    """What would fail anyway, found before the pictures are read, which can take minutes."""
+    if request.augment.lower() != "auto":
+        parse_augmentation(request.augment, network.input.shape.extent)
+    if is_new and not request.gpu:
+        share = USUAL_HELD_OUT if request.held_out is None else request.held_out
+        batch = choose_batch(request, int(count * (1 - share)))
+        limits.check_activations(network, batch, team.size)
+        limits.check_memory(network, batch // team.size)
 
 
 def _only_unseen(dataset: Dataset, found: Dataset | Listing, start: Model, tell: Tell) -> Dataset:

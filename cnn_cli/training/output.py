@@ -29,7 +29,7 @@ def _is_stdout(output: Path) -> bool:
 def claim(output: Path, data: Path) -> Iterator[None]:
     """Find out now whether `output` can be written, and keep other runs off it."""
     if output.is_dir():
-        raise UsageError(f"-o {output} is a folder", f"Name a file: {output / 'model.safetensors'}")
+        raise UsageError(f"{output} is a folder", "Give the model another name.")
     if output.is_file() and data.exists() and output.samefile(data):
         raise UsageError(f"-o {output} is the data set", "Give the model another name.")
     if output.suffix.lower() in SUFFIXES:

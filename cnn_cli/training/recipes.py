@@ -155,11 +155,10 @@ def choose_recipe(request: Request, network: Network, train: Split) -> Recipe:
     augment = request.augment
     if augment.lower() == "auto":
         augment = kind.augment if count >= _MANY else kind.augment_few
-    batch = 128 if count >= _MANY else 64 if count >= 2000 else 32
     rate = normed_rate if normed else plain_rate
     return Recipe(
         epochs=request.epochs or (None if request.seconds else epochs),
-        batch=min(request.batch or batch, count),
+        batch=choose_batch(request, count),
         rate=request.rate or rate,
         momentum=0.9,
         rule=Rule(
@@ -171,6 +170,10 @@ def choose_recipe(request: Request, network: Network, train: Split) -> Recipe:
         augmentation=parse_augmentation(augment, shape.extent),
         balanced=bool(sizes.max() >= _UNBALANCED * sizes.min()),
     )
+
+
+def choose_batch(request: Request, count: int) -> int:
+    return min(request.batch or (128 if count >= _MANY else 64 if count >= 2000 else 32), count)
 
 
 def _kind_of(shape: Shape) -> _Kind:

@@ -14,12 +14,15 @@ from cnn_cli.training.loop import Worker
 from cnn_cli.training.recipes import Request
 
 
+def check_devices(request: Request) -> None:
+    if request.devices and not request.gpu:
+        raise UsageError("--devices needs --gpu")
+
+
 def on_each_device(
     work: Callable[[Worker], Value], request: Request, team: Team, tell: Callable[[Event], None]
 ) -> Value:
     """The leader's result. In one process, each of several --devices gets a thread."""
-    if request.devices and not request.gpu:
-        raise UsageError("--devices needs --gpu")
     cards = named_cards(request.devices) if request.devices else []
 
     def take_part(team: Team) -> Value:

@@ -10,11 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from cnn_cli.backends.devices import usable_cores
-from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.errors import CnnError
 from cnn_cli.formats.atomic import is_special
 from cnn_cli.formats.models import Model, fingerprints, save_model
-from cnn_cli.nn.layers import BatchNorm
-from cnn_cli.nn.network import Network
 from cnn_cli.parallel.team import ALONE, Team
 from cnn_cli.progress import Notice
 from cnn_cli.training import transfer
@@ -22,15 +20,13 @@ from cnn_cli.training.checkpoint import Checkpoint
 from cnn_cli.training.depth import choose_depth
 from cnn_cli.training.events import EpochEnded, Event, Finished, Started
 from cnn_cli.training.job import Job, prepare
+from cnn_cli.training.limits import check_batch
 from cnn_cli.training.loop import Course, Limits, Run, Worker, evaluate
 from cnn_cli.training.output import check_room, claim
-from cnn_cli.training.recipes import Request, choose_recipe, fine_tuning_recipe, head_recipe
+from cnn_cli.training.recipes import Recipe, Request, choose_recipe, fine_tuning_recipe, head_recipe
 from cnn_cli.training.state import State
 from cnn_cli.training.stopping import StopRequest
-from cnn_cli.training.workers import on_each_device
-
-MAX_BATCH_VALUES = 8_000_000_000
-"""Over all of a batch's activations."""
+from cnn_cli.training.workers import check_devices, on_each_device
 
 
 def train(
@@ -38,6 +34,7 @@ def train(
 ) -> Finished:
     """Train and save a model. Ctrl-C saves the best weights so far, and is raised again."""
     started = time.perf_counter()
+    check_devices(request)
     with ExitStack() as stack:
         team.from_leader(lambda: stack.enter_context(claim(output, Path(request.data))))
         job = prepare(request, request.threads or usable_cores(), team, tell)
@@ -69,30 +66,16 @@ class _Training:
         )
 
     def carry_out(self) -> Finished:
-        job, state, (backend, team, tell) = self._job, self._state, self._worker
-        course = self._whole
-        cuts = transfer.possible_cuts(job.network, job.dataset) if job.start else [0]
-        head_cut = len(job.network.layers) - 1
-        starts_with_head = job.has_new_head and head_cut in cuts
-        if job.start:
-            course = self._with_depth(course, cuts, starts_with_head)
-        cut, recipe = state.position.cut, course.recipe
-        is_head_only = starts_with_head and cut == head_cut
-        trained = job.network.split(cut)[1]
-        _check_batch(trained, recipe.batch, team.size)
-        epochs = 1 if is_head_only else recipe.epochs and recipe.epochs + starts_with_head
-        device = backend.description if team.size == 1 else f"{team.size} x {backend.description}"
-        shown = None if is_head_only else recipe
-        tell(Started(job.dataset, job.network, trained, job.start_name, shown, epochs, device))
-        if self._is_resumed:
-            tell(Notice(f"Resuming in epoch {state.position.epoch}."))
-
-        course = transfer.past(course, cut, self._worker)
-        if starts_with_head and not self._is_resumed:
+        state, tell = self._state, self._worker.tell
+        course, starts_with_head = self._choose_course()
+        is_head_only = starts_with_head and state.position.cut == len(course.network.layers) - 1
+        self._announce(course.recipe, starts_with_head, is_head_only)
+        course = transfer.past(course, state.position.cut, self._worker)
+        if fits_head := starts_with_head and not self._is_resumed:
             course = self._fit_head(course, is_head_only)
         # From here on there is work to lose.
         with StopRequest() as stop:
-            if starts_with_head and not self._is_resumed:
+            if fits_head:
                 tell(state.history[0])
             finished = is_head_only or self._fit(course, stop)
             # The training step's memory would add to the peak of scoring and saving.
@@ -106,6 +89,26 @@ class _Training:
         if self._checkpoint and self._checkpoint.is_ours:
             tell(Notice("To carry on, give the same command with --resume."))
         raise KeyboardInterrupt
+
+    def _choose_course(self) -> tuple[Course, bool]:
+        """Also whether a new head is fitted first. It sets how many layers are frozen."""
+        job = self._job
+        if not job.start:
+            return self._whole, False
+        cuts = transfer.possible_cuts(job.network, job.dataset)
+        starts_with_head = job.has_new_head and len(job.network.layers) - 1 in cuts
+        return self._with_depth(self._whole, cuts, starts_with_head), starts_with_head
+
+    def _announce(self, recipe: Recipe, starts_with_head: bool, is_head_only: bool) -> None:
+        job, position, (backend, team, tell) = self._job, self._state.position, self._worker
+        trained = job.network.split(position.cut)[1]
+        check_batch(trained, recipe.batch, team.size)
+        epochs = 1 if is_head_only else recipe.epochs and recipe.epochs + starts_with_head
+        device = backend.description if team.size == 1 else f"{team.size} x {backend.description}"
+        shown = None if is_head_only else recipe
+        tell(Started(job.dataset, job.network, trained, job.start_name, shown, epochs, device))
+        if self._is_resumed:
+            tell(Notice(f"Resuming in epoch {position.epoch}."))
 
     def _with_depth(self, course: Course, cuts: list[int], starts_with_head: bool) -> Course:
         request, network, dataset = self._job.request, course.network, course.dataset
@@ -188,23 +191,3 @@ class _Training:
 
     def _spent(self) -> float:
         return time.perf_counter() - self._started
-
-
-def _check_batch(network: Network, batch: int, workers: int) -> None:
-    if batch < workers:
-        raise UsageError(
-            f"a batch of {batch} cannot be divided among {workers} workers",
-            "Use fewer workers, or a larger --batch-size if there are the pictures for it.",
-        )
-    for name, layer, op in network.placed:
-        if isinstance(layer, BatchNorm) and batch // workers * op.x.shape.pixels == 1:
-            raise UsageError(
-                f"{name} would have one value a channel to normalise, and would learn nothing",
-                f"Use a --batch-size above {2 * workers - 1}.",
-            )
-    values = batch // workers * sum(op.y.shape.size for op in network.ops)
-    if values > MAX_BATCH_VALUES:
-        raise CnnError(
-            f"a batch of {batch} has {values:,} activations, and the limit is {MAX_BATCH_VALUES:,}",
-            "Use a smaller --batch-size or --size.",
-        )

@@ -168,7 +168,9 @@ def test_a_diverging_run_leaves_the_earlier_model(cnn, data, tmp_path, arch):
         (("-o", "nowhere/model"), 1, "no folder nowhere"),
         (("-o", "cat.JPG"), 2, "names a picture"),
         (("-o", "-"), 2, "cannot share stdout"),
-        (("-o", "."), 2, "is a folder"),
+        (("-o", ""), 2, "is empty"),
+        (("-o", "bars.npz/"), 1, "not a folder"),
+        (("--size", "3000"), 2, "passes the limit"),
         (("-o", "bars.npz"), 2, "is the data set"),
     ],
 )
@@ -177,6 +179,27 @@ def test_bad_settings_get_one_line_and_no_file(cnn, data, arguments, status, wor
     assert (outcome.status, outcome.out, outcome.err.count("\n")) == (status, "", 1)
     assert words in outcome.err
     assert os.listdir() == ["bars.npz"]
+
+
+@pytest.mark.parametrize("folder", ["new/deep/", "."])
+def test_a_folder_gets_the_usual_name(cnn, data, folder):
+    *_, done = records(cnn("train", data(), *QUICK, "-o", folder, "--json"))
+    assert os.path.samefile(done["model"], os.path.join(folder, "model.safetensors"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (("--size", 2000, "--arch", "conv(512,3), bn, gap, dense"), "activations"),
+        (("--augment", "flop"), "Did you mean"),
+        (("--devices", "0"), "needs --gpu"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_the_pictures_are_read(
+    cnn, data, monkeypatch, arguments, words
+):
+    monkeypatch.delattr("cnn_cli.training.job.load")
+    assert words in cnn("train", data(), *arguments).err
 
 
 def test_a_full_disk_is_found_before_training(cnn, data, monkeypatch):
