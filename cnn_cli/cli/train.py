@@ -21,28 +21,37 @@ def train(
         ),
     ] = "digits",
     arch: Annotated[
-        str, typer.Option(help="auto, scratch, a preset (lenet5, resnet9...), a file, or layers.")
+        str,
+        typer.Option(
+            metavar="NETWORK",
+            help="auto, scratch, a preset (lenet5, resnet9...), a file, or layers.",
+        ),
     ] = "auto",
     start: Annotated[
         str | None,
         typer.Option("--from", metavar="MODEL", help="Fine-tune a model, resnet18 or resnet50."),
     ] = None,
     epochs: Annotated[
-        int | None, typer.Option(min=1, max=MAX_SIZE, help="Passes over the data.")
+        int | None, typer.Option(metavar="N", min=1, max=MAX_SIZE, help="Passes over the data.")
     ] = None,
     seconds: Annotated[
         float | None,
-        typer.Option("--time", metavar="SECONDS", gt=0, help="Fit the schedule into this time."),
+        typer.Option(
+            "--time", metavar="SECONDS", gt=0, max=MAX_SIZE, help="Fit the schedule into this time."
+        ),
     ] = None,
     batch_size: Annotated[
-        int | None, typer.Option(min=1, max=MAX_SIZE, help="Pictures in a step.")
+        int | None, typer.Option(metavar="N", min=1, max=MAX_SIZE, help="Pictures in a step.")
     ] = None,
-    lr: Annotated[float | None, typer.Option(gt=0, help="The peak learning rate.")] = None,
+    lr: Annotated[
+        float | None, typer.Option(metavar="X", gt=0, help="The peak learning rate.")
+    ] = None,
     optimizer: Annotated[
         Literal["adamw", "sgd"], typer.Option(help="SGD has Nesterov momentum.")
     ] = "adamw",
     weight_decay: Annotated[
-        float | None, typer.Option(min=0, help="For conv and dense weights.")
+        float | None,
+        typer.Option(metavar="X", min=0, max=MAX_SIZE, help="For conv and dense weights."),
     ] = None,
     augment: Annotated[
         str,
@@ -61,9 +70,10 @@ def train(
         ),
     ] = None,
     patience: Annotated[
-        int | None, typer.Option(min=1, help="Stop after this many epochs with no gain.")
+        int | None,
+        typer.Option(metavar="N", min=1, help="Stop after this many epochs with no gain."),
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, help="Decides every random choice.")] = 0,
+    seed: Annotated[int, typer.Option(metavar="N", min=0, help="Decides every random choice.")] = 0,
     precision: Annotated[
         Literal["auto", "fp32", "bf16"], typer.Option(help="auto is fp32, or bf16 with --gpu.")
     ] = "auto",

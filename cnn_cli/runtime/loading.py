@@ -70,19 +70,26 @@ def _read_files(listing: Listing, form: Form, threads: int, tell: Tell, team: Te
     return Dataset(listing.name, listing.labels, train, validation, test, scale, form.framing)
 
 
-def _fit_arrays(dataset: Dataset, shape: Shape, tell: Tell) -> Dataset:
-    if native_shape(dataset) == shape:
-        return dataset
-    dtype = dataset.train.images.dtype
-    count = sum(len(split) for split in (dataset.train, dataset.validation, dataset.test) if split)
-    if count * shape.size * dtype.itemsize > MAX_RESIZED_BYTES:
+def resized_bytes(found: Dataset | Listing, shape: Shape) -> int:
+    """The memory that `load` will take for arrays. More than the limit is refused."""
+    if isinstance(found, Listing) or native_shape(found) == shape:
+        return 0
+    count = sum(len(split) for split in (found.train, found.validation, found.test) if split)
+    size = count * shape.size * found.train.images.itemsize
+    if size > MAX_RESIZED_BYTES:
         raise UsageError(
             f"--size {by(shape.extent)} makes the data {by((count, *shape))}, which is too large",
             f"Resized arrays may take {MAX_RESIZED_BYTES / 1e9:g} GB.",
         )
+    return size
+
+
+def _fit_arrays(dataset: Dataset, shape: Shape, tell: Tell) -> Dataset:
+    if not resized_bytes(dataset, shape):
+        return dataset
 
     def convert(split: Split) -> Split:
-        images = np.empty((len(split), *shape), dtype)
+        images = np.empty((len(split), *shape), dataset.train.images.dtype)
         for index, row in enumerate(split.rows.tolist()):
             pixels = fit(split.images[row], shape, "resize", dataset.scale)
             images[index] = pixels if pixels.dtype == np.uint8 else pixels * dataset.scale

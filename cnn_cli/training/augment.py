@@ -34,6 +34,8 @@ def parse_augmentation(text: str, extent: Pair) -> Augmentation:
         name, _, amount = item.partition(":")
         if name == "none":
             continue
+        if name == "auto":
+            raise UsageError("--augment auto stands alone", f"Or list some of {', '.join(usual)}.")
         if name not in usual:
             raise UsageError(f"unknown --augment '{name}'", suggest(name, [*usual, "auto", "none"]))
         try:

@@ -18,7 +18,7 @@ from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
 from cnn_cli.parallel.team import Team
 from cnn_cli.progress import Notice, Tell
-from cnn_cli.runtime.loading import load, native_shape
+from cnn_cli.runtime.loading import load, native_shape, resized_bytes
 from cnn_cli.runtime.weights import Weights
 from cnn_cli.training import limits
 from cnn_cli.training.augment import parse_augmentation
@@ -85,7 +85,7 @@ def prepare(request: Request, threads: int, team: Team, tell: Tell) -> Job:
         shape = Shape(*(request.size or _scratch_extent(request, native, found)), native.channels)
         network = Network(choose_layers(request, shape, count), shape, classes)
     _check(network, found)
-    _check_early(request, network, count, not start, team)
+    _check_early(request, network, found, not start, team)
 
     # A model that finds the digit in a picture has to go on seeing pictures that way.
     is_digit = start and start.preprocessing.framing == "digit" and isinstance(found, Listing)
@@ -159,15 +159,20 @@ def _check(network: Network, found: Dataset | Listing) -> None:
     limits.check_parameters(network)
 
 
-def _check_early(request: Request, network: Network, count: int, is_new: bool, team: Team) -> None:
+def _check_early(
+    request: Request, network: Network, found: Dataset | Listing, is_new: bool, team: Team
+) -> None:
     """What would fail anyway, found before the pictures are read, which can take minutes."""
+    shape = network.input.shape
     if request.augment.lower() != "auto":
-        parse_augmentation(request.augment, network.input.shape.extent)
+        parse_augmentation(request.augment, shape.extent)
+    needed = resized_bytes(found, shape)
     if is_new and not request.gpu:
         share = USUAL_HELD_OUT if request.held_out is None else request.held_out
-        batch = choose_batch(request, int(count * (1 - share)))
+        batch = choose_batch(request, int(len(found.train.labels) * (1 - share)))
         limits.check_activations(network, batch, team.size)
-        limits.check_memory(network, batch // team.size)
+        needed += limits.step_bytes(network, batch // team.size)
+    limits.check_memory(needed)
 
 
 def _only_unseen(dataset: Dataset, found: Dataset | Listing, start: Model, tell: Tell) -> Dataset:

@@ -4,7 +4,6 @@ import numpy as np
 
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.geometry import Pair, by
-from cnn_cli.nn import ops
 from cnn_cli.nn.layers import BatchNorm
 from cnn_cli.nn.network import Network
 
@@ -35,12 +34,15 @@ def check_parameters(network: Network) -> None:
         )
 
 
-def check_memory(network: Network, batch: int) -> None:
-    """Ask the system for the least that a step on the CPU needs, without touching any of it."""
-    # Only batch norm needs the whole batch at once.
-    normed = sum(op.x.shape.size for op in network.ops if isinstance(op, ops.Norm))
-    convolved = sum(op.x.shape.size for op in network.ops if isinstance(op, ops.Convolve))
-    needed = 4 * (_WEIGHT_COPIES * network.params + batch * normed + convolved)
+def step_bytes(network: Network, batch: int) -> int:
+    """The least that a step on the CPU needs. Only batch norm holds the whole batch at once."""
+    normed = sum(op.x.shape.size for _, layer, op in network.placed if isinstance(layer, BatchNorm))
+    largest = max(op.y.shape.size for op in network.ops)
+    return 4 * (_WEIGHT_COPIES * network.params + max(batch * normed, largest))
+
+
+def check_memory(needed: int) -> None:
+    """Ask the system for that many bytes, without touching any."""
     try:
         np.empty(needed, np.uint8)
     except MemoryError:

@@ -24,7 +24,9 @@ def schedule_rows(
     """
     steps = first_step + 1 + np.arange(len(progress))
     rows = np.empty((len(progress), columns.SCHEDULE_COLUMNS), np.float32)
-    rows[:, columns.RATE] = peak_rate * np.interp(progress, [0, _WARM_UP, 1], [0.04, 1, _FLOOR])
+    # A rate too large for float32 diverges, and is reported as that.
+    with np.errstate(over="ignore"):
+        rows[:, columns.RATE] = peak_rate * np.interp(progress, [0, _WARM_UP, 1], [0.04, 1, _FLOOR])
     rows[:, columns.MOMENTUM] = momentum
     rows[:, columns.FIRST_DEBIAS] = 1 / (1 - momentum**steps)
     rows[:, columns.SECOND_DEBIAS] = 1 / (1 - second_decay**steps)

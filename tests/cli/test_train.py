@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+import tracemalloc
 from types import SimpleNamespace
 
 import numpy as np
@@ -162,6 +163,8 @@ def test_a_diverging_run_leaves_the_earlier_model(cnn, data, tmp_path, arch):
         (("--arch", "dense(9), bn, dense", "--batch-size", "1"), 2, "--batch-size above 1"),
         (("--augment", "flop"), 2, "Did you mean 'flip'?"),
         (("--augment", "zoom:lots"), 2, "from 0 to 0.9"),
+        (("--augment", "auto,flip"), 2, "stands alone"),
+        (("--time", "1e308"), 2, "at most"),
         (("--optimizer", "adam"), 2, "Did you mean 'adamw'?"),
         (("--val", "0", "--patience", "2"), 2, "needs validation"),
         (("--precision", "bf16"), 2, "needs --gpu"),
@@ -200,6 +203,18 @@ def test_what_cannot_work_is_refused_before_the_pictures_are_read(
 ):
     monkeypatch.delattr("cnn_cli.training.job.load")
     assert words in cnn("train", data(), *arguments).err
+
+
+@pytest.mark.parametrize("arch", ["resnet9", "conv(64,3), relu, maxpool(2), dense"])
+def test_the_memory_asked_for_in_advance_is_a_floor(cnn, data, monkeypatch, arch):
+    asked = []
+    monkeypatch.setattr("cnn_cli.training.limits.check_memory", asked.append)
+    tracemalloc.start()
+    outcome = cnn("train", data(36), "--arch", arch, "--size", 64, "--epochs", 1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert outcome.status == 0
+    assert peak / 20 < asked[0] < peak
 
 
 def test_a_full_disk_is_found_before_training(cnn, data, monkeypatch):
