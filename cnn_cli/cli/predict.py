@@ -95,7 +95,7 @@ def predict(
     team = world()
     found = team.from_leader(lambda: find_inputs(inputs or [], files_from, job))
     show = _print_record if as_json else _print_rows if as_csv else _print_lines
-    failures = 0
+    failures = unsure = 0
     with ProgressView() as view:
         model = team.leader_first(lambda: open_model(model_name, view.tell, supplied))
         results = label(model, found.files, job, notice, team)
@@ -115,8 +115,12 @@ def predict(
             for problem in problems:
                 report(problem)
             failures += bool(problems)
+            unsure += not problems and guesses[0].probability < job.min_probability
             if needs_bar:
                 view.tell(Progress("Labelling", done, len(found.files)))
+    if sort_into and on_terminal() and (copied := len(found.files) - failures):
+        doubtful = f", {unsure:,} of them as unsure" * bool(unsure)
+        notice(f"Sorted {copied:,} picture{'s' * (copied != 1)} into {sort_into}{doubtful}.")
     if found.skipped:
         notice(f"Skipped {found.skipped:,} hidden or other file{'s' * (found.skipped != 1)}.")
     if failures:

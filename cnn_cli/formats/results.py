@@ -18,5 +18,5 @@ def make_results_folder(folder: Path) -> None:
             (folder / MARK).touch()
 
 
-def holds_results(folder: str) -> bool:
+def holds_results(folder: str | Path) -> bool:
     return os.path.exists(os.path.join(folder, MARK))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.formats.atomic import check_folder
 from cnn_cli.formats.inputs import Input, Inputs, gather
 from cnn_cli.formats.models import Model
+from cnn_cli.formats.results import holds_results
 from cnn_cli.inference.predict import Guess, Scored, likeliest, score
 from cnn_cli.parallel.cards import take_card
 from cnn_cli.parallel.team import Team
@@ -35,23 +36,31 @@ class Labelled(NamedTuple):
 
 
 def find_inputs(arguments: Sequence[str], files_from: str | None, job: Job) -> Inputs:
-    """The files named, without those that a walk meets in either output folder."""
+    """The files named, without those that a walk meets in a folder of results, new or old."""
     for folder in filter(None, (job.heatmap, job.sort_into)):
         check_folder(folder)
     found = gather(arguments, files_from, leave_out=job.sort_into or job.heatmap)
-    if not job.heatmap:
-        return found
-    heatmaps = job.heatmap.resolve()
-    if any(Path(folder).resolve() == heatmaps for folder in found.folders):
+    heatmaps = job.heatmap and job.heatmap.resolve()
+    if job.heatmap and any(Path(folder).resolve() == heatmaps for folder in found.folders):
         hint = f"Use a folder of their own, such as {job.heatmap / 'heatmaps'}."
         raise UsageError(f"heatmaps in {job.heatmap} would be mixed with the inputs", hint)
-
-    def is_heatmap(source: Input) -> bool:
-        walked = Path(source.name).parents[: len(source.relative.parent.parts)]
-        return any(folder.resolve() == heatmaps for folder in walked)
-
-    found.files = [source for source in found.files if not is_heatmap(source)]
+    is_heatmaps = cache(lambda folder: folder.resolve() == heatmaps)
+    is_earlier = cache(holds_results)
+    files = [it for it in found.files if not any(map(is_heatmaps, _walked(it)))]
+    found.files = [it for it in files if not any(map(is_earlier, _walked(it)))]
+    found.skipped += len(files) - len(found.files)
+    if found.folders and not found.files:
+        raise CnnError(
+            f"the only pictures in {found.folders[0]} are cnn's own results",
+            "To label those, name their folder.",
+        )
     return found
+
+
+def _walked(source: Input) -> Sequence[Path]:
+    """The folders between a file and the one that was named."""
+    depth = len(source.relative.parts) - 1
+    return source.path.parents[:depth] if source.path and depth > 0 else ()
 
 
 def label(

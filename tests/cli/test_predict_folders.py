@@ -163,6 +163,24 @@ def test_results_inside_a_data_set_are_not_trained_on(cnn, line, place):
     assert f"Left out {Path(place)}" in told[0].text
 
 
+def test_earlier_results_are_labelled_only_when_named(cnn):
+    cnn("predict", picture("in/a.png"), "--heatmap", "in/heat", "--sort-into", "in/sorted")
+    result = cnn("predict", "in", "--sort-into", "out")
+    assert (set(files("out")), result.out.count("\n")) == ({"red/a.png"}, 1)
+    assert "Skipped" in result.err
+    os.remove("in/a.png")
+    assert "cnn's own results" in cnn("predict", "in").err
+    assert cnn("predict", "in/sorted").out.count("\n") == 1
+
+
+@pytest.mark.parametrize(("least", "unsure"), [(0, ""), (0.5, ", 1 of them as unsure")])
+def test_a_terminal_is_told_what_was_sorted(cnn, monkeypatch, least, unsure):
+    monkeypatch.setattr("cnn_cli.cli.predict.on_terminal", lambda: True)
+    inputs = picture("a.png"), picture("b.png", "grey"), "gone.png"
+    result = cnn("predict", *inputs, "--sort-into", "out", "--min-probability", least)
+    assert f"Sorted 2 pictures into out{unsure}." in result.err
+
+
 def test_sorted_pictures_are_data_when_named_or_added_to_a_class(cnn):
     picture("in/blue/a.png", "blue"), picture("in/red/a.png")
     cnn("predict", "in", "--sort-into", "out")
