@@ -2,23 +2,38 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from array import array
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from math import prod
 
 import numpy as np
 
 from cnn_cli.errors import CnnError
+from cnn_cli.formats.notation import bare, is_printout
 
 SEPARATORS = {"txt": " ", "csv": ",", "tsv": "\t"}
 
-Row = tuple[str, list[str]]
-"""Where it is, for messages, and its cells."""
+MOST_BYTES = 128_000_000
+MOST_VALUES = 20_000_000
+MOST_ROWS = 1_000_000
+LONGEST_ROW = LONGEST_TYPED = 10_000_000
+"""In characters. What is typed may come from a file too, as a printout in brackets does."""
+
+Line = tuple[str, str]
+"""Where it is, for messages, and its text."""
+
+Splitter = Callable[[str, str], list[str]]
+"""Gives the cells of a Line."""
 
 _PLAIN = str.maketrans(
     dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-")
     | dict.fromkeys("\u00a0\u2009\u202f", " ")
+    | dict.fromkeys("\r\v\f\x85\u2028\u2029", "\n")
+    | dict.fromkeys("\u200b\ufeff")
 )
-_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
-_CHANNEL_HEADING = re.compile(r"\s*(\||# channel \d+(: .*)?)\s*")
+_CHANNEL_HEADING = re.compile(r"\||# channel \d+(: .*)?")
 # A spreadsheet's #N/A or #DIV/0! is a cell, and taking it for a comment would drop its row.
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -32,49 +47,60 @@ def decode(data: bytes, name: str) -> str:
         raise CnnError(f"{name} is not UTF-8 text", "Save it as UTF-8.") from error
 
 
+def check_limit(name: str, count: int, limit: int, things: str) -> None:
+    if count > limit:
+        raise CnnError(f"{name} has more than {limit:,} {things}", "Save it as .npy.")
+
+
 def number(text: str, place: str) -> float:
     """A decimal number or a fraction."""
-    parts = [part.strip() for part in text.translate(_PLAIN).split("/")]
-    if len(parts) > 2 or not all(map(_NUMBER.fullmatch, parts)):
-        shown = text if len(text) < 30 else f"{text[:27]}..."
+    shown = text if len(text) < 30 else f"{text[:27]}..."
+    # To Python, 1_0 is ten.
+    above, slash, below = text.translate(_PLAIN).replace("_", "?").partition("/")
+    try:
+        return float(above) / float(below) if slash else float(above)
+    except ZeroDivisionError:
+        raise CnnError(f"{place}: {shown} divides by zero") from None
+    except ValueError:
         problem = f"'{shown}' is not a number" if text else "a value is missing"
-        raise CnnError(f"{place}: {problem}")
-    if len(parts) == 1:
-        return float(parts[0])
-    if float(parts[1]) == 0:
-        raise CnnError(f"{place}: {text} divides by zero")
-    return float(parts[0]) / float(parts[1])
+        raise CnnError(f"{place}: {problem}") from None
 
 
 def parse_typed(text: str, name: str) -> np.ndarray:
-    """HxWxC, from rows split by `;` and channels by `|`, or from nested brackets."""
-    text = text.translate(_PLAIN)
-    if text.count("[") != text.count("]"):
-        raise CnnError(f"{name} has a bracket without its partner")
-    text = re.sub(r"\][\s,]*\][\s,]*\[\s*\[", "|", text)
-    text = re.sub(r"[\[\]]", " ", re.sub(r"\][\s,]*\[", ";", text))
+    """HxWxC, from rows split by `;` and channels by `|`, or from another program's printout."""
+    check_limit(name, len(text), LONGEST_TYPED, "characters")
+    text = _plain(text)
+    check_limit(name, max(map(text.count, "\n;|[({")), MOST_ROWS, "rows")
+    rows, factors, divisor = bare(text, name)
     channels = []
-    for part in text.split("|"):
-        lines = [line.strip() for line in re.split(r"[;\n]", part) if line.strip()]
-        places = (f"{name}, row {index}" for index in range(1, len(lines) + 1))
-        channels.append([(p, _loose_cells(line, p)) for p, line in zip(places, lines, strict=True)])
-    return _matrix(channels, name)
+    for part in rows.split("|"):
+        lines = filter(None, map(str.strip, re.split(r"[;\n]", part)))
+        channels.append([(f"{name}, row {index}", line) for index, line in enumerate(lines, 1)])
+    factor = prod(number(each, name) for each in factors)
+    if not (below := number(divisor, name)):
+        raise CnnError(f"{name} is divided by zero")
+    with np.errstate(all="ignore"):
+        return _matrix(channels, _loose_cells, name) * factor / below
 
 
 def parse_file(text: str, name: str) -> np.ndarray:
     """HxWxC, from a row a line; a line `# channel N` or `|` starts a channel."""
-    sections: list[list[tuple[str, str]]] = [[]]
-    for index, line in enumerate(text.translate(_PLAIN).splitlines(), 1):
-        content = _COMMENT.sub("", line)
-        if _CHANNEL_HEADING.fullmatch(line):
+    check_limit(name, len(text), MOST_BYTES, "characters")
+    text = _plain(text).rstrip("\n")
+    check_limit(name, text.count("\n") + 1, MOST_ROWS, "lines")
+    sections: list[list[Line]] = [[]]
+    for index, line in enumerate(text.split("\n"), 1):
+        content = _COMMENT.sub("", line) if "#" in line else line
+        if _CHANNEL_HEADING.fullmatch(line.strip()):
             sections.append([])
-        elif content.strip(',;"\t \x1a') and not content.startswith("sep="):
+        elif content.strip(',;"\t \x1a') and not content.startswith(("sep=", "```")):
+            check_limit(f"{name}, line {index},", len(content), LONGEST_ROW, "characters")
             sections[-1].append((f"{name}, line {index}", content))
-    lines = [line for section in sections for _, line in section]
-    if _is_typed(lines, name):
-        return parse_typed("\n".join(lines), name)
-    channels = [_split(section) for section in sections if section]
-    return _matrix(channels or [[]], name)
+    channels = [section for section in sections if section] or [[]]
+    lines = [line for section in channels for line in section]
+    if lines and _is_typed(lines, name):
+        return parse_typed("|".join("\n".join(row for _, row in rows) for rows in channels), name)
+    return _matrix(channels, _splitter(lines), name)
 
 
 def format_number(value: float) -> str:
@@ -90,7 +116,7 @@ def format_matrix(
     for index, channel in enumerate(channels):
         label = f": {labels[index]}" if labels else ""
         lines = [f"# channel {index + 1}{label}"] if len(channels) > 1 else []
-        lines += [separator.join(map(format_number, row)) for row in channel.tolist()]
+        lines += [separator.join(map(format_number, row.tolist())) for row in channel]
         blocks.append("\n".join(lines) + "\n")
     return "\n".join(blocks)
 
@@ -101,100 +127,131 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     return [" ".join(cell.rjust(width) for cell in row) for row in rows]
 
 
-def _is_typed(lines: list[str], name: str) -> bool:
-    """Whether a file holds what would be typed, as when it comes from echo."""
-    if len(lines) != 1:
-        return bool(lines) and lines[0].lstrip().startswith("[")
-    parts = [part.strip() for part in lines[0].split(";")]
-    if len(parts) > 1 and all(map(_COMMA_PAIR.fullmatch, parts)):
+def _plain(text: str) -> str:
+    return text.replace("\r\n", "\n").translate(_PLAIN)
+
+
+def _is_typed(lines: list[Line], name: str) -> bool:
+    """Whether a file holds what would be typed, as when it comes from echo or the clipboard."""
+    first = lines[0][1]
+    if is_printout(f"{first}\n") or "[" in first or "\\begin" in first:
+        return True
+    if len(lines) > 1 or ";" not in first:
+        return False
+    parts = [part.strip() for part in first.split(";")]
+    if all(map(_COMMA_PAIR.fullmatch, parts)):
         raise CnnError(
-            f"{name}: '{parts[0]}' could be a decimal number or a row of two",
+            f"{name}: '{parts[0][:30]}' could be a decimal number or a row of two",
             "Write decimals with a point, and each row on its own line.",
         )
-    return "[" in lines[0] or (len(parts) > 1 and all(" " in part for part in parts if part))
+    return all(" " in part or part.count(",") > 1 for part in parts if part)
 
 
-def _split(lines: list[tuple[str, str]]) -> list[Row]:
+def _splitter(lines: list[Line]) -> Splitter:
+    """How this file's lines become cells, without the empty columns on a spreadsheet's sides."""
+    separator = _separator([line for _, line in lines])
+    split = partial(_delimited_cells, separator) if separator else _loose_cells
+    margin = MOST_VALUES
+    for line in lines:
+        margin = min(margin, next((index for index, cell in enumerate(split(*line)) if cell), 0))
+        if not margin:
+            break
+    if separator:
+        _refuse_thousands(lines, split)
+
+    def cells(place: str, line: str) -> list[str]:
+        found = split(place, line)[margin:]
+        while found and not found[-1]:
+            found.pop()
+        if separator and "," in line:
+            # Where commas do not separate cells they are decimal.
+            return [_with_point(cell) for cell in found]
+        return found
+
+    return cells
+
+
+def _with_point(cell: str) -> str:
+    return cell.replace(",", ".") if cell.count(",") == 1 and "." not in cell else cell
+
+
+def _separator(lines: list[str]) -> str | None:
+    """None where commas and white space alike separate cells."""
     # A semicolon that only ends rows, as in MATLAB, separates nothing.
-    inner = "\n".join(line.strip().rstrip(";") for _, line in lines)
+    inner = "\n".join(line.strip().rstrip(";") for line in lines)
     if ";" in inner:
-        separator = ";"
-    elif '"' in inner:
-        separator = "\t" if "\t" in inner else ","
-    elif "\t" in inner and not re.search(r",\s|\S +\S|\t\t", inner):
-        separator = "\t"
-    else:
-        return _trim([(p, _loose_cells(line.strip().rstrip(";"), p)) for p, line in lines])
-    rows = [
-        (place, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
-        for place, line in lines
-    ]
-    return _decimal_points(_trim(rows))
+        return ";"
+    if '"' in inner:
+        return "\t" if "\t" in inner else ","
+    return "\t" if "\t" in inner and not re.search(r",\s|\S ++\S|\t\t", inner) else None
 
 
-def _loose_cells(line: str, place: str) -> list[str]:
+def _delimited_cells(separator: str, place: str, line: str) -> list[str]:
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    except csv.Error as error:
+        raise CnnError(f"{place}: {error}") from None
+    return [cell.strip() for cell in cells]
+
+
+def _loose_cells(place: str, line: str) -> list[str]:
     """Cells split by commas or white space."""
-    words = line.split()
+    words = line.strip().rstrip(";").split()
+    if "," not in line:
+        return words
     pairs = [word for word in words if "," in word]
-    if len(words) > 1 and pairs and all(map(_COMMA_PAIR.fullmatch, pairs)):
+    if len(words) > 1 and all(map(_COMMA_PAIR.fullmatch, pairs)):
         raise CnnError(
-            f"{place}: '{pairs[0]}' could be one number or two", "Write decimals with a point."
+            f"{place}: '{pairs[0][:30]}' could be one number or two", "Write decimals with a point."
         )
-    return re.split(r"\s*,\s*|\s+", line.removesuffix(",").rstrip())
+    joined = ",".join(" ".join(words).replace(" ,", ",").replace(", ", ",").split())
+    return joined.removesuffix(",").split(",")
 
 
-def _trim(rows: list[Row]) -> list[Row]:
-    """Without the empty columns that a spreadsheet leaves on either side."""
-    rows = [(place, [cell.strip() for cell in cells]) for place, cells in rows]
-    used = [[index for index, cell in enumerate(cells) if cell] or [0] for _, cells in rows]
-    first = min(columns[0] for columns in used)
-    return [
-        (place, cells[first : columns[-1] + 1])
-        for (place, cells), columns in zip(rows, used, strict=True)
-    ]
-
-
-def _decimal_points(rows: list[Row]) -> list[Row]:
-    """Where commas do not separate cells they are decimal, unless all could group thousands."""
-    marked = [(place, cell) for place, cells in rows for cell in cells if "," in cell]
-    if marked and all(_GROUPED.fullmatch(cell) for _, cell in marked):
-        place, cell = marked[0]
+def _refuse_thousands(lines: list[Line], split: Splitter) -> None:
+    """Commas within cells are ambiguous if every one of them could group thousands."""
+    rows = ((place, split(place, line)) for place, line in lines if "," in line)
+    marked = ((place, cell) for place, cells in rows for cell in cells if "," in cell)
+    place, cell = next(marked, ("", ""))
+    if _GROUPED.fullmatch(cell) and all(_GROUPED.fullmatch(other) for _, other in marked):
         raise CnnError(
             f"{place}: {cell} could be {cell.replace(',', '')} or {cell.replace(',', '.')}",
             "Write decimals with a point, and do not group thousands.",
         )
-    return [
-        (place, [re.sub(r"^([^.,]*),([^.,]*)$", r"\1.\2", cell) for cell in cells])
-        for place, cells in rows
-    ]
 
 
-def _matrix(channels: list[list[Row]], name: str) -> np.ndarray:
+def _matrix(channels: list[list[Line]], split: Splitter, name: str) -> np.ndarray:
     if not all(channels):
         raise CnnError(
             f"{name} has an empty channel" if any(channels) else f"{name} has no numbers"
         )
-    width = len(channels[0][0][1])
-    planes = []
-    for index, rows in enumerate(channels, 1):
-        if len(rows) != len(channels[0]):
+    height, width = len(channels[0]), len(split(*channels[0][0]))
+    check_limit(name, len(channels) * height * width, MOST_VALUES, "numbers")
+    values = array("d")
+    for index, lines in enumerate(channels, 1):
+        if len(lines) != height:
             raise CnnError(
-                f"{name}: channel {index} has {len(rows)} rows, but the first has "
-                f"{len(channels[0])}"
+                f"{name}: channel {index} has {len(lines)} rows, but the first has {height}"
             )
-        planes.append([_row(place, cells, width) for place, cells in rows])
-    return np.array(planes, np.float64).transpose(1, 2, 0)
+        for place, line in lines:
+            row = _row(place, line, split(place, line))
+            if len(row) != width:
+                raise CnnError(
+                    f"{place}: its length is {len(row)}, but the first row's is {width}",
+                    "Make every row as long.",
+                )
+            values.extend(row)
+    if not values:
+        raise CnnError(f"{name} has no numbers")
+    return np.frombuffer(values).reshape(-1, height, width).transpose(1, 2, 0)
 
 
-def _row(place: str, cells: list[str], width: int) -> list[float]:
+def _row(place: str, line: str, cells: list[str]) -> list[float]:
+    if "_" not in line:
+        with suppress(ValueError):
+            return list(map(float, cells))
     try:
-        values = [number(cell, place) for cell in cells]
+        return [number(cell, place) for cell in cells]
     except CnnError as error:
-        words = re.search(r"[a-df-z]{2}", " ".join(cells)) and ", line " in place
+        words = ", line " in place and re.search("[a-df-z]{2}", line)
         raise CnnError(error.message, "Start a title or header with #." if words else "") from None
-    if len(values) != width:
-        raise CnnError(
-            f"{place}: its length is {len(values)}, but the first row's is {width}",
-            "Make every row as long.",
-        )
-    return values
