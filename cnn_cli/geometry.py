@@ -1,6 +1,7 @@
 """Where a sliding window sits on its input: the only output-size formula."""
 
 from collections.abc import Sequence
+from math import gcd
 from typing import NamedTuple
 
 from cnn_cli.errors import CnnError
@@ -134,6 +135,21 @@ class Window(NamedTuple):
             "Use a smaller window or more padding.",
         )
 
+    def unread(self, extent: Pair) -> list[str]:
+        """In words, the rows and columns of the input that no window reads."""
+        findings: dict[str, list[str]] = {}
+        for axis, length, unit in zip(self, extent, ("row", "column"), strict=True):
+            outputs = axis.outputs(length)
+            if (left := min(length + axis.before - axis.reach(outputs), length)) > 0:
+                text = f"the last {left} {{}}" if left > 1 else "the last {}"
+                findings.setdefault(text, []).append(unit + "s" * (left > 1))
+            if outputs > 1 and (gap := axis.stride - axis.span) > 0:
+                text = f"{gap} {{}} between windows"
+                findings.setdefault(text, []).append(unit + "s" * (gap > 1))
+            if axis.size > 1 and (step := gcd(axis.stride, axis.dilation)) > 1:
+                findings.setdefault(f"all but 1 in {step} {{}}", []).append(f"{unit}s")
+        return [text.format(" and ".join(units)) for text, units in findings.items()]
+
 
 def pair(value: int | Pair) -> Pair:
     return (value, value) if isinstance(value, int) else value
@@ -142,6 +158,11 @@ def pair(value: int | Pair) -> Pair:
 def by(sizes: Sequence[int]) -> str:
     """Sizes as users write them: 28x28x1."""
     return "x".join(map(str, sizes))
+
+
+def side(sides: Pair) -> str:
+    """One number for a square, else HxW."""
+    return by(sides[: 1 + (sides[0] != sides[1])])
 
 
 def _sides(padding: Padding) -> tuple[str | Pair, str | Pair]:

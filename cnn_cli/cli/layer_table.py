@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cnn_cli.geometry import Pair, Window, by
+from cnn_cli.geometry import Pair, Window, by, side
 from cnn_cli.nn.network import Network, Placed
 from cnn_cli.nn.ops import Convolve, Pool
 
@@ -61,14 +61,14 @@ def working(network: Network) -> list[str]:
 
 def _row(placed: Placed) -> tuple[str, ...]:
     y, window = placed.op.y, _window(placed)
-    stride = f"/{_side(window.stride)}" if window and window.stride != (1, 1) else ""
+    stride = f"/{side(window.stride)}" if window and window.stride != (1, 1) else ""
     return (
         placed.name,
         by(window.size) + stride if window else "",
         by(y.dimensions),
         f"{placed.params:,}",
         f"{placed.macs:,}",
-        _side(y.field),
+        side(y.field),
         _memory(y.shape.size),
     )
 
@@ -81,10 +81,6 @@ def _window(placed: Placed) -> Window | None:
 
 def _one_if_square(sides: Pair) -> int | Pair:
     return sides[0] if sides[0] == sides[1] else sides
-
-
-def _side(sides: Pair) -> str:
-    return by(sides[: 1 + (sides[0] != sides[1])])
 
 
 def _memory(values: int) -> str:

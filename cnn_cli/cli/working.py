@@ -1,11 +1,9 @@
 """The output-size formula written out with a layer's own numbers."""
 
-from math import gcd
-
 from cnn_cli.geometry import Axis, Pair, Window, by
 from cnn_cli.nn.sizing import Setup
 
-_SIDES = ("height", "H", "row"), ("width", "W", "column")
+_SIDES = ("height", "H"), ("width", "W")
 
 
 def layer_working(setup: Setup) -> list[str]:
@@ -28,7 +26,7 @@ def formula(window: Window, extent: Pair, transpose: bool = False, sides: int = 
     if window.rows == window.columns and extent[0] == extent[1]:
         sides = 1
     lines = []
-    for axis, length, (side, letter, _) in zip(window[:sides], extent, _SIDES, strict=False):
+    for axis, length, (side, letter) in zip(window[:sides], extent, _SIDES, strict=False):
         even = axis.before == axis.after
         letters = letter, "F", "S", "D", ("2P",) if even else ("before", "after")
         pads = (f"2*{axis.before}",) if even else (_signed(axis.before), _signed(axis.after))
@@ -45,18 +43,7 @@ def formula(window: Window, extent: Pair, transpose: bool = False, sides: int = 
 
 
 def unread(window: Window, extent: Pair) -> list[str]:
-    """The rows and columns of the input that no window reads."""
-    findings: dict[str, list[str]] = {}
-    for axis, length, (_, _, unit) in zip(window, extent, _SIDES, strict=True):
-        outputs = axis.outputs(length)
-        if (left := min(length + axis.before - axis.reach(outputs), length)) > 0:
-            text = f"the last {left} {{}}" if left > 1 else "the last {}"
-            findings.setdefault(text, []).append(unit + "s" * (left > 1))
-        if outputs > 1 and (gap := axis.stride - axis.span) > 0:
-            findings.setdefault(f"{gap} {{}} between windows", []).append(unit + "s" * (gap > 1))
-        if axis.size > 1 and (step := gcd(axis.stride, axis.dilation)) > 1:
-            findings.setdefault(f"all but 1 in {step} {{}}", []).append(f"{unit}s")
-    return [f"unread   {text.format(' and '.join(units))}" for text, units in findings.items()]
+    return [f"unread   {finding}" for finding in window.unread(extent)]
 
 
 def _expression(

@@ -1,7 +1,7 @@
 """A stage worked by hand: the padded input, then the first windows."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, product
 from math import prod
 
 import numpy as np
@@ -12,50 +12,57 @@ from cnn_cli.filtering.kernels import Kernel
 from cnn_cli.filtering.pooling import Pooling
 from cnn_cli.filtering.strips import Frame, Padded
 from cnn_cli.formats.text import aligned
-from cnn_cli.geometry import by
+from cnn_cli.geometry import Axis, Window, by, side
 
 MOST_SIDE, MOST_CHANNELS, MOST_TERMS = 12, 4, 49
 # Every result is worked if there are this few; otherwise only the first ones.
-ALL_RESULTS, FIRST_RESULTS = 36, 4
+ALL_RESULTS, FIRST_RESULTS = 64, 4
 
 
 def explain(stage: Stage, frame: Frame, result: Frame) -> Iterator[str]:
     if isinstance(stage, Convolution):
         kernel, frame, padded = stage.prepare(frame)
-        inputs = _shown(padded, frame)
+        yield from _input(padded, frame)
+        yield from _weights(stage, kernel)
     else:
         blank = np.full(frame.values.shape[2], np.nan)
         padded = Padded(frame.values, stage.window(frame.extent), blank)
-        inputs = _shown(
-            padded, frame, Padded(np.ones((*frame.extent, 1)), padded.window, blank[:1])
-        )
+        yield from _input(padded, frame, dotted=True)
     window = padded.window
-    top, bottom, left, right = window.padding
-    margins = f", padded by {top} above, {bottom} below, {left} left, {right} right"
-    yield f"input {by(frame.shape)}{margins if any(window.padding) else ''}:"
-    yield from inputs
-    if isinstance(stage, Convolution):
-        for index, weights in enumerate(kernel.weights[:MOST_CHANNELS], 1):
-            part = "filter" if kernel.kind == "layer" else "part"
-            yield f"kernel {kernel.name}{f', {part} {index}' * (len(kernel.weights) > 1)}:"
-            yield from _grids(_cells(weights.transpose(1, 2, 0)), weights.shape[1:], len(weights))
-    yield f"{by(window.size)} windows, stride {by(window.stride)}, give {by(result.shape)}:"
+    dilation = f" and dilation {side(window.dilation)}" * (window.span != window.size)
+    stride = f"stride {side(window.stride)}{dilation}"
+    yield f"a {by(window.size)} window with {stride} gives {_size(result)}, by [row,column]:"
     if frame.has_alpha:
         yield "  (where pixels are transparent they count for less, which these sums leave out)"
     count = prod(result.shape)
     shown = count if count <= ALL_RESULTS else FIRST_RESULTS
     for y, x, channel in islice(np.ndindex(result.shape), shown):
-        place = f"  [{y},{x}{f',{channel}' * (result.colour_count > 1)}] "
         if isinstance(stage, Convolution):
-            yield place + _products(stage, kernel, _patch(padded, y, x), channel)
+            line, *details = _products(stage, kernel, _patch(padded, y, x), channel)
+            plane = "filter" if kernel.kind == "layer" else "channel"
         else:
-            yield place + _pooled(stage, frame, (y, x, channel), result)
+            line, details, plane = _pooled(stage, frame, (y, x, channel), result), [], "channel"
+        yield f"  [{y},{x}] {f'{plane} {channel + 1}: ' * (result.colour_count > 1)}{line}"
+        yield from (f"    {detail}" for detail in details)
     if count > shown:
         yield f"  ... and {count - shown:,} more"
+    yield from (f"unread: {finding}" for finding in window.unread(frame.extent))
+
+
+def _size(frame: Frame) -> str:
+    return by(frame.shape if frame.colour_count > 1 else frame.extent)
 
 
 def _number(value: float) -> str:
     return f"{value + 0.0:.6g}"
+
+
+def _factor(value: float) -> str:
+    return f"({_number(value)})" if value < 0 else _number(value)
+
+
+def _first(terms: Iterator[str], count: int) -> list[str]:
+    return [*islice(terms, MOST_TERMS), *["..."] * (count > MOST_TERMS)]
 
 
 def _cells(values: np.ndarray) -> list[list[list[str]]]:
@@ -64,15 +71,34 @@ def _cells(values: np.ndarray) -> list[list[list[str]]]:
     return [[list(map(_number, row)) for row in plane] for plane in corner.tolist()]
 
 
-def _shown(padded: Padded, frame: Frame, inside: Padded | None = None) -> Iterator[str]:
-    """The padded input; `inside` is NaN where padding holds no value and is drawn as a dot."""
-    channels, corner = frame.colour_count, slice(0, MOST_SIDE)
-    planes = _cells(padded.block(corner, corner)[..., :channels])
-    if inside:
-        for y, x in np.argwhere(np.isnan(inside.block(corner, corner)[..., 0])):
-            for plane in planes:
+def _input(padded: Padded, frame: Frame, dotted: bool = False) -> Iterator[str]:
+    """All of it, read or not. Where padding holds no value it is `dotted`."""
+    top, bottom, left, right = padding = padded.window.padding
+    margins = f", padded by {top} above, {bottom} below, {left} left, {right} right"
+    yield f"input {_size(frame)}{margins if any(padding) else ''}:"
+    overhangs = np.subtract(padded.shape[:2], frame.extent) - (top, left)
+    every_cell = Window(
+        *(
+            Axis(1, before=axis.before, after=max(axis.after, int(overhang)))
+            for axis, overhang in zip(padded.window, overhangs, strict=True)
+        )
+    )
+    whole, corner = Padded(padded.values, every_cell, padded.border), slice(0, MOST_SIDE)
+    planes = _cells(whole.block(corner, corner)[..., : frame.colour_count])
+    if dotted:
+        for plane, (y, x) in product(planes, np.ndindex(len(planes[0]), len(planes[0][0]))):
+            if not (0 <= y - top < frame.extent[0] and 0 <= x - left < frame.extent[1]):
                 plane[y][x] = "."
-    return _grids(planes, padded.shape[:2], channels)
+    yield from _grids(planes, whole.shape[:2], frame.colour_count)
+
+
+def _weights(stage: Convolution, kernel: Kernel) -> Iterator[str]:
+    title = "kernel" if kernel.name == "custom" else f"kernel {kernel.name}"
+    title += ", flipped" * stage.flip + ", normalized" * stage.normalize
+    part, count = "filter" if kernel.kind == "layer" else "part", len(kernel.weights)
+    for index, weights in enumerate(kernel.weights[:MOST_CHANNELS], 1):
+        yield f"{title}{f', {part} {index} of {count}' * (count > 1)}:"
+        yield from _grids(_cells(weights.transpose(1, 2, 0)), weights.shape[1:], len(weights))
 
 
 def _grids(planes: list[list[list[str]]], extent: tuple[int, ...], channels: int) -> Iterator[str]:
@@ -93,24 +119,34 @@ def _patch(padded: Padded, y: int, x: int) -> np.ndarray:
 
 
 def _sum(values: np.ndarray, weights: np.ndarray) -> tuple[str, float]:
-    def factor(value: float) -> str:
-        return f"({_number(value)})" if value < 0 else _number(value)
-
-    pairs = islice(zip(values.flat, weights.flat, strict=True), MOST_TERMS)
-    terms = [f"{factor(value)}*{factor(weight)}" for value, weight in pairs]
-    total = float(values[weights != 0] @ weights[weights != 0])
-    return f"{' + '.join(terms + ['...'] * (values.size > MOST_TERMS))} = {_number(total)}", total
+    pairs = zip(values.flat, weights.flat, strict=True)
+    terms = _first((f"{_factor(value)}*{_factor(weight)}" for value, weight in pairs), values.size)
+    total = _total(values[weights != 0] * weights[weights != 0])
+    return f"{' + '.join(terms)} = {_number(total)}", total
 
 
-def _products(stage: Convolution, kernel: Kernel, patch: np.ndarray, channel: int) -> str:
+def _total(terms: np.ndarray) -> float:
+    """Their sum as it is on paper, where 0.1 + 0.2 - 0.3 is 0."""
+    total = float(terms.sum())
+    return 0.0 if abs(total) < 1e-15 * abs(terms).sum() else total
+
+
+def _products(stage: Convolution, kernel: Kernel, patch: np.ndarray, channel: int) -> list[str]:
+    """One result's working, then the sums that it is made of, if there are several."""
     if kernel.kind == "layer":
-        sums = [_sum(patch.transpose(2, 0, 1), kernel.weights[channel])]
+        sums = list(map(_sum, patch.transpose(2, 0, 1), kernel.weights[channel]))
     else:
         sums = [_sum(patch[..., channel], part[0]) for part in kernel.weights]
-    steps, value = [line for line, _ in sums], sums[0][1]
+    totals = np.array([total for _, total in sums])
     if kernel.kind == "magnitude":
-        value = float(np.hypot(value, sums[1][1]))
-        steps.append(f"magnitude {_number(value)}")
+        value, part = float(np.hypot(*totals)), "part"
+        steps = [f"sqrt({' + '.join(f'{_factor(t)}^2' for t in totals)}) = {_number(value)}"]
+    elif len(sums) > 1:
+        value, part = _total(totals), "channel"
+        steps = [f"{' + '.join(_first(map(_factor, totals), len(totals)))} = {_number(value)}"]
+    else:
+        (line, value), part = sums.pop(), ""
+        steps = [line]
     bias = kernel.bias[channel % len(kernel.bias)]
     if stage.scale != 1:
         steps.append(f"times {_number(stage.scale)} = {_number(value * stage.scale)}")
@@ -120,7 +156,8 @@ def _products(stage: Convolution, kernel: Kernel, patch: np.ndarray, channel: in
     if stage.activation:
         value = ACTIVATIONS[stage.activation](np, value)
         steps.append(f"{stage.activation} = {_number(value)}")
-    return "; ".join(steps)
+    details = [f"{part} {n}: {line}" for n, (line, _) in enumerate(sums[:MOST_CHANNELS], 1)]
+    return ["; ".join(steps), *details]
 
 
 def _pooled(stage: Pooling, frame: Frame, place: tuple[int, int, int], result: Frame) -> str:
@@ -130,5 +167,5 @@ def _pooled(stage: Pooling, frame: Frame, place: tuple[int, int, int], result: F
     ]
     rows, columns = (slice(max(start, 0), start + size) for start, size in starts)
     values = frame.values[rows, columns, place[2]]
-    terms = [*map(_number, values.flat[:MOST_TERMS]), *["..."] * (values.size > MOST_TERMS)]
+    terms = _first(map(_number, values.flat), values.size)
     return f"{stage.mode}({', '.join(terms)}) = {_number(result.values[place])}"
