@@ -51,7 +51,7 @@ def main() -> None:
     rows = [[""] * COLUMNS, ["---"] * COLUMNS]
     rows += [cells[first : first + COLUMNS] for first in range(0, len(cells), COLUMNS)]
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
-    (DOCS / "kernels.md").write_text(f"{INTRODUCTION}\n{table}")
+    (DOCS / "kernels.md").write_text(f"{INTRODUCTION}\n{table}", "utf-8", newline="\n")
 
 
 if __name__ == "__main__":

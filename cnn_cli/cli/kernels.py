@@ -1,5 +1,6 @@
 """cnn kernels: the named kernels, and any kernel's weights."""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -24,7 +25,7 @@ def kernels(
     \b
       cnn kernels
       cnn kernels sharpen
-      cnn kernels gaussian:0.5 > mine.txt                 # edit it, then use -k mine.txt
+      cnn kernels gaussian:0.5 > mine.txt    # edit it, then use -k mine.txt
       cnn kernels model.safetensors:conv1
     """
     if name is None:
@@ -48,7 +49,6 @@ def _list(as_json: bool) -> None:
 
 def _show(spec: str, layout: str, seed: int, as_json: bool) -> None:
     from cnn_cli.filtering.kernels import parse_kernel
-    from cnn_cli.formats.text import aligned, format_number
 
     kernel = parse_kernel(spec, layout, seed)
     if kernel.note:
@@ -56,8 +56,11 @@ def _show(spec: str, layout: str, seed: int, as_json: bool) -> None:
     if as_json:
         shaped = {"plain": kernel.weights[0, 0], "magnitude": kernel.weights[:, 0]}
         weights = shaped.get(kernel.kind, kernel.weights)
-        print_json({"name": kernel.name, "kind": kernel.kind, "weights": weights.tolist()})
+        record = {"name": kernel.name, "kind": kernel.kind, "weights": weights.tolist()}
+        print_json({**record, "bias": kernel.bias})
         return
+    if any(kernel.bias):
+        notice("It also has a bias, which --json shows.")
     part = "filter" if kernel.kind == "layer" else "magnitude's part"
     for number, channels in enumerate(kernel.weights, 1):
         for channel, weights in enumerate(channels, 1):
@@ -65,4 +68,20 @@ def _show(spec: str, layout: str, seed: int, as_json: bool) -> None:
                 # Headed as channels, so that reading this back never joins them into one grid.
                 index = (number - 1) * len(channels) + channel
                 print(f"# channel {index}: {part} {number} of {len(kernel.weights)}")
-            print(*aligned([list(map(format_number, row)) for row in weights.tolist()]), sep="\n")
+            print(*_grid(weights.tolist()), sep="\n")
+
+
+def _grid(rows: list[list[float]]) -> list[str]:
+    """Nine digits; or on a terminal, fewer if that keeps each row on one line."""
+    from shutil import get_terminal_size
+
+    from cnn_cli.formats.text import aligned, format_number
+
+    lines = aligned([list(map(format_number, row)) for row in rows])
+    columns = get_terminal_size().columns
+    if sys.stdout.isatty() and len(rows[0]) < columns < len(lines[0]):
+        for places in (6, 5, 4):
+            rounded = aligned([[f"{value:z.{places}f}" for value in row] for row in rows])
+            if len(rounded[0]) <= columns:
+                return [f"# to {places} places; a file or pipe gets every digit", *rounded]
+    return lines

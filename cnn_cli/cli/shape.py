@@ -1,5 +1,7 @@
 """cnn shape: the size and cost of a layer or a network."""
 
+import os
+import re
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -7,7 +9,7 @@ import typer
 from cnn_cli.cli.model_options import MODEL_HELP, parse_input_size
 from cnn_cli.cli.options import Json, parse_padding, parse_pair, parse_sizes
 from cnn_cli.cli.terminal import notice, on_terminal, print_json
-from cnn_cli.errors import UsageError
+from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.geometry import MAX_SIZE, Pair, Window, by
 
 if TYPE_CHECKING:
@@ -78,11 +80,12 @@ def shape(
       cnn shape --h 32 --f 3 --out 32 --solve p     # 1
       cnn shape --h 56 --c 96 --window 7            # 64x49x96
       cnn shape --arch lenet5 --input 28x28x1       # a table
-      cnn shape model.safetensors                   # the same table; ONNX files too
+      cnn shape model.safetensors                   # the same; ONNX files too
 
     Defaults are in brackets. Sizes are height first.
     """
     if model is not None:
+        _check_is_model(model)
         _allow_only(context, "a model", {"model", "input_size"})
         from cnn_cli.formats.model_sources import open_network
 
@@ -93,10 +96,12 @@ def shape(
             raise UsageError("--input replaces --h, --w and --c", "Give one or the other.")
         sizes = parse_sizes("--input", input_size, ("N", "HxW", "HxWxC"))
         height, width, channels = (*sizes, None, None)[:3]
+        if height in (1, 3) and width == channels and (width or 0) > 4:
+            notice(f"note: sizes are HxWxC. PyTorch's {by(sizes)} is {by(sizes[::-1])} here.")
     if height is None and solve != "h":
         raise UsageError(
             "the input's size is missing",
-            f"Try {'--input 28x28x1' if arch else 'cnn shape --h 32 --f 5'}.",
+            f"Try {'--input 28x28x1' if arch else '--h' if width else 'cnn shape --h 32 --f 5'}.",
         )
     extent, channels = (height or 1, width or height or 1), channels or 1
 
@@ -111,7 +116,8 @@ def shape(
 
     _allow_only(context, "a single layer", {*_INPUT, *_LAYER, "solve", "out"})
     if size is None and solve != "f":
-        raise UsageError("the filter's size is missing", "Give --f, --window or --arch.")
+        hint = "Give --f; --k counts the filters." if filters else "Give --f, --window or --arch."
+        raise UsageError("the filter's size is missing", hint)
     if (solve is None) != (out is None):
         raise UsageError("--solve and --out go together", "Try --out 32 --solve p.")
     if solve and {"h": height, "f": size, "s": stride, "p": padding}[solve] is not None:
@@ -140,6 +146,19 @@ def shape(
         wanted = parse_sizes("--out", out, ("N",) if solve == "h" else ("N", "HxW"))
         return _show_solutions(setup, solve, wanted, explain, as_json)
     _show_layer(setup, 3 if filters else 2 if width else 1, explain, as_json)
+
+
+def _check_is_model(name: str) -> None:
+    """Refuse sizes, layers or a preset whose option was left out."""
+    from cnn_cli.formats.pretrained import PRETRAINED
+    from cnn_cli.nn.presets import PRESET_NAMES
+
+    if name in PRETRAINED or os.path.exists(name):
+        return
+    if re.fullmatch(r"[\dx]+", name):
+        raise UsageError(f"{name} is not a model file", f"Try cnn shape --input {name} --f 3.")
+    if name.lower() in PRESET_NAMES or name.startswith("conv("):
+        raise UsageError("an architecture needs --arch", "Try --arch lenet5 --input 28x28x1.")
 
 
 def _allow_only(context: typer.Context, question: str, names: set[str]) -> None:
@@ -171,6 +190,8 @@ def _show_solutions(
     values = solve(setup, unknown, wanted)
     endless = values.stop == ENDLESS
     shown = values[:_FIRST_FEW] if endless else values
+    if len(shown) > MAX_SIZE:
+        raise CnnError(f"too many to list: every {unknown} from {shown[0]:,} to {shown[-1]:,}")
     if explain or on_terminal():
         from cnn_cli.cli.working import formula
 

@@ -3,20 +3,22 @@
 import os
 import re
 from dataclasses import dataclass, replace
+from math import prod
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 from cnn_cli.errors import CnnError, UsageError, suggest
-from cnn_cli.filtering.named import LONGEST_SIDE, NAMED, check_side, named_weights
+from cnn_cli.filtering.named import NAMED, check_side, named_weights, usage
 from cnn_cli.formats import text
 from cnn_cli.formats.kernel_files import from_matrix, read_kernel_file
-from cnn_cli.formats.sources import looks_typed
+from cnn_cli.formats.notation import looks_typed
 from cnn_cli.geometry import Padding, Pair
 
-MOST_WEIGHTS = LONGEST_SIDE**2
+MOST_FILTERS = 10_000
 _TYPED = "the kernel"
+_OTHER_NAMES = dict.fromkeys(("mean", "average", "avg", "uniform"), "box")
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,10 @@ class Kernel:
     @classmethod
     def of(cls, name: str, weights: np.ndarray, signed: bool = False) -> "Kernel":
         """From HxW weights, a magnitude's 2xHxW, or a layer's four dimensions."""
-        if not np.isfinite(weights).all():
-            raise CnnError(f"the kernel {name} has a weight that is NaN or infinite")
+        if not np.isfinite(abs(weights).sum()):
+            raise CnnError(f"the kernel {name} has a weight that is NaN, infinite or too large")
         if weights.ndim == 4:
+            _check_layer(weights.shape)
             return cls(name, weights, "layer", signed=True)
         kind: Literal["plain", "magnitude"] = "plain" if weights.ndim == 2 else "magnitude"
         return cls(name, weights.reshape(-1, 1, *weights.shape[-2:]), kind, signed)
@@ -70,25 +73,43 @@ class Kernel:
         return replace(self, weights=self.weights / divisors[:, None, None, None])
 
 
+def _check_layer(shape: tuple[int, ...]) -> None:
+    if shape[0] > MOST_FILTERS:
+        raise UsageError(f"a kernel may have {MOST_FILTERS:,} filters, not {shape[0]:,.12g}")
+    if prod(shape) > text.MOST_VALUES:
+        raise UsageError(f"a kernel may have {text.MOST_VALUES:,} weights, not {prod(shape):,}")
+
+
+# Weights that overflow are refused by name.
+@np.errstate(all="ignore")
 def parse_kernel(spec: str, layout: str = "oihw", seed: int = 0) -> Kernel:
     name, *arguments = spec.strip().lower().replace("_", "-").split(":")
     if name in NAMED or name == "random":
         return _by_name(name, arguments, seed)
-    if layer := re.fullmatch(r"(.+\.safetensors)(?::(.*))?", spec):
+    if layer := re.fullmatch(r"(?is)(.+\.safetensors)(?::(.*))?", spec):
         return _from_model(Path(layer[1]), layer[2] or "")
     if not os.path.exists(spec):
         if typed := _typed(spec):
             return typed
-        if not re.search(r"/|\.[A-Za-z]\w*$", spec):
-            raise UsageError(f"no kernel is named '{name}'", suggest(name, [*NAMED, "random"]))
+        if not re.search(r"[/\\]|\.[A-Za-z]\w*+$", spec):
+            raise UsageError(f"no kernel is named '{name[:40]}'", _nearest(name))
     path = Path(spec)
     stored = read_kernel_file(path, layout)
     kernel = Kernel.of(path.stem, stored.weights)
     return replace(kernel, users_own=True, bias=(stored.offset,), path=path, note=stored.note)
 
 
+def _nearest(name: str) -> str:
+    """What a name from another textbook, or one written as a call, is here."""
+    word = re.split(r"[\s(=]", name)[0]
+    word = _OTHER_NAMES.get(word, word)
+    if word in NAMED and NAMED[word].parameters:
+        return f"Write {usage(word)}."
+    return suggest(word, [*NAMED, "random"])
+
+
 def _by_name(name: str, arguments: list[str], seed: int) -> Kernel:
-    label = "-".join([name, *arguments]).replace("/", "_")
+    label = re.sub(r"\s", "", "-".join([name, *arguments])).replace("/", "_")
     place = f"kernel {':'.join([name, *arguments])}"
     try:
         numbers = [text.number(argument, place) for argument in arguments]
@@ -119,17 +140,16 @@ def _random(label: str, numbers: list[float], seed: int) -> Kernel:
 def random_weights(filters: int, channels: int, size: int, seed: int) -> np.ndarray:
     """He's initialisation, as a layer has before it is trained."""
     check_side(size)
-    if (count := filters * channels * size**2) > MOST_WEIGHTS:
-        raise UsageError(f"it would have {count:,} weights; the limit is {MOST_WEIGHTS:,}")
+    _check_layer((filters, channels, size, size))
     deviation = (2 / (channels * size**2)) ** 0.5
     return np.random.default_rng(seed).normal(0, deviation, (filters, channels, size, size))
 
 
 def _typed(spec: str) -> Kernel | None:
     try:
-        if magick := re.fullmatch(r"\s*(\d+)(?:x(\d+))?\s*:(.*)", spec, re.DOTALL):
+        if magick := re.fullmatch(r"(?is)\s*(\d{1,9})(?:x(\d{1,9}))?\s*:(.*)", spec):
             weights = _imagemagick(int(magick[2] or magick[1]), int(magick[1]), magick[3])
-        elif looks_typed(spec) or re.fullmatch(r"[-+.\d/\s]*", spec):
+        elif looks_typed(spec) or re.fullmatch(r"[-+\u2212.\d/\s]*(e[-+]?\d+)?", spec):
             weights = from_matrix(text.parse_typed(spec, _TYPED))
         else:
             return None
@@ -173,7 +193,8 @@ def _from_model(path: Path, name: str) -> Kernel:
 def _ungrouped(weights: np.ndarray, groups: int) -> np.ndarray:
     """A grouped layer as an ordinary one, with zeros for the channels of other groups."""
     filters, channels = len(weights), weights.shape[1]
-    whole = np.zeros((filters, channels * groups, *weights.shape[2:]))
+    _check_layer(shape := (filters, channels * groups, *weights.shape[2:]))
+    whole = np.zeros(shape)
     for index in range(filters):
         first = index // (filters // groups) * channels
         whole[index, first : first + channels] = weights[index]

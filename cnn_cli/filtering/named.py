@@ -23,13 +23,14 @@ class Named(NamedTuple):
 
 def check_side(side: float) -> None:
     if side > LONGEST_SIDE:
-        raise UsageError(f"it would be {side:,.0f} weights across; the limit is {LONGEST_SIDE:,}")
+        raise UsageError(f"it would be {side:,.12g} weights across; the limit is {LONGEST_SIDE:,}")
 
 
 def _grid(radius: float) -> tuple[np.ndarray, np.ndarray]:
     """How far right of the centre, and how far above it, each weight is."""
-    check_side(2 * radius)
+    check_side(np.rint(2 * radius))
     steps = np.arange(-int(radius + 0.5), int(radius + 0.5) + 1, dtype=np.float64)
+    check_side(len(steps))
     return steps[None, :], -steps[:, None]
 
 

@@ -14,9 +14,12 @@ def read_array(data: bytes, name: str) -> np.ndarray:
     """An array of real numbers, in this machine's byte order. Nothing in the file is run."""
     try:
         array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+    except MemoryError as error:
+        raise CnnError(f"{name} is damaged, or too large for memory ({error})") from error
     except Exception as error:
         # The header is Python source, so a damaged one raises errors of many types.
-        raise CnnError(f"{name} is not a whole .npy array of numbers ({error})") from error
+        cause = str(error).partition("\n")[0][:100]
+        raise CnnError(f"{name} is not a whole .npy array of numbers ({cause})") from error
     if array.dtype.kind not in "biuf":
         raise CnnError(f"{name} holds {array.dtype.name} values, not real numbers")
     if not array.size:

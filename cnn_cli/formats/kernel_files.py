@@ -1,6 +1,8 @@
 """Weights from a file: a text matrix, JSON, .npy, or a libvips .mat."""
 
 import json
+import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,8 +11,10 @@ import numpy as np
 from cnn_cli.errors import CnnError
 from cnn_cli.formats import arrays, text
 from cnn_cli.formats.inputs import read_file
+from cnn_cli.formats.stored import contents
 from cnn_cli.geometry import by
 
+MOST_JSON_BYTES = 16_000_000
 _LAYOUTS = {
     ("oihw", 3): ((0, 1, 2), "channels, height, width"),
     ("hwio", 3): ((2, 0, 1), "height, width, channels"),
@@ -33,18 +37,32 @@ def from_matrix(matrix: np.ndarray) -> np.ndarray:
 
 
 def read_kernel_file(path: Path, layout: str) -> Stored:
-    data, name = read_file(path), str(path)
-    if data.startswith(arrays.SIGNATURE) or path.suffix.lower() == ".npy":
+    name, suffix = str(path), path.suffix.lower()
+    limit = MOST_JSON_BYTES if suffix == ".json" else text.MOST_BYTES
+    # A device or a pipe may never end. read_file says why a file cannot be read.
+    readable = os.access(path, os.R_OK) and not path.is_dir()
+    data = contents(path, limit + 1) if readable else read_file(path)
+    if len(data) > limit:
+        raise CnnError(f"{name} is too large for a kernel: the limit is {limit:,} bytes")
+    if data.startswith(arrays.SIGNATURE) or suffix == ".npy":
         return _from_array(arrays.read_array(data, name), name, layout)
-    contents = text.decode(data, name)
-    if path.suffix.lower() == ".json":
-        return _from_array(_from_json(contents, name), name, layout)
-    if path.suffix.lower() == ".mat":
-        return _from_vips(contents, name)
-    return Stored(from_matrix(text.parse_file(contents, name)))
+    if data.startswith(b"MATLAB"):
+        raise CnnError(f"{name} is MATLAB's .mat, not libvips's", "Export it with writematrix.")
+    if b"\0" in data[:4096]:
+        raise CnnError(
+            f"{name} is not a .npy array or UTF-8 text", "Save a spreadsheet as CSV, in UTF-8."
+        )
+    source = text.decode(data, name)
+    if suffix == ".json":
+        return _from_array(_from_json(source, name), name, layout)
+    if suffix == ".mat":
+        return _from_vips(source, name)
+    return Stored(from_matrix(text.parse_file(source, name)))
 
 
 def _from_array(array: np.ndarray, name: str, layout: str) -> Stored:
+    if array.size > text.MOST_VALUES:
+        raise CnnError(f"{name} has more than {text.MOST_VALUES:,} weights")
     array = array.astype(np.float64)
     if array.ndim <= 2:
         return Stored(np.atleast_2d(array))
@@ -56,33 +74,36 @@ def _from_array(array: np.ndarray, name: str, layout: str) -> Stored:
     return Stored(weights if array.ndim == 4 else weights[None], note=note)
 
 
-def _from_json(contents: str, name: str) -> np.ndarray:
+def _from_json(source: str, name: str) -> np.ndarray:
     hint = "A kernel is a list of rows of equal length: [[0, 1], [1, 0]]."
     try:
-        array = np.array(json.loads(contents), np.float64)
+        rows = json.loads(source, parse_int=float)
+        # NumPy would make numbers of these.
+        if any(word in source for word in ('"', "{", "null", "true", "false")):
+            raise ValueError
+        array = np.array(rows, np.float64)
     except json.JSONDecodeError as error:
         raise CnnError(f"{name}, line {error.lineno}: not JSON ({error.msg})", hint) from error
-    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise CnnError(f"{name} is not a grid of numbers", hint) from error
     if not array.size:
         raise CnnError(f"{name} has no numbers", hint)
     return array
 
 
-def _from_vips(contents: str, name: str) -> Stored:
-    if contents.startswith("MATLAB"):
-        raise CnnError(f"{name} is MATLAB's .mat, not libvips's", "Export it with writematrix.")
-    lines = contents.splitlines()
-    first = next((index for index, line in enumerate(lines) if line.partition("#")[0].strip()), 0)
-    header: list[float] = text.parse_file("\n".join(lines[: first + 1]), name).ravel().tolist()
-    # Blank lines stand in for the header, so that errors give true line numbers.
-    weights = text.parse_file("\n" * (first + 1) + "\n".join(lines[first + 1 :]), name)[..., 0]
-    if len(header) > 4 or header[:2] != list(weights.shape[::-1]):
+def _from_vips(source: str, name: str) -> Stored:
+    first = re.search(r"(?:\A|(?<=[\r\n]))[ \t]*+[^\s#][^\r\n]*", source)
+    start, end = first.span() if first else (0, 0)
+    header: list[float] = text.parse_file(source[:end], name).ravel().tolist()
+    # A comment stands in for the header, so that errors give true line numbers.
+    matrix = text.parse_file(f"{source[:start]}#{source[end:]}", name)
+    height, width, channels = matrix.shape
+    if len(header) > 4 or header[:2] != [width, height] or channels > 1:
         raise CnnError(
-            f"{name}: its first line does not fit its {by(weights.shape)} weights",
+            f"{name}: its first line does not fit its {height}x{width} weights",
             "A libvips matrix starts with: width height [scale [offset]].",
         )
     scale, offset = [*header[2:], *[1.0, 0.0][len(header) - 2 :]]
-    if not scale:
-        raise CnnError(f"{name}: its scale is 0")
-    return Stored(weights / scale, offset)
+    if not scale or not np.isfinite(header).all():
+        raise CnnError(f"{name}: its scale is {scale:g} and its offset {offset:g}")
+    return Stored(matrix[..., 0] / scale, offset)

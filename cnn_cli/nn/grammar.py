@@ -29,6 +29,27 @@ _CLASSES: dict[str, Any] = {
 }
 LAYER_NAMES = (*_CLASSES, *ACTIVATIONS, Residual.kind)
 
+# What a layer or an argument from a textbook, PyTorch or Keras is here.
+_OTHER_NAMES = {
+    "dense": "fc linear",
+    "bn": "batchnorm batchnorm2d batchnormalization",
+    "maxpool": "pool maxpool2d maxpooling2d",
+    "avgpool": "avgpool2d averagepooling2d",
+    "gap": "adaptiveavgpool2d globalaveragepooling2d",
+    "size": "f kernel kernel_size pool_size",
+    "filters": "out_channels",
+    "units": "out_features",
+    "stride": "s",
+    "pad": "p",
+}
+_ADVICE = {
+    "conv2d": "Write conv(filters, size); the input's channels are worked out.",
+    "softmax": "Leave it out: it changes no size, and cnn applies it to the last layer.",
+    "activation": "Write it as a layer of its own: conv(8,3), relu.",
+}
+
+# Arrows and semicolons split layers in lecture notes. Python's habits put quotes around "same".
+_PLAIN = str.maketrans("\u00d7\u2192;'\"\u2018\u2019\u201c\u201d", "x,,      ")
 _TOKEN = re.compile(r"#[^\r\n]*|[\w.+-]+|\S")
 _END = ""
 _Item = TypeVar("_Item")
@@ -75,6 +96,12 @@ def parse(text: str) -> tuple[Layer, ...]:
     return layers
 
 
+def advice(word: str, choices: Sequence[str]) -> str:
+    """What to write for a word that is not among `choices`."""
+    known = (name for name in choices if word in _OTHER_NAMES.get(name, "").split())
+    return _ADVICE.get(word) or suggest(next(known, word), choices)
+
+
 def describe(layers: Sequence[Layer]) -> str:
     """Text that `parse` turns back into `layers`, without the arguments left at their defaults."""
     return ", ".join(map(_describe_layer, layers))
@@ -109,12 +136,11 @@ def _literal(word: str) -> object:
 class _Parser:
     def __init__(self, text: str) -> None:
         self.lines = text.splitlines()
-        # Quotes are dropped, since Python habits put them around "same".
         self.tokens = [
             (token, number)
             for number, line in enumerate(self.lines, 1)
-            for token in _TOKEN.findall(line.lower())
-            if token[0] not in "#'\""
+            for token in _TOKEN.findall(line.lower().replace("->", ",").translate(_PLAIN))
+            if token[0] != "#"
         ]
         self.position = 0
 
@@ -170,7 +196,7 @@ class _Parser:
     def layer(self, depth: int) -> Layer:
         kind = self.word("a layer")
         if kind not in LAYER_NAMES:
-            self.fail(f"unknown layer '{kind}'", suggest(kind, LAYER_NAMES))
+            self.fail(f"unknown layer '{kind}'", advice(kind, LAYER_NAMES))
         if kind == Residual.kind:
             return self.residual(depth + 1)
         arguments = self.listed(self.argument, ")") if self.accept("(") else []
@@ -233,7 +259,7 @@ class _Parser:
                     )
                 name = names[index]
             if name not in names:
-                self.fail(f"{kind} has no argument '{name}'", suggest(name, names))
+                self.fail(f"{kind} has no argument '{name}'", advice(name, names))
             if name in values:
                 self.fail(f"{kind} is given {name} twice")
             if not _RULES[name].accepts(value):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from cnn_cli.errors import CnnError
-from cnn_cli.geometry import Padding, Pair, Window, by
+from cnn_cli.geometry import MAX_SIZE, Padding, Pair, Window, by
 from cnn_cli.nn import ops
 from cnn_cli.nn.ops import Parameter, Shape, Tensor
 from cnn_cli.nn.sizing import check_groups
@@ -177,4 +177,6 @@ def _slide(x: Tensor, window: Window, channels: int) -> Tensor:
         hint = "Keep the map larger with pad=same, or pool less."
         raise CnnError(error.message, hint) from None
     jump = x.jump[0] * window.rows.stride, x.jump[1] * window.columns.stride
+    if max(jump) > MAX_SIZE**2:
+        raise CnnError(f"the strides so far multiply to more than {MAX_SIZE**2:,}")
     return Tensor(Shape(height, width, channels), False, x.field_under(window.span), jump)

@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Callable
 
-from cnn_cli.errors import CnnError, UsageError, suggest
-from cnn_cli.nn.grammar import LAYER_NAMES, MAX_CHARACTERS, parse
+from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.nn.grammar import LAYER_NAMES, MAX_CHARACTERS, advice, parse
 from cnn_cli.nn.layers import Layer
 from cnn_cli.nn.ops import Shape
 
@@ -66,10 +66,10 @@ def resolve(arch: str, shape: Shape) -> tuple[Layer, ...]:
             return _parse_file(arch)
         if re.fullmatch(r"[\w-]+", name):
             raise UsageError(
-                f"'{arch}' is not a preset, a file or a layer",
-                suggest(name, (*PRESET_NAMES, *LAYER_NAMES)),
+                f"'{arch[:40]}' is not a preset, a file or a layer",
+                advice(name, (*PRESET_NAMES, *LAYER_NAMES)),
             )
-        if re.fullmatch(r"[^(,#\n]*[./][^(,#\n]*", name):
+        if re.search(r"[./\\]", name) and not re.search(r"[(,#\n]", name):
             raise CnnError(f"{arch}: no such architecture file")
     return parse(arch)
 

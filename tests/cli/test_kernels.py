@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,21 @@ def test_weights_are_printed_in_columns(cnn):
 def test_printed_weights_are_a_kernel_file(cnn):
     Path("k.txt").write_text(cnn("kernels", "gabor:4:30").out)
     np.testing.assert_allclose(weights(cnn, "k.txt"), weights(cnn, "gabor:4:30"), rtol=1e-8)
+
+
+def test_a_terminal_gets_rows_that_fit(cnn, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    lines = cnn("kernels", "gaussian").out.splitlines()
+    assert max(map(len, lines)) <= 80
+    np.testing.assert_allclose(np.loadtxt(lines), weights(cnn, "gaussian"), atol=5e-7)
+
+
+@pytest.mark.parametrize(
+    ("spec", "hint"), [("mean", "box:SIZE"), ("gaussian(2)", "gaussian:SIGMA")]
+)
+def test_a_name_written_another_way_gets_the_right_form(cnn, spec, hint):
+    assert f"Write {hint}." in cnn("kernels", spec).err
 
 
 def test_angles_run_anticlockwise(cnn):

@@ -62,6 +62,11 @@ def test_windows_that_do_not_divide_say_so(shape):
     assert "padded to 63x63" in result.err
 
 
+def test_an_input_written_channels_first_is_noticed(shape):
+    assert "is 224x224x3 here" in shape("--input 3x224x224 --f 3").err
+    assert not shape("--input 3x3x3 --f 3").err
+
+
 def test_the_working_goes_to_stderr(shape):
     result = shape("--h 56 --c 5 --f 3 --k 10 --s 2 --explain")
     assert result.out == "27x27x10\n"
@@ -108,6 +113,11 @@ def test_the_table(shape):
         (f"--input 28x28 --arch '{'conv(8,3), maxpool(2),' * 4}'", 1, "pad=same"),
         ("--h 8 --arch 'res(conv(1,3))'", 1, "6x6x1, which cannot be added to 8x8x1"),
         ("missing.safetensors", 1, "no such model file"),
+        ("lenet5", 2, "needs --arch"),
+        ("32x32x3", 2, "--input 32x32x3"),
+        ("--h 8 --k 3", 2, "--k counts the filters"),
+        (f"--h 1 --arch '{'maxpool(1,1000000),' * 999}'", 1, "strides so far"),
+        ("--h 1 --f 1000000 --d 1000000 --p full --out 2 --solve s", 1, "too many to list"),
         ("", 2, "input's size is missing"),
         ("--h 8", 2, "filter's size is missing"),
         ("--h 0 --f 1", 2, "at least 1"),

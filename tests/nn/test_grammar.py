@@ -33,6 +33,7 @@ def test_every_argument_reaches_its_field():
         "conv(8,3,pad=same),relu,dense",
         "Conv( 8 , 3 , pad = 'same' , ) , ReLU() , Dense() ,",
         '\ufeff# a stem\r\nconv(8,3,\r\n  pad="same")  # keeps the size\r\n\r\nrelu\r\ndense\r\n',
+        "CONV(8,3,pad=\u201csame\u201d)->ReLU \u2192 dense;",
         "conv(size=3, filters=8, pad=same) relu dense",
     ],
 )
@@ -100,6 +101,9 @@ def test_mangled_text_parses_or_is_a_usage_error():
         ("conv(8,3,strid=2)", "Did you mean 'stride'?"),
         ("conv(8,3,pad=smae)", "Did you mean 'same'?"),
         ("res(relu, skp=[relu])", "Did you mean 'skip'?"),
+        ("flatten, Linear(10)", "Did you mean 'dense'?"),
+        ("conv(8,kernel_size=3)", "Did you mean 'size'?"),
+        ("Conv2d(3,16,3)", "the input's channels are worked out"),
         ("resnet81", "Did you mean 'resnet18'?"),
         ("relu\nconv(8)\nrelu", "line 2: conv needs its size"),
         ("conv(0,3)", "filters must be a whole number from 1"),
