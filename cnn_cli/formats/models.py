@@ -3,10 +3,10 @@
 import base64
 import hashlib
 import json
-import math
 import os
 import shutil
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -15,18 +15,33 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
+from cnn_cli import __version__
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.atomic import write_whole
-from cnn_cli.nn.grammar import describe, parse
+from cnn_cli.formats.atomic import is_special, write_whole
+from cnn_cli.nn.grammar import parse
+from cnn_cli.nn.layers import Activation, Layer, Residual
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
 
 FORMAT_VERSION = 1
+"""docs/model-file.md says when to raise it, and what must go on working."""
 FRAMINGS = ("resize", "crop", "digit")
+MAX_HEADER_BYTES = 100_000_000
+"""The safetensors library's own."""
+MAX_ARCHITECTURE = 1_000_000
+"""Characters: room for the longest --arch with all its arguments written out."""
+MAX_VALUES = 8_000_000_000
+"""In all the maps of one picture. Training allows no more for a whole batch."""
 
 # One key, because safetensors orders several at random and equal models should be equal files.
 _KEY = "cnn"
 _FINGERPRINT = "<u4"
+_LARGEST = float(np.finfo(np.float32).max)
+_NOT_SAFETENSORS = "cut short, damaged or not a safetensors file"
+_USE_OURS = "Use a model written by 'cnn train'."
+
+DAMAGE = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
+"""Nonsense in a file surfaces as one of Python's own errors."""
 
 
 @dataclass(frozen=True)
@@ -66,32 +81,53 @@ def fingerprints(digests: np.ndarray) -> bytes:
 
 def save_model(model: Model, path: str | Path) -> Path | None:
     """Write the model, and return where a file that was already at `path` is now kept."""
-    path = Path(path)
-    check_model(model)
+    path, steps = Path(path), model.preprocessing
     # safetensors stores an array's memory as it lies, which scrambles a transposed view.
     weights = {name: np.ascontiguousarray(array, "<f4") for name, array in model.weights.items()}
     record = {
         "format": FORMAT_VERSION,
-        "architecture": describe(model.network.layers),
-        "input": model.network.input.shape,
-        "labels": model.labels,
-        "preprocessing": asdict(model.preprocessing),
+        "written_by": f"cnn {__version__}",
+        "architecture": written_out(model.network.layers),
+        "input": list(model.network.input.shape),
+        "labels": list(model.labels),
+        "preprocessing": {
+            "mean": list(map(float, steps.mean)),
+            "std": list(map(float, steps.std)),
+            "scale": float(steps.scale),
+            "framing": steps.framing,
+        },
         "trained_on": model.trained_on,
         "seen": base64.b64encode(model.seen).decode(),
     }
+    # Nothing is written that would not open.
+    _build(record, weights)
     metadata = _canonical({**record, "sha256": _checksum(record, weights)})
     kept = None
 
-    def keep_earlier(finished: Path) -> None:
+    def keep_earlier(_finished: Path) -> None:
         nonlocal kept
-        with finished.open("rb") as stream:
-            os.fsync(stream.fileno())
         if path.is_file():
             kept = keep_numbered(path)
 
     with write_whole(path, keep_earlier) as stream:
         stream.write(safetensors.numpy.save(weights, {_KEY: metadata}))
+        stream.flush()
+        if not is_special(path):
+            os.fsync(stream.fileno())
     return kept
+
+
+def written_out(layers: Sequence[Layer], between: str = "\n") -> str:
+    """As --arch text that names every argument, and so rests on no default and no order."""
+    return between.join(map(_written_out, layers))
+
+
+def _written_out(layer: Any) -> str:
+    if isinstance(layer, Residual):
+        return f"res({written_out(layer.body, ', ')}, skip=[{written_out(layer.skip, ', ')}])"
+    names = [] if isinstance(layer, Activation) else [field.name for field in fields(layer)]
+    arguments = [f"{name}={value}" for name in names if (value := getattr(layer, name)) is not None]
+    return f"{layer.kind}({','.join(arguments)})".replace(" ", "").removesuffix("()")
 
 
 def load_model(path: str | Path) -> Model:
@@ -100,59 +136,81 @@ def load_model(path: str | Path) -> Model:
     if not path.exists():
         raise CnnError(f"{path}: no such model file", "Run 'cnn train' to make one.")
     try:
-        # safetensors words the system's errors badly, so meet them here first.
-        path.open("rb").close()
+        record = _read_record(path)
+        check_format(record, FORMAT_VERSION, "model")
         with safe_open(path, "numpy") as file:
-            record = _read_record(path, file.metadata() or {})
             names = file.keys()
-            return _build(record, {name: file.get_tensor(name) for name in names})
+            if any(file.get_slice(name).get_dtype() != "F32" for name in names):
+                raise ValueError("its weights are not float32")
+            weights = {name: file.get_tensor(name) for name in names}
+        if record.pop("sha256") != _checksum(record, weights):
+            raise ValueError("its checksum does not match its contents")
+        return _build(record, weights)
+    except CnnError as error:
+        raise CnnError(f"{path}: {error.message}", error.hint) from error
     except OSError as error:
         raise CnnError(f"{path}: {error.strerror or error}") from error
     except SafetensorError as error:
-        raise CnnError(
-            f"{path}: cut short, damaged or not a safetensors file",
-            "Use a model written by 'cnn train'.",
-        ) from error
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        raise CnnError(f"{path}: {_NOT_SAFETENSORS}", _USE_OURS) from error
+    except DAMAGE as error:
         reason = error if type(error) is ValueError else "its metadata is unreadable"
         raise CnnError(f"{path}: damaged: {reason}", "Copy or train it again.") from error
 
 
-def _read_record(path: Path, metadata: dict[str, str]) -> dict[str, Any]:
+def _read_record(path: Path) -> dict[str, Any]:
+    """Without the library, which would call a later format damaged for a type it does not know."""
+    if is_special(path) and not path.is_dir():
+        raise CnnError("a model cannot be read from a pipe or a device", "Save it as a file.")
+    with path.open("rb") as stream:
+        length = int.from_bytes(stream.read(8), "little")
+        header = stream.read(length) if length <= MAX_HEADER_BYTES else b""
+    if len(header) < length or not header.startswith(b"{"):
+        raise CnnError(_NOT_SAFETENSORS, _USE_OURS)
+    metadata = json.loads(header).get("__metadata__") or {}
     if _KEY not in metadata:
         raise CnnError(
-            f"{path}: a safetensors file from another program, with no architecture or labels",
-            "Use a model written by 'cnn train'.",
+            "a safetensors file from another program, with no architecture or labels", _USE_OURS
         )
-    record = json.loads(metadata[_KEY])
-    if record["format"] > FORMAT_VERSION:
+    return json.loads(metadata[_KEY])
+
+
+def check_format(record: dict[str, Any], newest: int, kind: str) -> None:
+    """Call it before judging anything else: `format` is all that every version must have."""
+    version = record["format"]
+    if type(version) is not int or version < 1:
+        raise ValueError("its format is not a version number")
+    if version > newest:
         raise CnnError(
-            f"{path}: model format {record['format']} is newer than this cnn reads "
-            f"({FORMAT_VERSION})",
-            "Upgrade cnn.",
+            f"{kind} format {version} is newer than this cnn reads ({newest})", "Upgrade cnn."
         )
-    return record
 
 
 def _build(record: dict[str, Any], weights: dict[str, np.ndarray]) -> Model:
-    if record.pop("sha256") != _checksum(record, weights):
-        raise ValueError("its checksum does not match its contents")
-    labels = tuple(map(str, record["labels"]))
+    """Keys that it does not know are ignored."""
+    labels, text = texts(record["labels"]), record["architecture"]
     shape = Shape(*record["input"])
     if not all(type(side) is int and side > 0 for side in shape):
         raise ValueError("its input size is impossible")
+    if len(text) > MAX_ARCHITECTURE:
+        raise CnnError(f"its architecture is longer than {MAX_ARCHITECTURE:,} characters")
     try:
-        network = Network(parse(record["architecture"]), shape, len(labels))
+        layers = [layer for line in text.split("\n") for layer in parse(line)]
+        network = Network(layers, shape, len(labels))
     except CnnError as error:
         raise ValueError(error.message) from error
     stored = record["preprocessing"]
-    preprocessing = Preprocessing(
-        tuple(stored["mean"]), tuple(stored["std"]), stored["scale"], stored["framing"]
-    )
+    mean, std = (tuple(map(float, stored[key])) for key in ("mean", "std"))
+    preprocessing = Preprocessing(mean, std, float(stored["scale"]), stored["framing"])
     seen = base64.b64decode(record["seen"])
     model = Model(network, weights, labels, preprocessing, str(record["trained_on"]), seen)
     check_model(model)
     return model
+
+
+def texts(labels: Any) -> tuple[str, ...]:
+    if not isinstance(labels, list) or not all(isinstance(label, str) for label in labels):
+        raise ValueError("its labels are not a list of names")
+    return tuple(labels)
 
 
 def check_model(model: Model) -> None:
@@ -165,22 +223,24 @@ def check_model(model: Model) -> None:
         raise ValueError("it does not have one output for each label")
     if not (
         len(steps.mean) == len(steps.std) == network.input.shape.channels
-        and all(map(math.isfinite, steps.mean))
-        and all(0 < divisor < math.inf for divisor in (*steps.std, steps.scale))
+        and all(abs(mean) < _LARGEST for mean in steps.mean)
+        and all(1 / _LARGEST < divisor < _LARGEST for divisor in (*steps.std, steps.scale))
         and steps.framing in FRAMINGS
     ):
         raise ValueError("its preprocessing is impossible")
+    if len(model.seen) % np.dtype(_FINGERPRINT).itemsize:
+        raise ValueError("its fingerprints are cut short")
+    if max(network.input.shape.size, sum(op.y.shape.size for op in network.ops)) > MAX_VALUES:
+        raise CnnError(f"its layers make more than {MAX_VALUES:,} values of one picture")
 
 
 def _canonical(record: dict[str, Any]) -> str:
-    return json.dumps(record, sort_keys=True, separators=(",", ":"), default=float)
+    return json.dumps(record, sort_keys=True, separators=(",", ":"))
 
 
 def _checksum(record: dict[str, Any], weights: dict[str, np.ndarray]) -> str:
     digest = hashlib.sha256(_canonical(record).encode())
     for name, array in sorted(weights.items()):
-        if array.dtype != np.float32:
-            raise ValueError(f"{name} is not float32")
         digest.update(name.encode())
         digest.update(array.data)
     return digest.hexdigest()

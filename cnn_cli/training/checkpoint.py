@@ -1,29 +1,34 @@
 """The checkpoint: a run's state, kept beside its model until the run is over."""
 
 import json
+import math
 import os
 import time
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+from zipfile import ZIP_STORED, ZipFile
 
 import numpy as np
 
+from cnn_cli import __version__
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.atomic import write_whole
-from cnn_cli.formats.models import keep_numbered
+from cnn_cli.formats.models import check_format, keep_numbered
 from cnn_cli.progress import Notice, Tell
 from cnn_cli.runtime.score import Score
 from cnn_cli.training.events import EpochEnded
 from cnn_cli.training.state import Best, Position, State
 
 FORMAT_VERSION = 1
+"""docs/model-file.md says when to raise it, and what must go on working."""
+MAX_RECORD_BYTES = 100_000_000
 
 _SECONDS_APART = 30.0
 """Within an epoch."""
 _WORK_PER_WRITE = 30
 """Training gets at least this many times as long as writing does."""
 _BEST = "best/"
+_FLAT = ("values", "first_moments", "second_moments")
 
 
 def checkpoint_path(model: Path) -> Path:
@@ -49,10 +54,9 @@ class Checkpoint:
         started, best = time.monotonic(), state.best
         record = {
             "format": FORMAT_VERSION,
+            "written_by": f"cnn {__version__}",
             "identity": self._identity,
-            "position": asdict(state.position),
-            "history": state.history,
-            "best": best and best._replace(weights={}),
+            **_record(state),
         }
         weights = {_BEST + name: array for name, array in (best.weights if best else {}).items()}
         arrays: dict[str, Any] = state.arrays | weights
@@ -74,11 +78,14 @@ class Checkpoint:
             self._tell(Notice(f"There is no {self.path}, so training starts from the beginning."))
             return None
         try:
-            with self.path.open("rb") as stream, np.load(stream) as file:
-                record = json.loads(file["record"].item())
-                self._check(record)
-                state = _state(record, {name: file[name] for name in file if name != "record"})
-        except (CnnError, MemoryError, PermissionError):
+            with ZipFile(self.path) as archive:
+                if archive.getinfo("record.npy").file_size > MAX_RECORD_BYTES:
+                    raise ValueError("the record is too long")
+                record = json.loads(_array(archive, "record").item())
+                check_format(record, FORMAT_VERSION, f"{self.path}: checkpoint")
+                self._check(record["identity"])
+                state = _state(record, _arrays(archive, self.path.stat().st_size))
+        except (CnnError, PermissionError):
             raise
         except Exception as error:  # Damage to a zip file surfaces as many types.
             raise CnnError(
@@ -96,11 +103,11 @@ class Checkpoint:
             kept = keep_numbered(self.path)
             self._tell(Notice(f"An unfinished run's {self.path} is now {kept}."))
 
-    def _check(self, record: dict[str, Any]) -> None:
-        if record["format"] > FORMAT_VERSION:
-            raise CnnError(f"{self.path} was written by a newer cnn", "Upgrade cnn.")
+    def _check(self, identity: dict[str, Any]) -> None:
         for name, now in self._identity.items():
-            if (then := record["identity"].get(name)) == now:
+            # An option that a later release adds is not in an earlier one's checkpoint.
+            then = identity.get(name, now if name.startswith("--") else None)
+            if then == now:
                 continue
             if not name.startswith("--"):
                 difference = f"other {name}"
@@ -112,14 +119,106 @@ class Checkpoint:
             )
 
 
+def _array(archive: ZipFile, name: str) -> np.ndarray:
+    with archive.open(f"{name}.npy") as stream:
+        return np.lib.format.read_array(stream, allow_pickle=False)
+
+
+def _arrays(archive: ZipFile, size: int) -> dict[str, np.ndarray]:
+    members = [it for it in archive.infolist() if it.filename != "record.npy"]
+    # Then reading takes no more memory than the file has bytes.
+    if any(it.compress_type != ZIP_STORED for it in members):
+        raise ValueError("it is compressed")
+    if sum(it.file_size for it in members) > size:
+        raise ValueError("its arrays overlap")
+    names = (it.filename.removesuffix(".npy") for it in members)
+    return {name: _array(archive, name) for name in names}
+
+
+# The keys below are the format's. They are spelt out so that the classes are free to change.
+
+
+def _record(state: State) -> dict[str, Any]:
+    def score(it: Score | None) -> dict[str, float] | None:
+        return it and {"loss": it.loss, "right": it.right, "total": it.total}
+
+    at, best = state.position, state.best
+    return {
+        "position": {
+            "frozen_layers": at.cut,
+            "epoch": at.epoch,
+            "step": at.step,
+            "loss": at.loss,
+            "right": at.right,
+            "steps_taken": at.taken,
+            "progress": at.progress,
+            "seconds": at.seconds,
+        },
+        "history": [
+            {
+                "epoch": it.epoch,
+                "train": score(it.train),
+                "validation": score(it.validation),
+                "seconds": it.seconds,
+                "images_per_second": it.images_per_second,
+                "gradient_norms": it.gradient_norms,
+            }
+            for it in state.history
+        ],
+        "best": best
+        and {
+            "epoch": best.epoch,
+            "validation": score(best.validation),
+            "balanced_accuracy": best.balanced_accuracy,
+        },
+    }
+
+
 def _state(record: dict[str, Any], arrays: dict[str, np.ndarray]) -> State:
+    at = record["position"]
+    position = Position(
+        cut=_count(at["frozen_layers"]),
+        epoch=_count(at["epoch"], least=1),
+        step=_count(at["step"]),
+        loss=float(at["loss"]),
+        right=_count(at["right"]),
+        taken=_count(at["steps_taken"]),
+        progress=float(at["progress"]),
+        seconds=float(at["seconds"]),
+    )
+    if not (0 <= position.progress < 1 and math.isfinite(position.loss + position.seconds)):
+        raise ValueError("its position is impossible")
     history = [
-        EpochEnded(epoch, Score(*train), validation and Score(*validation), *rest)
-        for epoch, train, validation, *rest in record["history"]
+        EpochEnded(
+            epoch=_count(it["epoch"]),
+            train=_score(it["train"]),
+            validation=None if it["validation"] is None else _score(it["validation"]),
+            seconds=float(it["seconds"]),
+            images_per_second=float(it["images_per_second"]),
+            gradient_norms={name: float(norm) for name, norm in it["gradient_norms"].items()},
+        )
+        for it in record["history"]
     ]
-    weights = {name.removeprefix(_BEST): arrays.pop(name) for name in list(arrays) if _BEST in name}
     best = None
-    if record["best"]:
-        epoch, _, validation, balanced_accuracy = record["best"]
-        best = Best(epoch, weights, validation and Score(*validation), balanced_accuracy)
-    return State(Position(**record["position"]), history, best, arrays)
+    if (it := record["best"]) is not None:
+        best = Best(
+            epoch=_count(it["epoch"]),
+            weights={key.removeprefix(_BEST): arrays[key] for key in arrays if _BEST in key},
+            validation=None if it["validation"] is None else _score(it["validation"]),
+            balanced_accuracy=None if (fair := it["balanced_accuracy"]) is None else float(fair),
+        )
+    if len({arrays[name].shape for name in _FLAT}) > 1 or (best and not best.weights):
+        raise ValueError("its arrays do not belong together")
+    return State(position, history, best, {name: arrays[name] for name in (*_FLAT, "statistics")})
+
+
+def _score(stored: dict[str, Any]) -> Score:
+    right = _count(stored["right"])
+    total = _count(stored["total"], least=max(right, 1))
+    return Score(loss=float(stored["loss"]), right=right, total=total)
+
+
+def _count(value: Any, least: int = 0) -> int:
+    if type(value) is not int or not least <= value < 2**53:
+        raise ValueError("a count is impossible")
+    return value

@@ -89,13 +89,25 @@ def test_any_flipped_bit_or_cut_is_noticed(model, path):
                 load_model(path)
 
 
-def test_a_newer_format_asks_for_an_upgrade(model, path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(models, "FORMAT_VERSION", 2)
-        save_model(model, path)
+def test_the_architecture_rests_on_no_default(model, path):
+    save_model(model, path)
     with safe_open(path, "numpy") as file:
-        assert json.loads(file.metadata()["cnn"])["format"] == 2
-    with pytest.raises(CnnError, match="format 2 is newer"):
+        assert json.loads(file.metadata()["cnn"])["architecture"].splitlines() == [
+            "conv(filters=2,size=(3,2),stride=1,pad=0,dilation=1,groups=1,bias=True)",
+            "bn(eps=1e-05)",
+            "res(relu, skip=[])",
+            "dense",
+        ]
+
+
+def test_a_network_too_large_to_run_is_refused(path, monkeypatch):
+    network = Network(parse("gap, dense"), Shape(10**5, 10**5, 1), 2)
+    weights = {it.name: np.zeros(it.shape, np.float32) for it in network.parameters}
+    with monkeypatch.context() as patch:
+        patch.setattr(models, "MAX_VALUES", 10**10)
+        steps = Preprocessing((0,), (1,), 1, "resize")
+        save_model(Model(network, weights, ("a", "b"), steps, ""), path)
+    with pytest.raises(CnnError, match="more than 8,000,000,000 values"):
         load_model(path)
 
 

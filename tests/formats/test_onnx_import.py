@@ -215,6 +215,44 @@ def test_external_data_is_read_only_from_the_files_own_folder(tmp_path):
             opened(path)
 
 
+def test_external_data_is_read_only_as_far_as_it_is_needed(tmp_path):
+    file = graph(SCORES, m=(126, 4))
+    weight = numpy_helper.to_array(file.graph.initializer[0])
+    onnx.save(file, path := tmp_path / "m.onnx", save_as_external_data=True, location="d")
+    del file.graph.initializer[0].external_data[1:]
+    path.write_bytes(file.SerializeToString())
+    (tmp_path / "d").write_bytes(weight.tobytes() + b"another array")
+    np.testing.assert_array_equal(opened(path).weights["dense1.weight"], weight.T)
+
+
+def test_one_piece_of_external_data_cannot_pass_for_many(tmp_path):
+    nodes = " ".join(f"t{n + 1} = MatMul(t{n}, m{n})" for n in range(200))
+    file = graph(f"t0 = Relu(x) {nodes} y = Relu(t200)", "float[N,500]")
+    (tmp_path / "d").write_bytes(bytes(10**6))
+    for n in range(200):
+        tensor = file.graph.initializer.add(name=f"m{n}", dims=[500, 500], data_type=1)
+        tensor.data_location = tensor.EXTERNAL
+        tensor.external_data.add(key="location", value="./" * n + "d")
+    (tmp_path / "m.onnx").write_bytes(file.SerializeToString())
+    with pytest.raises(CnnError, match="far larger"):
+        opened(tmp_path / "m.onnx")
+
+
+def test_small_files_cannot_ask_for_much(saved):
+    twice = "p{0} = Pad(t{0}, ring) t{1} = GlobalAveragePool(p{0})"
+    nodes = " ".join(twice.format(n, n + 1) for n in range(30))
+    wide = graph(f"t0 = Relu(x) {nodes} y = Flatten(t30)", "float[1,1000000,1,1]", **ARRAYS)
+    hollow = network("e = ConstantOfShape(s) z = Add(x, e)", s=[2**40, 3, 0])
+    for file in wide, hollow:
+        with pytest.raises(CnnError, match="far larger"):
+            opened(saved(file))
+
+
+def test_weights_that_are_not_numbers_are_refused(saved):
+    with pytest.raises(CnnError, match=r"dense1\.weight holds NaN"):
+        opened(saved(graph(SCORES, m=np.full((126, 4), np.nan))))
+
+
 def test_supplied_preprocessing_comes_before_the_graphs_own(saved):
     file = network("a = Sub(x, c) b = Div(a, half) z = Conv<pads=[1,1,1,1]>(b, w)")
     mean = (120, 110, 100)

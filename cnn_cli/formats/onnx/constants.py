@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from cnn_cli.formats.onnx.graph import Node
+from cnn_cli.formats.onnx.graph import Node, room_for
 
 
 def fold(node: Node) -> np.ndarray:
     """The output of one of FOLDED, whose inputs are all arrays."""
     if node.kind != "Identity":
-        node.graph.spend(sum(each.size for each in node.inputs if each is not None))
+        node.graph.spend(sum(room_for(each.shape) for each in node.inputs if each is not None))
     return np.asarray(FOLDED[node.kind](node))
 
 
@@ -41,19 +41,19 @@ def _constant(node: Node) -> Any:
 
 def _filled(node: Node) -> np.ndarray:
     value, shape = node.take("value"), node.integers("shape", 0)
-    node.graph.spend(math.prod(shape))
+    node.graph.spend(room_for(shape))
     return np.full(shape, np.float32(0) if value is None else node.graph.array(value).ravel()[0])
 
 
 def _expand(node: Node) -> np.ndarray:
     shape = np.broadcast_shapes(node.inputs[0].shape, node.integers("shape", 1))
-    node.graph.spend(math.prod(shape))
+    node.graph.spend(room_for(shape))
     return np.broadcast_to(node.inputs[0], shape)
 
 
 def _gather(node: Node) -> np.ndarray:
     (data, indices), axis = node.inputs, node.take("axis", 0)
-    node.graph.spend(data.size // data.shape[axis] * indices.size)
+    node.graph.spend(room_for(data.shape) // data.shape[axis] * room_for(indices.shape))
     return np.take(data, indices, axis)
 
 
@@ -80,7 +80,7 @@ def _elementwise(function: Callable[..., Any]) -> Callable[[Node], np.ndarray]:
     def apply(node: Node) -> np.ndarray:
         if len(node.inputs) != (1 if function is np.sqrt else 2):
             raise ValueError("it has the wrong number of inputs")
-        node.graph.spend(np.broadcast(*node.inputs).size)
+        node.graph.spend(room_for(np.broadcast(*node.inputs).shape))
         # Converting back makes a division of integers round towards zero, as ONNX's does.
         return np.asarray(function(*node.inputs)).astype(node.inputs[0].dtype)
 

@@ -1,7 +1,8 @@
 """An ONNX file opened within limits: its nodes, stored arrays, input and output."""
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,12 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
 from cnn_cli.errors import CnnError
+from cnn_cli.formats.models import DAMAGE
+from cnn_cli.formats.onnx.metadata import check_version
 
 MAX_BYTES = 2**31
 MAX_NODES = 10_000
+MAX_ARRAYS = 100_000
 MAX_STORED = 500_000_000
 OLDEST_OPSET, NEWEST_OPSET = 6, 29
 """The versions of ONNX's operators whose meaning has been checked against ours."""
@@ -35,21 +39,14 @@ class UnsupportedError(CnnError):
 
 @contextmanager
 def reading(place: str) -> Iterator[None]:
-    """Name `place` in errors. Nonsense in a file surfaces as one of Python's own."""
+    """Name `place` in errors."""
     try:
         with np.errstate(all="ignore"):
             yield
     except CnnError as error:
         error.message = f"{place}: {error.message}"
         raise
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        ArithmeticError,
-        AttributeError,
-        RecursionError,
-    ) as error:
+    except DAMAGE as error:
         reason = f": {str(error)[:120]}" if type(error) is ValueError else ""
         raise CnnError(f"{place}: damaged{reason}", "Copy or export it again.") from error
 
@@ -69,6 +66,12 @@ class Node:
         if default is not None and type(value) is not type(default):
             raise ValueError(f"{name} has the wrong type")
         return value
+
+    def switch(self, name: str, default: bool = False) -> bool:
+        """Runtimes disagree on what any value but 0 and 1 means."""
+        if (value := self.take(name, int(default))) not in (0, 1):
+            raise ValueError(f"{name} is neither 0 nor 1")
+        return bool(value)
 
     def require(self, name: str, wanted: Any) -> None:
         """Take an attribute for which only the default, `wanted`, is supported."""
@@ -98,6 +101,11 @@ def place_of(proto: onnx.NodeProto) -> str:
     return f"{domain}{proto.op_type[:40]} node '{name[-60:]}'"
 
 
+def room_for(shape: Iterable[int]) -> int:
+    """An array's size, but with empty sides as 1: NumPy still steps through the others."""
+    return math.prod(side or 1 for side in shape)
+
+
 def is_standard(proto: onnx.NodeProto) -> bool:
     return proto.domain in _STANDARD
 
@@ -107,8 +115,10 @@ class Graph:
         file = _load(path)
         self._path, self._body = path, file.graph
         self._stored, self._spent = 0, 0
-        self.initializers = {tensor.name: tensor for tensor in file.graph.initializer}
+        self._bytes_read: Counter[tuple[int, int]] = Counter()
+        """Of each data file, by its device and number."""
         self.metadata = {entry.key: entry.value for entry in file.metadata_props}
+        check_version(self.metadata)
         self.opset = next(it.version for it in file.opset_import if it.domain in _STANDARD)
         if not OLDEST_OPSET <= self.opset <= NEWEST_OPSET:
             raise CnnError(
@@ -117,6 +127,9 @@ class Graph:
             )
         if len(file.graph.node) > MAX_NODES:
             raise CnnError(f"it has more than {MAX_NODES:,} nodes")
+        if max(len(file.graph.initializer), len(file.graph.input)) > MAX_ARRAYS:
+            raise CnnError(f"it has more than {MAX_ARRAYS:,} arrays")
+        self.initializers = {tensor.name: tensor for tensor in file.graph.initializer}
         if file.graph.sparse_initializer:
             raise UnsupportedError("sparse weights are not supported")
         inputs = [each for each in file.graph.input if each.name not in self.initializers]
@@ -136,26 +149,49 @@ class Graph:
 
     def data_files(self) -> set[Path]:
         """The files beside it that hold its weights."""
-        entries = (entry for it in self.initializers.values() for entry in it.external_data)
+        constants = (it.t for node in self._body.node for it in node.attribute)
+        tensors = (*self.initializers.values(), *constants)
+        entries = (entry for it in tensors for entry in it.external_data)
         return {self._path.parent / entry.value for entry in entries if entry.key == "location"}
 
     def array(self, tensor: TensorProto) -> np.ndarray:
-        if min(tensor.dims, default=0) < 0 or len(tensor.dims) > 8:
+        if len(tensor.dims) > 8 or min(tensor.dims, default=0) < 0:
             raise ValueError("an array's shape is impossible")
-        self._stored += math.prod(tensor.dims)
-        if self._stored > MAX_STORED:
+        if self._stored + room_for(tensor.dims) > MAX_STORED:
             raise CnnError(f"the file stores more than {MAX_STORED:,} numbers")
+        if (kind := helper.tensor_dtype_to_np_dtype(tensor.data_type)).kind not in "biuf":
+            raise UnsupportedError(f"arrays of {kind} are not supported")
+        if tensor.data_location == TensorProto.EXTERNAL:
+            return self._external(tensor, math.prod(tensor.dims) * kind.itemsize)
+        self._stored += math.prod(tensor.dims)
+        return numpy_helper.to_array(tensor)
+
+    def _external(self, tensor: TensorProto, length: int) -> np.ndarray:
+        entries = {it.key: it.value for it in tensor.external_data}
+        if int(entries.get("length", length)) != length:
+            raise ValueError("an array's length does not fit its shape")
+        # Without a length, onnx would read to the end of the data file, however long.
+        location, bounded = entries["location"], TensorProto()
+        bounded.CopyFrom(tensor)
+        del bounded.external_data[:]
+        wanted = {"location": location, "offset": entries.get("offset", 0), "length": length}
+        for key, value in wanted.items():
+            bounded.external_data.add(key=key, value=str(value))
         try:
             # onnx refuses data outside this folder, and links that could lead there.
-            array = numpy_helper.to_array(tensor, str(self._path.absolute().parent))
+            array = numpy_helper.to_array(bounded, str(self._path.absolute().parent))
+            status = (self._path.parent / location).stat()
         except (onnx.checker.ValidationError, OSError, RuntimeError) as error:
-            location = {it.key: it.value for it in tensor.external_data}.get("location", "")
             raise CnnError(
                 f"its weights are in '{location[:100]}', which is not a plain file in its folder",
                 "Copy that file there; links are not followed.",
             ) from error
-        if array.dtype.kind not in "biuf":
-            raise UnsupportedError(f"arrays of {array.dtype} are not supported")
+        self._bytes_read[file := (status.st_dev, status.st_ino)] += length
+        # Many arrays may name the same bytes, which are then copies and no longer stored.
+        if self._bytes_read[file] > status.st_size:
+            self.spend(array.size)
+        else:
+            self._stored += array.size
         return array
 
     def spend(self, numbers: int) -> None:

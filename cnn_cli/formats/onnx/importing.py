@@ -36,6 +36,10 @@ def load_onnx(name: str, tell: Tell, supplied: Supplied = NOTHING) -> Model:
         else:
             model = _model(_as_classifier(traced), supplied)
         check_model(model)
+        # With no checksum, this is the only damage to the weights that shows.
+        for key, array in model.weights.items():
+            if not np.isfinite(array).all():
+                raise ValueError(f"{key} holds NaN or infinite values")
     if not ours:
         _tell_assumptions(name, traced, model, supplied, tell)
     return model

@@ -93,11 +93,11 @@ def _pool(node: Node) -> Step:
     x, (height, width) = _first(node, 4), node.take("kernel_shape", [])
     node.require("dilations", [1, 1])
     stride, pad = _sliding(node, x, (height, width), (1, 1))
-    settings = (height, width), stride, pad, bool(node.take("ceil_mode", 0))
+    settings = (height, width), stride, pad, node.switch("ceil_mode")
     if node.kind == "MaxPool":
         node.take("storage_order")
         return _place(node, x, layers.MaxPool(*settings))
-    return _place(node, x, layers.AvgPool(*settings, bool(node.take("count_include_pad", 0))))
+    return _place(node, x, layers.AvgPool(*settings, node.switch("count_include_pad")))
 
 
 def _global_pool(node: Node) -> Step:
@@ -112,14 +112,16 @@ def _reduce(node: Node) -> Step:
     if sorted(axis + 4 * (axis < 0) for axis in axes) != [2, 3]:
         raise UnsupportedError(f"supported only over height and width, not over axes {axes}")
     y = _global_pool(node)
-    return y if node.take("keepdims", 1) else follow(node, y, layers.Flatten(), shape=y.shape[:2])
+    return (
+        y if node.switch("keepdims", True) else follow(node, y, layers.Flatten(), shape=y.shape[:2])
+    )
 
 
 def _norm(node: Node) -> Step:
     node.take("momentum")
     node.require("spatial", 1)
     node.require("training_mode", 0)
-    if node.outputs > 1 or not node.take("is_test", int(node.graph.opset > 6)):
+    if node.outputs > 1 or not node.switch("is_test", node.graph.opset > 6):
         raise UnsupportedError("training mode is not supported")
     layer = layers.BatchNorm(shortest(node.take("epsilon", 1e-5)))
     return _place(node, _first(node), layer, *map(node.constant, range(1, 5)))
@@ -131,7 +133,7 @@ def _dense(node: Node) -> Step:
         raise UnsupportedError(f"supported only with a matrix of weights, not {by(weight.shape)}")
     node.require("transA", 0)
     node.take("broadcast")
-    weight = weight if node.take("transB", 0) else weight.T
+    weight = weight if node.switch("transB") else weight.T
     units, inputs = weight.shape
     if inputs != x.shape[1]:
         raise CnnError(f"its weights take {inputs:,} values, not {x.shape[1]:,}")
@@ -197,7 +199,7 @@ def _activation(node: Node) -> Step:
 
 def _dropout(node: Node) -> Step:
     node.take("seed")
-    if node.constant(2, False) or not node.take("is_test", int(node.graph.opset > 6)):
+    if node.constant(2, False) or not node.switch("is_test", node.graph.opset > 6):
         raise UnsupportedError("training mode is not supported")
     rate = np.ravel(node.constant(1, node.take("ratio", 0.5)))[0]
     return _place(node, _first(node), layers.Dropout(shortest(rate)))
@@ -211,6 +213,8 @@ def _pad(node: Node) -> Step:
     ends[axes] = np.reshape(pads, (2, len(axes))).T
     if ends[:2].any() or ends.min() < 0:
         raise UnsupportedError("supported only for adding rows and columns")
+    # It may become a convolution with a weight for each channel.
+    node.graph.spend(x.shape[1])
     top, bottom, left, right = sides = tuple(ends[2:].ravel().tolist())
     shape = (*x.shape[:2], x.shape[2] + top + bottom, x.shape[3] + left + right)
     return follow(node, x, Margin(sides, value), shape=shape) if any(sides) else x
