@@ -1,6 +1,8 @@
 """Folders and tables of picture files. Finding opens no picture, so the files are empty."""
 
+import shutil
 import unicodedata
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.datasets import find_dataset
+from cnn_cli.formats.models import load_model, save_model
 from cnn_cli.progress import Notice
 
 PETS = "cat/1.jpg cat/2.jpg dog/3.jpg"
@@ -138,6 +141,7 @@ def test_scoring_needs_no_second_class_or_training_split(find):
         "My pets, 2020\n\nid\tanimal\n1\tcat\n2\tcat\n3\tdog\n",
         ",file,pet,,\n0, 1.jpg, cat ,,\n1, 2.jpg, cat,,\n2, 3.jpg, dog,,\n",
         'file,note,class_id,class\n1,"a,\nb",0,cat\n2,,0,cat\n3,c,1,dog\n',
+        "category,file,label\npet,1.jpg,cat\npet,2.jpg,cat\npet,3.jpg,dog\n",
         "d/p/1.jpg cat\rd/p/2.jpg cat\rd/p/3.jpg dog\r",
     ],
 )
@@ -145,6 +149,25 @@ def test_tables_as_people_save_them(find, table):
     found, told = find("p/1.jpg p/2.jpg p/3.jpg", table)
     assert (labelled(found), told) == (EXPECTED, "")
     assert all(Path(path).is_file() for path in found.train.paths)
+
+
+def test_labels_that_look_like_splits(find):
+    table = (
+        "file,label,probability\n1.jpg,steam train,0.5\n2.jpg,toy train,0.6\n3.jpg,toy train,0.7"
+    )
+    assert find("1.jpg 2.jpg 3.jpg", table)[0].labels == ("steam train", "toy train")
+
+
+def test_what_predict_writes_can_be_trained_on(cnn):
+    names, stored = ["=1.png", "@2.png", "'-3.png"], Path(__file__).parents[1] / "stored/format-1"
+    for name in names:
+        shutil.copyfile(stored / "seen.png", name)
+    save_model(replace(load_model(stored / "resize.safetensors"), labels=("+", "=x", "'t")), "m")
+    table = cnn("predict", *names, "-m", "m", "--csv", "--top", 3).out
+    assert "'=1.png,'+," in table
+    Path("t.csv").write_text(table)
+    found = find_dataset("t.csv", print)
+    assert (found.labels, found.train.paths[::3]) == (("'t", "+", "=x"), names)
 
 
 def test_a_table_finds_its_own_folder_from_anywhere(find, monkeypatch):
@@ -176,6 +199,8 @@ def test_a_table_keeps_its_splits_and_its_missing_files(find):
         ("5.jpg,cat\n6.jpg,dog", "in both"),
         ('1.jpg,"cat\n2.jpg,dog\n3.jpg,dog', "quote that is not closed"),
         ("file,label\n1.jpg,cat\n2.jpg,dog, large", "line 3 has 3 cells"),
+        pytest.param("1.jpg,cat\n2.jpg,dog\n3.jpg" + ",x" * 1000, "1,001 columns", id="wide"),
+        pytest.param("1.jpg,cat" + "\n" * (10**7 + 1), "10,000,001 lines", id="long"),
     ],
 )
 def test_unusable_tables_name_the_cause(find, table, words):
@@ -202,11 +227,12 @@ def written(rows, separator=",", cell=str, end="\n"):
         written([row[1:] + row[:1] for row in ROWS]),
         written([row[1:] + row[:1] for row in [HEADER, *ROWS]]),
         written([["", *range(785)], *([n, *row] for n, row in enumerate(ROWS))]),
+        written([[*range(1, 785), "label"], *(row[1:] + row[:1] for row in ROWS)]),
         written(ROWS, " ", "{:.18e}".format),
         written(ROWS, ";", "{},0".format),
         written([[f"{row[0]}E+00", *row[1:]] for row in ROWS]),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_tables_of_pixels(find, table):
     found, _ = find("", table)
@@ -238,6 +264,8 @@ def test_colour_pixels_in_either_order(find, axes):
         ([*ROWS, ["", *ROWS[0][1:]]], "line 41 has no label"),
         ([*ROWS, [*ROWS[0][:-1], "#N/A"]], "line 41, column 785"),
         ([ROWS[0][:6], *ROWS], "line 1 is neither"),
+        ([[*row[1:3], row[0], *row[3:]] for row in [HEADER, *ROWS]], "'label' is among the pixels"),
+        ([[*row[1:], '"a' if row is ROWS[9] else "b"] for row in ROWS[:12]], "line 10 has a quote"),
     ],
 )
 def test_faulty_pixels_are_placed(find, rows, words):

@@ -1,7 +1,7 @@
 import gzip
 import io
 import struct
-from zipfile import ZipFile
+from zipfile import ZIP_BZIP2, ZipFile
 
 import numpy as np
 import pytest
@@ -148,6 +148,15 @@ def test_a_lying_npy_header_is_refused(tmp_path, count):
     assert "damaged" in refusal(path)
 
 
+def test_arrays_past_the_limits_are_not_unpacked(npz, tmp_path):
+    with pytest.raises(CnnError, match="limit of 10,000,000 pictures"):
+        npz(y_train=np.zeros(10**7 + 1, bool))
+    with ZipFile(path := tmp_path / "data.npz", "w", ZIP_BZIP2) as archive:
+        archive.writestr("x_train.npy", "")
+        archive.writestr("y_train.npy", "")
+    assert "not packed as NumPy does it" in refusal(path)
+
+
 def test_other_data_is_told_what_is_accepted(tmp_path):
     assert "holds no pictures" in refusal(tmp_path)
     for name, words in ("a.pdf", "DATA is 'digits'"), ("a.zip", "Unpack"), ("a.xlsx", "as CSV"):
@@ -190,7 +199,8 @@ def test_idx_folders(tmp_path, pattern, test, pack):
         (lambda whole: whole[:6], "cut short"),
         (lambda whole: gzip.compress(whole)[:-6], "cut short"),
         (lambda whole: whole + b"\0", "longer than its header"),
-        (lambda whole: whole[:4] + b"\xff" * 8 + whole[12:], "damaged"),
+        (lambda whole: whole[:4] + b"\xff" * 8 + whole[12:], "past the limit"),
+        (lambda whole: gzip.compress(whole[:4] + b"\0\1\0\0" * 3), "limit of 32 GB"),
         (lambda whole: b"<html>404", "not an IDX file"),
     ],
 )

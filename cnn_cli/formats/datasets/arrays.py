@@ -1,14 +1,19 @@
 """Arrays as people save them, checked and put into the one form that training reads."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.datasets.classes import choose_classes, composed
+from cnn_cli.formats.datasets.classes import check_classes, choose_classes, composed
 from cnn_cli.formats.datasets.dataset import SPLITS, Dataset, Split
 from cnn_cli.geometry import by
+
+MAX_PICTURES = 10_000_000
+MAX_BYTES = 32_000_000_000
+"""Of one array, or of a split's CIFAR batches."""
 
 # Resampling overshoots a little, so floats this far past 0, 1 or 255 are still on that scale.
 _OVERSHOOT = 0.25
@@ -23,7 +28,17 @@ class Stored(NamedTuple):
 
 
 StoredSplits = dict[str, tuple[Stored, Stored]]
-"""Images and labels under "train", "validation" or "test"."""
+"""Images and labels under "train", "validation" or "test". Names may be objects of type str,
+which, unlike NumPy's own strings, do not each take the room of the longest."""
+
+
+def check_size(name: str, shape: Sequence[int], itemsize: int) -> None:
+    """Call it with what a header claims, before anything is unpacked."""
+    hint = "If it is not damaged, use a part of it."
+    if max(shape, default=0) > MAX_PICTURES:
+        raise CnnError(f"{name} is {by(shape)}, past the limit of {MAX_PICTURES:,} pictures", hint)
+    if math.prod(shape) * itemsize > MAX_BYTES:
+        raise CnnError(f"{name} is {by(shape)}, past the limit of {MAX_BYTES / 1e9:g} GB", hint)
 
 
 def assemble(name: str, stored: StoredSplits, for_training: bool = True) -> Dataset:
@@ -121,18 +136,19 @@ def _label_names(stored: Stored) -> tuple[list[str], np.ndarray]:
     if y.ndim == 2 and 1 in y.shape:
         y = y.ravel()
     elif y.ndim == 2 and y.dtype.kind in "buif":
-        if not (np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all()):
+        if not ((np.count_nonzero(y, axis=1) == 1).all() and (y.max(axis=1) == 1).all()):
             raise CnnError(
                 f"{name} is {by(y.shape)} but not one-hot", "Give each picture one label."
             )
         y = y.argmax(axis=1)
-    if y.ndim != 1 or y.dtype.kind not in "buifSU":
+    if y.ndim != 1 or y.dtype.kind not in "buifSUO":
         raise CnnError(f"{name} is not a list of labels", "Give each picture a number or a name.")
     distinct, picks = np.unique(y, return_inverse=True)
+    check_classes(len(distinct))
     values = distinct.tolist()
     if y.dtype.kind == "S":
         return [composed(value.decode(errors="backslashreplace")) for value in values], picks
-    if y.dtype.kind == "U":
+    if y.dtype.kind in "UO":
         return list(map(composed, values)), picks
     if odd := [value for value in values if not float(value).is_integer()]:
         raise CnnError(f"{name} has the label {odd[0]:g}", "Labels are whole numbers or names.")

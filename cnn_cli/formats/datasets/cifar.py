@@ -8,7 +8,7 @@ import numpy as np
 
 from cnn_cli.errors import CnnError
 from cnn_cli.formats import text
-from cnn_cli.formats.datasets.arrays import Stored, StoredSplits
+from cnn_cli.formats.datasets.arrays import Stored, StoredSplits, check_size
 from cnn_cli.formats.stored import contents
 
 _SHAPE, _PIXEL_BYTES = (3, 32, 32), 3072
@@ -21,8 +21,8 @@ _KINDS = (
 
 def read_cifar_folder(folder: Path) -> StoredSplits:
     """The splits in `folder`; empty if there are none."""
-    files = {path.name: path for path in folder.iterdir() if path.suffix in (".bin", ".txt")}
-    return read_cifar(files)
+    found = (path for path in folder.iterdir() if path.suffix in (".bin", ".txt"))
+    return read_cifar({path.name: path for path in found if path.is_file()})
 
 
 def read_cifar(files: Mapping[str, Path | bytes]) -> StoredSplits:
@@ -31,6 +31,8 @@ def read_cifar(files: Mapping[str, Path | bytes]) -> StoredSplits:
         for split, pattern in patterns.items():
             if not (names := sorted(name for name in files if re.fullmatch(pattern, name))):
                 continue
+            size = sum(_size(files[it]) for it in names)
+            check_size(f"the {split} split", (size // (label_bytes + _PIXEL_BYTES), *_SHAPE), 1)
             records = np.concatenate(
                 [_records(files[it], it, label_bytes, classes) for it in names]
             )
@@ -42,6 +44,10 @@ def read_cifar(files: Mapping[str, Path | bytes]) -> StoredSplits:
         if splits:
             return splits
     return {}
+
+
+def _size(file: Path | bytes) -> int:
+    return len(file) if isinstance(file, bytes) else file.stat().st_size
 
 
 def _records(file: Path | bytes, name: str, label_bytes: int, classes: int) -> np.ndarray:
@@ -59,4 +65,4 @@ def _class_names(file: Path | bytes, name: str, highest: int) -> np.ndarray:
     names = [line.strip() for line in lines if line.strip()]
     if len(names) <= highest:
         raise CnnError(f"{name} has {len(names)} names, but the labels go up to {highest}")
-    return np.array(names)
+    return np.array(names, object)

@@ -33,15 +33,18 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
+def check_classes(count: int) -> None:
+    if count > MAX_CLASSES:
+        raise CnnError(f"it has {count:,} classes, and the limit is {MAX_CLASSES:,}")
+
+
 def choose_classes(
     named: Mapping[str, tuple[str, Collection[str]]], for_training: bool
 ) -> tuple[str, ...]:
     """Every label in order, given what each split is called and the labels that it has."""
-    classes = sorted(
-        {label for _, labels in named.values() for label in labels}, key=_numbers_first
-    )
-    if len(classes) > MAX_CLASSES:
-        raise CnnError(f"it has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}")
+    distinct = {label for _, labels in named.values() for label in labels}
+    check_classes(len(distinct))
+    classes = sorted(distinct, key=_numbers_first)
     if not for_training:
         return tuple(classes)
     if "train" not in named:

@@ -21,6 +21,8 @@ from cnn_cli.formats.datasets.table import (
 from cnn_cli.formats.datasets.tree import MAX_FILES
 from cnn_cli.progress import Notice, Tell
 
+MAX_COLUMNS = 1_000
+
 _MOST_COLUMNS = 20
 """File names are sought in only so many."""
 _SPLIT_HEADINGS = "split", "set", "subset", "usage", "dataset", "datasets", "partition", "fold"
@@ -32,8 +34,9 @@ def list_table(path: Path, table: Table, for_training: bool, tell: Tell) -> List
     rows, finder = list(table.rows()), Finder()
     folder, column = _locate(path, rows, finder)
     headings, rows = _take_header(rows, column, folder, finder)
-    width = max(len(row.cells) for row in rows)
-    others = [it for it in range(width) if it != column and any(row.cell(it) for row in rows)]
+    others = sorted({at for row in rows for at, cell in enumerate(row.cells) if cell} - {column})
+    if len(others) >= MAX_COLUMNS:
+        raise CnnError(f"it has {len(others) + 1:,} columns, and the limit is {MAX_COLUMNS:,}")
     split_column = _split_column(rows, headings, others)
     label = _label_column(rows, headings, [it for it in others if it != split_column])
     splits: dict[str, Labelled] = defaultdict(list)
@@ -132,7 +135,9 @@ def _take_header(
 
 
 def _split_column(rows: list[Row], headings: list[str], columns: Sequence[int]) -> int | None:
-    for column in columns if len(columns) > 1 else ():
+    # Labels such as "freight train" look like splits.
+    labels = label_heading(headings, columns)
+    for column in [it for it in columns if it != labels] if len(columns) > 1 else ():
         values = {row.cell(column) for row in rows if row.cells != headings} - {""}
         is_headed = column < len(headings) and heading_key(headings[column]) in _SPLIT_HEADINGS
         if (any if is_headed else all)(map(split_called, values)):

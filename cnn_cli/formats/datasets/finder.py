@@ -6,6 +6,7 @@ from itertools import islice
 
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.datasets.classes import composed
+from cnn_cli.formats.datasets.table import unguarded
 from cnn_cli.formats.datasets.tree import suffix_of, visible
 from cnn_cli.formats.pictures import SUFFIXES
 
@@ -30,6 +31,10 @@ class Finder:
         return [home, *found, os.path.join(home, os.pardir)]
 
     def find(self, folder: str, name: str) -> str | None:
+        found, bare = self._find(folder, name), unguarded(name)
+        return found if found or bare == name else self._find(folder, bare)
+
+    def _find(self, folder: str, name: str) -> str | None:
         name = name.replace("\\", "/")
         if os.path.isfile(path := os.path.join(folder, name)) and names_picture(name):
             return path

@@ -9,7 +9,7 @@ import numpy as np
 from isal import igzip, isal_zlib
 
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.datasets.arrays import Stored, StoredSplits
+from cnn_cli.formats.datasets.arrays import Stored, StoredSplits, check_size
 
 _NAME = re.compile(
     r"(?!\.)(?P<set>.*?)(?P<split>train|t10k|test|val)[a-z]*[-_.](?P<role>image|label)s?"
@@ -58,9 +58,11 @@ def read_idx(path: Path) -> Stored:
     try:
         with igzip.open(path) if packed else path.open("rb") as source:
             zero, code, rank = struct.unpack(">HBB", source.read(4))
-            if zero or code not in _TYPES or not rank:
-                raise CnnError(f"{path.name} is not an IDX file")
-            array = np.empty(struct.unpack(f">{rank}I", source.read(4 * rank)), _TYPES[code])
+            if zero or code not in _TYPES or not 1 <= rank <= 4:
+                raise CnnError(f"{path.name} is not an IDX file of pictures or labels")
+            shape, kind = struct.unpack(f">{rank}I", source.read(4 * rank)), np.dtype(_TYPES[code])
+            check_size(path.name, shape, kind.itemsize)
+            array = np.empty(shape, kind)
             if source.readinto(array.reshape(-1).view(np.uint8).data) < array.nbytes:
                 raise EOFError
             if source.read(1):

@@ -1,14 +1,13 @@
 """Data sets saved with numpy.savez."""
 
-import zlib
+import math
 from pathlib import Path
-from tokenize import TokenError
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 import numpy as np
 
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.datasets.arrays import Stored, StoredSplits
+from cnn_cli.formats.datasets.arrays import Stored, StoredSplits, check_size
 
 _SPLIT_WORDS = {
     "train": ("train", ""),
@@ -16,13 +15,14 @@ _SPLIT_WORDS = {
     "test": ("test",),
 }
 _IMAGE_WORDS, _LABEL_WORDS = ("x", "images"), ("y", "labels")
-_DAMAGE = (BadZipFile, EOFError, OverflowError, RuntimeError, TokenError, ValueError, zlib.error)
 
 
 def read_npz(path: Path) -> StoredSplits:
     try:
         archive = ZipFile(path)
-    except _DAMAGE as error:
+    except PermissionError:
+        raise
+    except Exception as error:  # Damage to a zip file surfaces as many types.
         raise CnnError("cut short or not an .npz file", "Save it with numpy.savez.") from error
     with archive:
         names = [member[:-4] for member in archive.namelist() if member.endswith(".npy")]
@@ -49,18 +49,29 @@ def _find(names: list[str], splits: tuple[str, ...], roles: tuple[str, ...]) -> 
 
 
 def _read(archive: ZipFile, name: str) -> Stored:
+    member, npy = archive.getinfo(f"{name}.npy"), np.lib.format
+    # zipfile unpacks the other methods with no bound on memory.
+    if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
+        raise CnnError(f"{name} is not packed as NumPy does it", "Save it with numpy.savez.")
     try:
-        with archive.open(f"{name}.npy") as stream:
-            array = np.lib.format.read_array(stream, allow_pickle=False)
-            if stream.read(1):
-                raise CnnError(f"{name} is damaged: it is longer than its header says")
+        with archive.open(member) as stream:
+            # Later versions allow a header of 4 GB, which only records with many fields need.
+            if npy.read_magic(stream) != (1, 0):
+                raise CnnError(f"{name} is not a plain array", "Save it with numpy.savez.")
+            shape, _, kind = npy.read_array_header_1_0(stream)
+            if kind.hasobject:
+                raise CnnError(
+                    f"{name} holds pickled Python objects, which could run code when loaded",
+                    "Save pictures of one size as numbers, and names with .astype(str).",
+                )
+            if stream.tell() + math.prod(shape) * kind.itemsize != member.file_size:
+                raise CnnError(f"{name} is damaged: its length is not what its header says")
+            check_size(name, shape, kind.itemsize)
+            stream.seek(0)
+            return Stored(name, npy.read_array(stream, allow_pickle=False))
+    except CnnError:
+        raise
     except MemoryError as error:
         raise CnnError(f"{name} is damaged, or too large for this machine's memory") from error
-    except _DAMAGE as error:
-        if "Object arrays" in str(error):
-            raise CnnError(
-                f"{name} holds pickled Python objects, which could run code when loaded",
-                "Save pictures of one size as numbers, and names with .astype(str).",
-            ) from error
+    except Exception as error:  # So does damage to a header, which is Python source.
         raise CnnError(f"{name} is cut short or damaged") from error
-    return Stored(name, array)

@@ -11,6 +11,7 @@ import numpy as np
 from cnn_cli.errors import CnnError
 from cnn_cli.formats import text
 from cnn_cli.formats.datasets.arrays import Stored, StoredSplits, is_eight_bit
+from cnn_cli.formats.datasets.finder import names_picture
 from cnn_cli.formats.datasets.table import (
     SAMPLED_ROWS,
     Row,
@@ -19,14 +20,12 @@ from cnn_cli.formats.datasets.table import (
     label_heading,
     tidy_label,
 )
-from cnn_cli.formats.datasets.tree import suffix_of
-from cnn_cli.formats.pictures import SUFFIXES
 from cnn_cli.progress import Notice, Progress, Tell
 
 _FEWEST_PIXELS = 9
 _BLOCK_VALUES = 400_000
 _JUDGED_ROWS = 500
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 
 def holds_pixels(table: Table) -> bool:
@@ -49,6 +48,10 @@ def read_pixel_table(table: Table, tell: Tell) -> StoredSplits:
     first = sample[start].line - 1
     label = label_heading(headings, (skipped, width - 1))
     if label is None:
+        if (inner := label_heading(headings, range(skipped, width))) is not None:
+            raise CnnError(
+                f"its column '{headings[inner]}' is among the pixels", "Put it first or last."
+            )
         label = _label_end(table, first, skipped, width - 1)
         if label != skipped:
             tell(Notice("Taking the last column for the labels; head a column 'label' to choose."))
@@ -62,20 +65,20 @@ def read_pixel_table(table: Table, tell: Tell) -> StoredSplits:
             labels += names
         tell(Progress("Reading pixels", min(begin + step, total), total))
     images = Stored("the file", _as_pictures(np.concatenate(blocks)))
-    return {"train": (images, Stored("the file", np.array(labels)))}
+    return {"train": (images, Stored("the file", np.array(labels, object)))}
 
 
 def _is_pixels(row: Row) -> bool:
     numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in row.cells)
-    is_file = any(suffix_of(cell) in SUFFIXES for cell in row.cells[:3] + row.cells[-1:])
+    is_file = any(map(names_picture, row.cells[:3] + row.cells[-1:]))
     return numbers >= max(_FEWEST_PIXELS, 0.8 * len(row.cells)) and not (is_file or _is_header(row))
 
 
 def _is_header(row: Row) -> bool:
-    """A data frame heads its columns 0, 1, 2 and so on."""
+    """A data frame heads its columns 0, 1, 2 and so on, or from 1."""
     inner = row.cells[2:-1]
     return bool(inner) and any(
-        inner == [str(start + at) for at in range(len(inner))] for start in range(3)
+        inner == [str(start + at) for at in range(len(inner))] for start in range(4)
     )
 
 
@@ -139,16 +142,22 @@ def _read_block(
         if lines:
             parsed = np.loadtxt(lines, fields, None, table.separator, quotechar='"', ndmin=1)
             cells = parsed["before" if label < columns.start else "after"][:, -1]
-            if all(names := [tidy_label(cell.strip()) for cell in cells]):
+            names = [tidy_label(cell.strip()) for cell in cells]
+            # An open quote takes the rows after it into its cell.
+            if len(names) == len(lines) and all(names):
                 return names, parsed["pixels"]
     rows = list(table.rows(start, stop))
     for row in rows:
+        if any("\n" in cell for cell in (row.cells[0], row.cells[-1])):
+            raise CnnError(f"line {row.line} has a quote that is not closed")
         if len(row.cells) != width:
             raise CnnError(f"line {row.line} has {len(row.cells):,} values, not {width:,}")
         if not row.cells[label]:
             raise CnnError(f"line {row.line} has no label")
     values = [[_value(row, column) for column in columns] for row in rows]
-    return [tidy_label(row.cells[label]) for row in rows], np.array(values, np.float32)
+    # What is too large becomes infinite, and is refused as that.
+    with np.errstate(over="ignore"):
+        return [tidy_label(row.cells[label]) for row in rows], np.array(values, np.float32)
 
 
 def _value(row: Row, column: int) -> float:

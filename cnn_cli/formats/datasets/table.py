@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 from cnn_cli.errors import CnnError
 from cnn_cli.formats import text
+from cnn_cli.formats.datasets.arrays import MAX_PICTURES
 from cnn_cli.formats.datasets.classes import composed
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 MAX_BYTES = 2_000_000_000
+MAX_COLUMNS = 4_000_000
 SAMPLED_ROWS = 50
 
 _LABEL = re.compile(
@@ -59,8 +61,11 @@ def read_table(path: Path) -> Table:
     contents = text.decode(path.read_bytes(), "it").rstrip("\x1a")
     if "\0" in contents:
         raise CnnError("it is not UTF-8 text", "Save it as UTF-8.")
+    contents = contents.replace("\r\n", "\n").replace("\r", "\n")
+    if (count := contents.count("\n")) > MAX_PICTURES:
+        raise CnnError(f"it has {count:,} lines, and the limit is {MAX_PICTURES:,}")
     # str.splitlines would also break at characters that a name may hold.
-    lines = contents.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    lines = contents.split("\n")
     if lines[0].startswith("sep="):
         lines[0] = ""
     sample = [line for line in lines[: 20 * SAMPLED_ROWS] if line.strip()][:SAMPLED_ROWS]
@@ -70,6 +75,9 @@ def read_table(path: Path) -> Table:
     separator = max("\t;,|", key=lambda it: _agreement(sample, it))
     if 2 * _agreement(sample, separator) <= len(sample) <= 2 * _agreement(sample, " "):
         separator = " "
+    for number, line in enumerate(lines, 1):
+        if len(line) >= MAX_COLUMNS and line.count(separator) >= MAX_COLUMNS:
+            raise CnnError(f"line {number} has more than {MAX_COLUMNS:,} columns, the limit")
     return Table(lines, separator)
 
 
@@ -84,10 +92,15 @@ def heading_key(heading: str) -> str:
 
 
 def label_heading(headings: Sequence[str], columns: Iterable[int]) -> int | None:
-    """The column whose heading says that it holds labels; names are better than numbers."""
+    """The column whose heading best says that it holds labels; names are better than numbers."""
     keys = {it: heading_key(headings[it]) for it in columns if it < len(headings)}
     named = [column for column, key in keys.items() if _LABEL.fullmatch(key)]
-    return min(named, key=lambda it: (keys[it] == "y", keys[it].endswith("id")), default=None)
+
+    def doubt(column: int) -> tuple[bool, ...]:
+        key = keys[column]
+        return key != "label", key == "y", key.endswith("id"), not key.startswith("label")
+
+    return min(named, key=doubt, default=None)
 
 
 def is_index_heading(heading: str) -> bool:
@@ -99,4 +112,9 @@ def tidy_label(cell: str) -> str:
     if re.fullmatch(r"-?(\d{1,15}[.,]0{1,2}|[1-9]\d{0,14}|\d(\.\d+)?[eE]\+0\d)", cell):
         number = float(cell.replace(",", "."))
         return str(int(number)) if number.is_integer() else cell
-    return composed(cell.strip())
+    return composed(unguarded(cell).strip())
+
+
+def unguarded(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from running it, as in `predict --csv`."""
+    return cell[1:] if re.match(r"'\s*[=+@-]", cell) else cell
