@@ -48,11 +48,10 @@ def read_kernel_file(path: Path, layout: str) -> Stored:
         return _from_array(arrays.read_array(data, name), name, layout)
     if data.startswith(b"MATLAB"):
         raise CnnError(f"{name} is MATLAB's .mat, not libvips's", "Export it with writematrix.")
-    if b"\0" in data[:4096]:
-        raise CnnError(
-            f"{name} is not a .npy array or UTF-8 text", "Save a spreadsheet as CSV, in UTF-8."
-        )
-    source = text.decode(data, name)
+    try:
+        source = text.decode(data, name)
+    except CnnError as error:
+        raise CnnError(error.message, "A kernel is a UTF-8 matrix, such as CSV, or .npy.") from None
     if suffix == ".json":
         return _from_array(_from_json(source, name), name, layout)
     if suffix == ".mat":
@@ -76,15 +75,16 @@ def _from_array(array: np.ndarray, name: str, layout: str) -> Stored:
 
 def _from_json(source: str, name: str) -> np.ndarray:
     hint = "A kernel is a list of rows of equal length: [[0, 1], [1, 0]]."
+    text.check_limit(name, source.count("["), text.MOST_ROWS, "rows")
     try:
         rows = json.loads(source, parse_int=float)
         # NumPy would make numbers of these.
-        if any(word in source for word in ('"', "{", "null", "true", "false")):
+        if any(word in source for word in ("null", "true", "false")):
             raise ValueError
         array = np.array(rows, np.float64)
     except json.JSONDecodeError as error:
         raise CnnError(f"{name}, line {error.lineno}: not JSON ({error.msg})", hint) from error
-    except (ValueError, RecursionError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise CnnError(f"{name} is not a grid of numbers", hint) from error
     if not array.size:
         raise CnnError(f"{name} has no numbers", hint)

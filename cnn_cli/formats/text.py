@@ -134,7 +134,8 @@ def _plain(text: str) -> str:
 def _is_typed(lines: list[Line], name: str) -> bool:
     """Whether a file holds what would be typed, as when it comes from echo or the clipboard."""
     first = lines[0][1]
-    if is_printout(f"{first}\n") or "[" in first or "\\begin" in first:
+    has_factor = re.match(r"[-+.\de/\s*\u00d7\u00b7]*+[\[\\]", first)
+    if has_factor or is_printout(f"{first}\n"):
         return True
     if len(lines) > 1 or ";" not in first:
         return False
