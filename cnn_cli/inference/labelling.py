@@ -10,7 +10,7 @@ from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.formats.atomic import check_folder
 from cnn_cli.formats.inputs import Input, Inputs, gather
 from cnn_cli.formats.models import Model
-from cnn_cli.formats.results import holds_results
+from cnn_cli.formats.results import holds_results, make_results_folder
 from cnn_cli.inference.predict import Guess, Scored, likeliest, score
 from cnn_cli.parallel.cards import take_card
 from cnn_cli.parallel.team import Team
@@ -72,6 +72,9 @@ def label(
         from cnn_cli.inference.heatmaps import Heatmaps
 
         heatmaps = Heatmaps(model, inputs, job.heatmap, job.force, job.skip_existing)
+        if around := job.sort_into:
+            # Heatmaps may go inside it, and would make it look like the user's own.
+            team.from_leader(lambda: make_results_folder(around))
 
     def finish(scored: Scored) -> Labelled:
         source, outcome = scored.source, scored.outcome

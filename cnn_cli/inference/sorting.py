@@ -79,9 +79,11 @@ def _numbered(path: Path) -> Iterator[Path]:
 def _write(source: Input, data: bytes, path: Path) -> None:
     def finish(copy: Path) -> None:
         if source.path and source.path.is_file():
-            # Some file systems keep no dates or permissions.
+            # Some file systems keep neither. `copystat` would also copy macOS's lock on renaming.
             with suppress(OSError):
-                shutil.copystat(source.path, copy)
+                status = source.path.stat()
+                os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+                shutil.copymode(source.path, copy)
         if os.path.lexists(path):
             raise CnnError(f"{path} appeared while it was being written", "Run this again.")
 

@@ -163,8 +163,9 @@ def test_results_inside_a_data_set_are_not_trained_on(cnn, line, place):
     assert f"Left out {Path(place)}" in told[0].text
 
 
-def test_earlier_results_are_labelled_only_when_named(cnn):
-    cnn("predict", picture("in/a.png"), "--heatmap", "in/heat", "--sort-into", "in/sorted")
+@pytest.mark.parametrize("heat", ["in/heat", "in/sorted/heat"])
+def test_earlier_results_are_labelled_only_when_named(cnn, heat):
+    cnn("predict", picture("in/a.png"), "--heatmap", heat, "--sort-into", "in/sorted")
     result = cnn("predict", "in", "--sort-into", "out")
     assert (set(files("out")), result.out.count("\n")) == ({"red/a.png"}, 1)
     assert "Skipped" in result.err
