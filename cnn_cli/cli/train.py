@@ -119,7 +119,7 @@ def train(
         optimizer=optimizer,
         weight_decay=weight_decay,
         augment=augment,
-        size=parse_pair("--size", size) if size else None,
+        size=None if size is None else parse_pair("--size", size),
         held_out=val,
         patience=patience,
         seed=seed,

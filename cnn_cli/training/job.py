@@ -70,6 +70,8 @@ class Job(NamedTuple):
 
 
 def prepare(request: Request, threads: int, team: Team, tell: Tell) -> Job:
+    if "" in (request.data, request.start):
+        raise UsageError("the name of the data or the model is empty", "Is a shell variable unset?")
     if request.size:
         limits.check_size(request.size)
     found = team.leader_first(lambda: find_dataset(request.data, tell))
@@ -101,6 +103,7 @@ def prepare(request: Request, threads: int, team: Team, tell: Tell) -> Job:
     weights = choose_weights(request, network)
     if not start:
         return Job(request, dataset, network, weights, measure(dataset, rng), None, None)
+    _note_forgetting(dataset, start, tell)
     weights |= inherit_weights(start, network, dataset.labels)
     steps = replace(start.preprocessing, scale=dataset.scale, framing=dataset.framing)
     if name in PRETRAINED and dataset.train.images.dtype != np.uint8:
@@ -186,6 +189,18 @@ def _only_unseen(dataset: Dataset, found: Dataset | Listing, start: Model, tell:
         if getattr(found, name) is None:
             changed["train"] = dataset.train.joined(split.subset(seen))
     return replace(dataset, **changed)
+
+
+def _note_forgetting(dataset: Dataset, start: Model, tell: Tell) -> None:
+    """Going on with a few corrected pictures alone undoes much of what the many taught."""
+    earlier = len(start.seen_digests)
+    if set(start.labels) == set(dataset.labels) and 2 * len(dataset.train) < earlier:
+        tell(
+            Notice(
+                f"warning: the first model trained on {earlier:,} pictures, and may get worse on "
+                f"only {len(dataset.train):,}. To avoid that, train on old and new together."
+            )
+        )
 
 
 def _note_unvalidated(dataset: Dataset, tell: Tell) -> None:

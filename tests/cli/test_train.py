@@ -171,6 +171,8 @@ def test_a_diverging_run_leaves_the_earlier_model(cnn, data, tmp_path, arch):
         (("-o", "nowhere/model"), 1, "no folder nowhere"),
         (("-o", "cat.JPG"), 2, "names a picture"),
         (("-o", "-"), 2, "cannot share stdout"),
+        (("--from", ""), 2, "is empty"),
+        (("--size", ""), 2, "takes N or HxW"),
         (("-o", ""), 2, "is empty"),
         (("-o", "bars.npz/"), 1, "not a folder"),
         (("--size", "3000"), 2, "passes the limit"),
@@ -215,6 +217,13 @@ def test_the_memory_asked_for_in_advance_is_a_floor(cnn, data, monkeypatch, arch
     tracemalloc.stop()
     assert outcome.status == 0
     assert peak / 20 < asked[0] < peak
+
+
+@pytest.mark.parametrize("count", [30, 150])
+def test_going_on_with_far_fewer_pictures_gets_a_warning(cnn, data, count):
+    cnn("train", data(), *QUICK)
+    outcome = cnn("train", data(count), "--from", "model.safetensors", "--epochs", 1)
+    assert (outcome.status, "old and new together" in outcome.err) == (0, count == 30)
 
 
 def test_a_full_disk_is_found_before_training(cnn, data, monkeypatch):

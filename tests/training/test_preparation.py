@@ -9,7 +9,7 @@ from cnn_cli.formats.datasets import Dataset, Split
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
 from cnn_cli.nn.presets import resolve
-from cnn_cli.training.augment import Augmentation, draw_warps
+from cnn_cli.training.augment import Augmentation, draw_warps, parse_augmentation
 from cnn_cli.training.data import hold_out, measure
 from cnn_cli.training.recipes import Request, choose_layers, choose_recipe
 
@@ -115,3 +115,18 @@ def test_auto_fits_any_size():
                 network = Network(choose_layers(request, shape, 1000), shape, 7)
                 assert network.output.shape == (1, 1, 7)
                 assert choose_recipe(request, network, THOUSAND).augmentation.shift <= min(size) / 6
+
+
+def test_any_augment_text_is_refused_or_gives_finite_warps():
+    rng = np.random.default_rng(0)
+    pieces = [*Augmentation._fields, *":::,, -.019e", "auto", "none", "nan", "inf", "9" * 400]
+    accepted = 0
+    for _ in range(3000):
+        try:
+            limits = parse_augmentation("".join(rng.choice(pieces, rng.integers(1, 5))), (8, 8))
+        except CnnError:
+            continue
+        if (warps := draw_warps(limits, (8, 8), 2, rng)) is not None:
+            assert np.isfinite(warps).all()
+            accepted += 1
+    assert accepted > 100
