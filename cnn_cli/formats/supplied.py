@@ -80,6 +80,8 @@ def _from_json(text: str, name: str) -> tuple[str, ...]:
 
 def _complete(names: list[str], name: str) -> tuple[str, ...]:
     labels = tuple(label.strip() for label in names)
+    if not labels:
+        raise CnnError(f"{name} has no labels")
     if "" in labels:
         raise CnnError(f"{name}: label {labels.index('') + 1} is empty")
     return labels

@@ -69,6 +69,17 @@ def test_links_are_followed_but_not_upwards(find):
     assert labelled(find("")[0]) == [*EXPECTED, ("3.jpg", "wolf")]
 
 
+def test_links_that_multiply_and_deep_folders_are_refused(find):
+    for level in range(39):
+        Path(f"d/{level}").mkdir(parents=True)
+        for name in "ab":
+            Path(f"d/{level}/{name}").symlink_to(f"../{level + 1}")
+    with pytest.raises(CnnError, match="more than 1,000 ways"):
+        find("", data="d/10")
+    with pytest.raises(CnnError, match="more than 100 deep"):
+        find("a/" * 102, data="d/a")
+
+
 @pytest.mark.parametrize(
     "splits", ["train val test", "Train Valid TEST", "training_set validation seg_test/seg_test"]
 )
@@ -194,6 +205,8 @@ def test_a_table_keeps_its_splits_and_its_missing_files(find):
         ("x.jpg,cat\ny.jpg,dog", "such as x.jpg"),
         ("name,age\nTom,three", "no column names pictures"),
         ("file\n1.jpg\n2.jpg", "no labels"),
+        ("file,split\n1.jpg,train\n2.jpg,test", "no labels"),
+        ("file,label,probability\n1.jpg,,0.5\n2.jpg,,0.7", "labels is empty"),
         ("file,kind,colour\n1.jpg,cat,red\n2.jpg,cat,red", "any of kind, colour"),
         ("1,cat\n3,dog", "could be"),
         ("5.jpg,cat\n6.jpg,dog", "in both"),
@@ -228,11 +241,12 @@ def written(rows, separator=",", cell=str, end="\n"):
         written([row[1:] + row[:1] for row in [HEADER, *ROWS]]),
         written([["", *range(785)], *([n, *row] for n, row in enumerate(ROWS))]),
         written([[*range(1, 785), "label"], *(row[1:] + row[:1] for row in ROWS)]),
+        written(zip(*sorted(zip(HEADER, *ROWS, strict=True)), strict=True)),
         written(ROWS, " ", "{:.18e}".format),
         written(ROWS, ";", "{},0".format),
         written([[f"{row[0]}E+00", *row[1:]] for row in ROWS]),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_tables_of_pixels(find, table):
     found, _ = find("", table)
@@ -264,6 +278,7 @@ def test_colour_pixels_in_either_order(find, axes):
         ([*ROWS, ["", *ROWS[0][1:]]], "line 41 has no label"),
         ([*ROWS, [*ROWS[0][:-1], "#N/A"]], "line 41, column 785"),
         ([ROWS[0][:6], *ROWS], "line 1 is neither"),
+        ([["n/a", *[0.5] * 8, "a"], *[[*[0.5] * 9, "b"]] * 3], "line 1 is neither"),
         ([[*row[1:3], row[0], *row[3:]] for row in [HEADER, *ROWS]], "'label' is among the pixels"),
         ([[*row[1:], '"a' if row is ROWS[9] else "b"] for row in ROWS[:12]], "line 10 has a quote"),
     ],

@@ -113,6 +113,22 @@ def test_a_failure_says_where_to_put_the_files(server, tmp_path, fault, words):
     assert (len(find_dataset("mnist", print).train), len(server.asked)) == (100, 3)
 
 
+@pytest.mark.parametrize("damage", ["cut, with the server down", "a folder", "under a file"])
+def test_a_cache_that_cannot_be_mended_is_not_used(server, damage):
+    file = Path("cache/datasets/cifar10/cifar-10-binary.tar.gz")
+    if damage == "under a file":
+        Path("cache").touch()
+    elif damage == "a folder":
+        file.mkdir(parents=True)
+    else:
+        file.parent.mkdir(parents=True)
+        file.write_bytes(FILES[file.name][:-9])
+        server.faults = ["busy"] * 3
+    with pytest.raises(CnnError, match="cannot download") as caught:
+        find_dataset("cifar10", print)
+    assert str(file.parent) in caught.value.hint
+
+
 def test_a_path_is_never_a_name(server):
     for name in "ab":
         Path("mnist", name).mkdir(parents=True)

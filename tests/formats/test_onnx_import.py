@@ -338,7 +338,10 @@ def test_label_files(name, text, tmp_path):
     assert read_labels(str(tmp_path / name)) == ("cat", "big, dog")
 
 
-def test_a_missing_label_is_not_skipped():
+def test_a_missing_label_is_not_skipped(tmp_path):
+    (tmp_path / "empty.txt").touch()
+    with pytest.raises(CnnError, match="has no labels"):
+        read_labels(str(tmp_path / "empty.txt"))
     with pytest.raises(CnnError, match="label 2 is empty"):
         read_labels("cat,,dog")
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -152,3 +153,15 @@ def test_a_failed_fetch_is_one_line_with_no_retry_token_or_telemetry(
     assert len(hub.requests) == requests
     assert not any(word in str(hub.requests) for word in ("hf_madeup", "torch/", "agent/"))
     assert not list(tmp_path.rglob("*.safetensors"))
+
+
+def test_a_damaged_copy_in_the_cache_is_replaced(tmp_path, monkeypatch):
+    stored, fetched = Path(__file__).parents[1] / "stored/format-1/crop.safetensors", []
+    monkeypatch.setattr(pretrained, "cache_root", lambda: tmp_path)
+    monkeypatch.setattr(pretrained, "_fetch", lambda published, *_: fetched.append(published))
+    monkeypatch.setattr(pretrained, "_convert", lambda *_: pretrained.load_model(stored))
+    (path := pretrained.cache_file("resnet18")).parent.mkdir()
+    path.write_bytes(stored.read_bytes()[:-4] + b"junk")
+    for _ in range(2):
+        assert pretrained.load_pretrained("resnet18", print).preprocessing.framing == "crop"
+    assert (len(fetched), list(path.parent.iterdir())) == (2, [path])

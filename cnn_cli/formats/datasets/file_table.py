@@ -37,6 +37,10 @@ def list_table(path: Path, table: Table, for_training: bool, tell: Tell) -> List
     others = sorted({at for row in rows for at, cell in enumerate(row.cells) if cell} - {column})
     if len(others) >= MAX_COLUMNS:
         raise CnnError(f"it has {len(others) + 1:,} columns, and the limit is {MAX_COLUMNS:,}")
+    # An empty column of labels must not hand its job to another.
+    unused = set(range(len(headings))) - {column, *others}
+    if label_heading(headings, others) is None and label_heading(headings, unused) is not None:
+        raise CnnError("its column of labels is empty", "Fill it in.")
     split_column = _split_column(rows, headings, others)
     label = _label_column(rows, headings, [it for it in others if it != split_column])
     splits: dict[str, Labelled] = defaultdict(list)
@@ -54,6 +58,7 @@ def list_table(path: Path, table: Table, for_training: bool, tell: Tell) -> List
         elif row.cells != headings:
             split = "train" if split_column is None else _split_of(row, split_column)
             file = finder.find(folder, row.cell(column)) or os.path.join(folder, row.cell(column))
+            _check_nameable(file, row)
             splits[split].append((file, tidy_label(row.cell(label))))
     if not splits:
         raise CnnError("no row has both a file and a label")
@@ -63,6 +68,16 @@ def list_table(path: Path, table: Table, for_training: bool, tell: Tell) -> List
     _report_spellings({label for files in splits.values() for _, label in files}, tell)
     named = {split: (f"its {split} rows", files) for split, files in splits.items()}
     return make_listing(path.name, named, for_training)
+
+
+def _check_nameable(file: str, row: Row) -> None:
+    try:
+        os.fsencode(file)
+    except UnicodeEncodeError as error:
+        raise CnnError(
+            f"line {row.line} names a file that {error.encoding} cannot spell",
+            "Use a UTF-8 locale.",
+        ) from error
 
 
 def _locate(path: Path, rows: list[Row], finder: Finder) -> tuple[str, int]:
@@ -137,10 +152,11 @@ def _take_header(
 def _split_column(rows: list[Row], headings: list[str], columns: Sequence[int]) -> int | None:
     # Labels such as "freight train" look like splits.
     labels = label_heading(headings, columns)
-    for column in [it for it in columns if it != labels] if len(columns) > 1 else ():
+    for column in (it for it in columns if it != labels):
         values = {row.cell(column) for row in rows if row.cells != headings} - {""}
+        splits = list(map(split_called, values))
         is_headed = column < len(headings) and heading_key(headings[column]) in _SPLIT_HEADINGS
-        if (any if is_headed else all)(map(split_called, values)):
+        if any(splits) if is_headed else all(splits) and len(columns) > 1:
             return column
     return None
 

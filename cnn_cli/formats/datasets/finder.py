@@ -68,7 +68,7 @@ class Finder:
         folder = folder or os.curdir
         if folder not in self._listings:
             listing = self._listings[folder] = {}
-            with suppress(OSError):
+            with suppress(OSError, UnicodeEncodeError):
                 for entry in visible(folder):
                     key = composed(entry.name).casefold()
                     listing.setdefault(key, []).append(entry)

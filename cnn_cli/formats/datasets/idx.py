@@ -10,6 +10,7 @@ from isal import igzip, isal_zlib
 
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.datasets.arrays import Stored, StoredSplits, check_size
+from cnn_cli.formats.stored import PIECE_BYTES
 
 _NAME = re.compile(
     r"(?!\.)(?P<set>.*?)(?P<split>train|t10k|test|val)[a-z]*[-_.](?P<role>image|label)s?"
@@ -63,8 +64,11 @@ def read_idx(path: Path) -> Stored:
             shape, kind = struct.unpack(f">{rank}I", source.read(4 * rank)), np.dtype(_TYPES[code])
             check_size(path.name, shape, kind.itemsize)
             array = np.empty(shape, kind)
-            if source.readinto(array.reshape(-1).view(np.uint8).data) < array.nbytes:
-                raise EOFError
+            # In pieces, since gzip makes a copy of whatever it is asked for.
+            for start in range(0, array.nbytes, PIECE_BYTES):
+                piece = array.reshape(-1).view(np.uint8)[start : start + PIECE_BYTES]
+                if source.readinto(piece.data) < len(piece):
+                    raise EOFError
             if source.read(1):
                 raise CnnError(f"{path.name} is damaged: it is longer than its header says")
     except MemoryError as error:

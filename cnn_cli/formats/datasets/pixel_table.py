@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from itertools import islice
 from random import Random
+from string import digits
 
 import numpy as np
 
@@ -33,6 +34,22 @@ def holds_pixels(table: Table) -> bool:
 
 
 def read_pixel_table(table: Table, tell: Tell) -> StoredSplits:
+    first, headings, label, columns = _layout(table, tell)
+    order = _order(headings[columns.start : columns.stop], len(columns))
+    step, total = _BLOCK_VALUES // columns.stop + 1, len(table.lines)
+    blocks, labels = [], []
+    for begin in range(first, total, step):
+        names, pixels = _read_block(table, begin, begin + step, label, columns)
+        if names:
+            blocks.append(pixels.astype(np.uint8 if is_eight_bit(pixels) else np.float32)[:, order])
+            labels += names
+        tell(Progress("Reading pixels", min(begin + step, total), total))
+    images = Stored("the file", _as_pictures(np.concatenate(blocks)))
+    return {"train": (images, Stored("the file", np.array(labels, object)))}
+
+
+def _layout(table: Table, tell: Tell) -> tuple[int, list[str], int, range]:
+    """Which line has the first picture; the headings; the label's column, and the pixels'."""
     sample = list(islice(table.rows(), SAMPLED_ROWS))
     start = next(at for at, row in enumerate(sample) if _is_pixels(row))
     width = len(sample[start].cells)
@@ -40,7 +57,7 @@ def read_pixel_table(table: Table, tell: Tell) -> StoredSplits:
     headings = above if len(above) >= width - 1 else []
     # A faulty first row must not pass for a title or a header.
     for row in sample[:start]:
-        if 2 * sum(map(str.isdecimal, row.cells)) > max(len(row.cells), 3) and not _is_header(row):
+        if 2 * _count_numbers(row.cells) > max(len(row.cells), 3) and not _is_header(row):
             raise CnnError(f"line {row.line} is neither a header nor a label and pixels")
     skipped = _index_columns(sample[start:], headings)
     if not _side(width - skipped - 1):
@@ -56,20 +73,29 @@ def read_pixel_table(table: Table, tell: Tell) -> StoredSplits:
         if label != skipped:
             tell(Notice("Taking the last column for the labels; head a column 'label' to choose."))
     columns = range(skipped + 1, width) if label == skipped else range(skipped, width - 1)
-    step, total = _BLOCK_VALUES // width + 1, len(table.lines)
-    blocks, labels = [], []
-    for begin in range(first, total, step):
-        names, pixels = _read_block(table, begin, begin + step, label, columns)
-        if names:
-            blocks.append(pixels.astype(np.uint8 if is_eight_bit(pixels) else np.float32))
-            labels += names
-        tell(Progress("Reading pixels", min(begin + step, total), total))
-    images = Stored("the file", _as_pictures(np.concatenate(blocks)))
-    return {"train": (images, Stored("the file", np.array(labels, object)))}
+    return first, headings, label, columns
+
+
+def _order(headings: list[str], count: int) -> np.ndarray | slice:
+    """Columns sorted by name go pixel1, pixel10, pixel100, which would scramble the picture."""
+    stems = {heading.rstrip(digits) for heading in headings}
+    numbers = [heading[len(heading.rstrip(digits)) :] for heading in headings]
+    if (
+        len(stems) != 1
+        or len(numbers) != count
+        or not all(0 < len(number) < 9 for number in numbers)
+    ):
+        return slice(None)
+    places = np.array(numbers, int)
+    return slice(None) if (np.diff(places) >= 0).all() else places.argsort(kind="stable")
+
+
+def _count_numbers(cells: list[str]) -> int:
+    return sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
 
 
 def _is_pixels(row: Row) -> bool:
-    numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in row.cells)
+    numbers = _count_numbers(row.cells)
     is_file = any(map(names_picture, row.cells[:3] + row.cells[-1:]))
     return numbers >= max(_FEWEST_PIXELS, 0.8 * len(row.cells)) and not (is_file or _is_header(row))
 
@@ -114,7 +140,7 @@ def _label_end(table: Table, start: int, first: int, last: int) -> int:
 
     def like_pixels(column: int, beside: int) -> tuple[bool, bool, bool]:
         cells = [row.cell(column) for row in rows]
-        are_numbers = 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > len(cells)
+        are_numbers = 2 * _count_numbers(cells) > len(cells)
         as_neighbour = sum(row.cell(column) == row.cell(beside) for row in rows)
         return are_numbers, len(set(cells)) == 1, as_neighbour > 0.7 * len(rows)
 

@@ -1,6 +1,7 @@
 """The pictures under a folder, found without opening any."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -10,6 +11,9 @@ from cnn_cli.formats.pictures import SUFFIXES
 from cnn_cli.formats.results import holds_results
 
 MAX_FILES = 5_000_000
+MAX_DEPTH = 100
+MAX_VISITS = 1_000
+"""Of one folder. Links that part and meet again double the count at each level."""
 
 _CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini"}
 
@@ -51,17 +55,26 @@ def visible(path: str) -> list[os.DirEntry[str]]:
     return sorted(shown, key=lambda entry: natural_order(entry.name))
 
 
-def read_tree(path: str, ancestors: tuple[str, ...] = ()) -> Folder:
+def read_tree(path: str) -> Folder:
+    return _read(path, (), Counter())
+
+
+def _read(path: str, ancestors: tuple[str, ...], visits: Counter[str]) -> Folder:
     folder, real = Folder(path), os.path.join(os.path.realpath(path), "")
     # A link to a folder further up would bring every class in again, without end.
     if any(ancestor.startswith(real) for ancestor in ancestors):
         return folder
+    if len(ancestors) > MAX_DEPTH:
+        raise CnnError(f"its folders are nested more than {MAX_DEPTH} deep, which is the limit")
+    visits[real] += 1
+    if visits[real] > MAX_VISITS:
+        raise CnnError(f"links lead to {real} in more than {MAX_VISITS:,} ways, which is the limit")
     for entry in visible(path):
         if entry.is_dir() if not entry.is_symlink() else os.path.isdir(entry):
             if holds_results(entry.path):
                 folder.results.append(entry.path)
                 continue
-            folder.folders.append(read_tree(entry.path, (*ancestors, real)))
+            folder.folders.append(_read(entry.path, (*ancestors, real), visits))
             folder.count += folder.folders[-1].count
         elif suffix_of(entry.name) in SUFFIXES:
             folder.pictures.append(entry.path)
