@@ -1,6 +1,6 @@
 """Image filtering and small convolutional networks, for the command line and for notebooks."""
 
-__version__ = "0.1.0.dev0"
+__version__ = "1.0.0"
 __all__ = ["CnnError", "convolve", "load", "output_shape", "pool", "train"]
 
 

@@ -13,6 +13,7 @@ _ENOUGH_EPOCHS = 5
 """More layers are worth their cost only if they can have this many."""
 _FEW_PICTURES = 1000
 """With fewer, a short spell of fine-tuning does no better than the head alone."""
+_SMALL_SHARE = 1 / 3
 
 
 class Depth(NamedTuple):
@@ -20,12 +21,15 @@ class Depth(NamedTuple):
     """How many of the first layers stay frozen."""
     epochs: int | None
     """After the head's; None for as many as there is time for."""
+    strength: float = 1
+    """What the usual learning rate is multiplied by."""
 
 
 def choose_depth(job: Job, cuts: list[int], fits_head: bool, work: float | None) -> Depth:
     """The most layers that can have enough epochs. `work` is what --time leaves room for."""
     request, network, count = job.request, job.network, len(job.dataset.train)
     head_alone = Depth(len(network.layers) - 1, 0)
+    has_head = head_alone.cut in cuts
     # Frozen layers are run once, and could not see the pictures change.
     asks_to_augment = request.augment.lower() not in ("auto", "none")
     cuts = [cut for cut in cuts if not cut or not (asks_to_augment or cut == head_alone.cut)]
@@ -36,6 +40,9 @@ def choose_depth(job: Job, cuts: list[int], fits_head: bool, work: float | None)
     is_short = epochs == 0 or (work is not None and work < min(costs.values()))
     if fits_head and (is_short or (is_left_to_us and count < _FEW_PICTURES)):
         return head_alone
+    # At full strength, a few corrections would undo much of what the many taught.
+    if job.new_share < _SMALL_SHARE and has_head and is_left_to_us and count < _FEW_PICTURES:
+        return Depth(head_alone.cut, _MOST_EPOCHS, job.new_share)
 
     budgets = [] if work is None else [work]
     if epochs:

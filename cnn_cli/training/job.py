@@ -14,6 +14,7 @@ from cnn_cli.formats.model_sources import open_model
 from cnn_cli.formats.models import Model, Preprocessing
 from cnn_cli.formats.pretrained import PRETRAINED, DownloadError
 from cnn_cli.geometry import by
+from cnn_cli.nn.grammar import describe
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
 from cnn_cli.parallel.team import Team
@@ -50,6 +51,12 @@ class Job(NamedTuple):
     def has_new_head(self) -> bool:
         return bool(self.start and set(self.start.labels) != set(self.dataset.labels))
 
+    @property
+    def new_share(self) -> float:
+        """This run's part of all the pictures that the model will have seen of these classes."""
+        earlier = len(self.start.seen_digests) if self.start and not self.has_new_head else 0
+        return len(self.dataset.train) / (len(self.dataset.train) + earlier)
+
     def identity(self) -> dict[str, Any]:
         """All that decides the weights, which a resumed run may not change."""
         settings = {
@@ -61,7 +68,7 @@ class Job(NamedTuple):
         splits = filter(None, (self.dataset.train, self.dataset.validation))
         data = [digest(array) for it in splits for array in (it.digests, it.labels)]
         start = self.start and [digest(it.tobytes()) for _, it in sorted(self.weights.items())]
-        layers = digest(repr((self.network.layers, self.network.input.shape)).encode())
+        layers = digest(f"{describe(self.network.layers)} {by(self.network.input.shape)}".encode())
         return settings | {
             "data": [*data, digest(ascii(self.dataset.labels).encode())],
             "first weights": start,
@@ -103,7 +110,6 @@ def prepare(request: Request, threads: int, team: Team, tell: Tell) -> Job:
     weights = choose_weights(request, network)
     if not start:
         return Job(request, dataset, network, weights, measure(dataset, rng), None, None)
-    _note_forgetting(dataset, start, tell)
     weights |= inherit_weights(start, network, dataset.labels)
     steps = replace(start.preprocessing, scale=dataset.scale, framing=dataset.framing)
     if name in PRETRAINED and dataset.train.images.dtype != np.uint8:
@@ -189,18 +195,6 @@ def _only_unseen(dataset: Dataset, found: Dataset | Listing, start: Model, tell:
         if getattr(found, name) is None:
             changed["train"] = dataset.train.joined(split.subset(seen))
     return replace(dataset, **changed)
-
-
-def _note_forgetting(dataset: Dataset, start: Model, tell: Tell) -> None:
-    """Going on with a few corrected pictures alone undoes much of what the many taught."""
-    earlier = len(start.seen_digests)
-    if set(start.labels) == set(dataset.labels) and 2 * len(dataset.train) < earlier:
-        tell(
-            Notice(
-                f"warning: the first model trained on {earlier:,} pictures, and may get worse on "
-                f"only {len(dataset.train):,}. To avoid that, train on old and new together."
-            )
-        )
 
 
 def _note_unvalidated(dataset: Dataset, tell: Tell) -> None:

@@ -215,9 +215,17 @@ class Run:
             self._checkpoint.write(replace(self._state, arrays=arrays | {"statistics": statistics}))
 
     def _restore(self, arrays: dict[str, np.ndarray]) -> None:
+        everyones, team, store = arrays["statistics"], self._team, self._store
+        sizes = *arrays["values"].shape, *everyones.shape[1:]
+        if (
+            sizes != (store.trained, len(store.values) - store.trained)
+            or self._at.step >= self._steps
+        ):
+            raise CnnError(
+                "the checkpoint does not fit this run", "Leave out --resume to start again."
+            )
         for name, target in self._shared_arrays().items():
             copy_in(target, arrays[name])
-        everyones, team = arrays["statistics"], self._team
         mine = everyones[team.rank] if len(everyones) == team.size else everyones.mean(axis=0)
         copy_in(self._store.values[self._store.trained :], mine)
 

@@ -122,7 +122,7 @@ class _Training:
             self._state.position.cut = depth.cut
         cut = self._state.position.cut
         recipe = fine_tuning_recipe(request, course.recipe, network, cut, course.weights)
-        recipe = recipe._replace(epochs=depth.epochs)
+        recipe = recipe._replace(epochs=depth.epochs, rate=recipe.rate * depth.strength)
         return course._replace(recipe=recipe.unaugmented() if cut else recipe)
 
     def _fit_head(self, course: Course, is_all: bool) -> Course:

@@ -112,6 +112,12 @@ def test_a_signal_stops_cleanly(stop, tmp_path):
     assert (process.communicate()[1], process.returncode) == (b"", 130)
 
 
+def test_an_interrupt_during_the_first_imports_is_quiet(tmp_path):
+    (tmp_path / "typer.py").write_text("raise KeyboardInterrupt")
+    finished = subprocess.run(CNN, cwd=tmp_path, capture_output=True)
+    assert (finished.returncode, finished.stderr) == (130, b"")
+
+
 def test_an_interrupt_inside_a_finaliser_is_not_lost():
     script = """if True:
         import signal, time, weakref

@@ -219,13 +219,6 @@ def test_the_memory_asked_for_in_advance_is_a_floor(cnn, data, monkeypatch, arch
     assert peak / 20 < asked[0] < peak
 
 
-@pytest.mark.parametrize("count", [30, 150])
-def test_going_on_with_far_fewer_pictures_gets_a_warning(cnn, data, count):
-    cnn("train", data(), *QUICK)
-    outcome = cnn("train", data(count), "--from", "model.safetensors", "--epochs", 1)
-    assert (outcome.status, "old and new together" in outcome.err) == (0, count == 30)
-
-
 def test_a_full_disk_is_found_before_training(cnn, data, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=100))
     outcome = cnn("train", data(), *QUICK)

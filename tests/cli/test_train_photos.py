@@ -94,6 +94,19 @@ def test_more_epochs_reach_more_layers(cnn, backbone):
     assert "conv1" in reached[2] - reached[1]
 
 
+@pytest.mark.parametrize(("count", "options"), [(3, ()), (12, ()), (3, ("--epochs", 5))])
+def test_a_few_more_photos_only_nudge_the_head(cnn, backbone, count, options):
+    paint("photos")
+    paint("more", count=count, seed=1)
+    cnn("train", "photos", "-o", "first")
+    assert cnn("train", "more", "--from", "first", *options).status == 0
+    first, second = load_model("first"), load_model("model.safetensors")
+    assert (changed_layers(first, second) == {"dense1"}) == (count == 3 and not options)
+    if count == 3 and not options:
+        before, after = (it.weights["dense1.weight"] for it in (first, second))
+        assert np.linalg.norm(after - before) < 0.1 * np.linalg.norm(before)
+
+
 def test_time_is_spent_on_the_whole_network(cnn, backbone):
     paint("photos")
     *epochs, _ = records(cnn("train", "photos", "--time", 3, "--val", 0, "--json"))
