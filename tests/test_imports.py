@@ -16,7 +16,7 @@ from cnn_cli.nn.presets import resolve
 
 PACKAGE = Path(cnn_cli.__file__).parent
 TIERS = [
-    {"__init__", "__version__", "errors", "geometry", "progress", "threads"},
+    {"__init__", "__version__", "errors", "geometry", "interrupts", "progress", "threads"},
     {"nn"},
     {"backends", "formats"},
     {"runtime", "parallel"},

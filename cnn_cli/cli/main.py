@@ -2,12 +2,10 @@
 
 import errno
 import os
-import signal
 import sys
-from functools import partial
 from importlib import import_module
 from io import TextIOWrapper
-from typing import Annotated, Any, cast
+from typing import Annotated, cast
 
 import typer
 
@@ -15,6 +13,7 @@ from cnn_cli import __version__
 from cnn_cli.cli.terminal import report
 from cnn_cli.cli.values import convert_plainly
 from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.interrupts import handle_interrupts
 from cnn_cli.parallel.launcher import launched
 
 COMMANDS = (
@@ -152,17 +151,6 @@ def _explain(exception: Exception) -> CnnError:
     )
 
 
-def _repeat_lost_interrupt(unraisable: Any) -> None:
-    """Python drops a Ctrl-C that lands in a finaliser, and every import runs one."""
-    if not isinstance(unraisable.exc_value, KeyboardInterrupt):
-        return sys.__unraisablehook__(unraisable)
-    import threading
-
-    # On Windows, os.kill would end the process at once.
-    resend = signal.raise_signal if sys.platform == "win32" else partial(os.kill, os.getpid())
-    threading.Timer(0.05, resend, (signal.SIGTERM,)).start()
-
-
 def expand_wildcards(arguments: list[str]) -> list[str]:
     """As a Unix shell would have. Brackets are only part of a name."""
     from glob import glob
@@ -171,8 +159,7 @@ def expand_wildcards(arguments: list[str]) -> list[str]:
 
 
 def main() -> None:
-    sys.unraisablehook = _repeat_lost_interrupt
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    handle_interrupts()
     for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
         # Python gives None for one that a daemon or `>&-` has closed.
         setattr(sys, name, getattr(sys, name) or open(os.devnull, mode))  # noqa: SIM115

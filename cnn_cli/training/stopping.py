@@ -6,6 +6,8 @@ import time
 from contextlib import ExitStack
 from typing import Any
 
+from cnn_cli.interrupts import interrupt
+
 _ECHO_SECONDS = 1.0
 """A launcher passes on the signal that the terminal has already sent."""
 
@@ -17,7 +19,7 @@ class StopRequest(ExitStack):
         self._since: float | None = None
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
-                if signal.getsignal(number) is signal.default_int_handler:
+                if signal.getsignal(number) in (signal.default_int_handler, interrupt):
                     self.callback(signal.signal, number, signal.signal(number, self._note))
         return self
 

@@ -118,6 +118,25 @@ def test_an_interrupt_during_the_first_imports_is_quiet(tmp_path):
     assert (finished.returncode, finished.stderr) == (130, b"")
 
 
+def test_an_interrupt_while_taking_a_lock_waits_until_it_can_be_released():
+    script = """if True:
+        import functools, signal, threading, time, types
+        from cnn_cli.cli import main
+
+        def command(arguments):
+            lock = types.SimpleNamespace(acquire=None, release=None)
+            lock.__enter__ = functools.partial(signal.raise_signal, signal.SIGTERM)
+            lock.__exit__ = lambda *_: print("released")
+            with threading.Condition(lock):
+                time.sleep(20)
+
+        main._invoke = command
+        main.main()
+    """
+    finished = subprocess.run([sys.executable, "-c", script], capture_output=True)
+    assert (finished.returncode, finished.stdout.strip()) == (130, b"released")
+
+
 def test_an_interrupt_inside_a_finaliser_is_not_lost():
     script = """if True:
         import signal, time, weakref
