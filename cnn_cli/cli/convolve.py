@@ -73,6 +73,7 @@ def convolve(
     depth: shared.Depth = None,
     quality: shared.Quality = None,
     files_from: FilesFrom = None,
+    relative_to: shared.RelativeTo = None,
     force: shared.Force = False,
     skip_existing: shared.SkipExisting = False,
     max_pixels: shared.MaxPixels = None,
@@ -128,6 +129,7 @@ def convolve(
         skip_existing,
         max_pixels,
         sheet,
+        relative_to,
     )
     run_job(job, inputs or [], files_from, as_json, gpu, threads)
 

@@ -54,6 +54,12 @@ Output = Annotated[
     str | None,
     text_option("--output", "-o", metavar="PATH", help="A file, a folder/, or - for stdout."),
 ]
+RelativeTo = Annotated[
+    str | None,
+    text_option(
+        "--relative-to", metavar="DIR", help="In -o's folder, keep each input's path below DIR."
+    ),
+]
 Format = Annotated[
     str | None,
     text_option("--format", metavar="EXT", help="Write png, jpg, tiff, webp, npy, csv..."),

@@ -14,7 +14,7 @@ from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.filtering import workflow
 from cnn_cli.filtering.destinations import Target, Task, output_folder, plan
 from cnn_cli.filtering.job import Job
-from cnn_cli.formats.saving import saving
+from cnn_cli.formats.saving import NoRoomError, saving
 from cnn_cli.formats.text import SEPARATORS
 from cnn_cli.parallel.cards import take_card
 from cnn_cli.parallel.launcher import world
@@ -40,10 +40,15 @@ def run_job(
     recorder = _Recorder(job, as_json, batch)
     prints = as_json or any(Target(None) in task.targets for task in tasks)
     crowded = job.preview or (prints and sys.stdout.isatty())
-    with _progress(len(tasks), shown=not crowded) as advance:
-        for outcome, task in zip(outcomes, tasks, strict=team.leads):
-            recorder.record(task, outcome)
-            advance()
+    try:
+        with _progress(len(tasks), shown=not crowded) as advance:
+            for outcome, task in zip(outcomes, tasks, strict=team.leads):
+                recorder.record(task, outcome)
+                advance()
+    except KeyboardInterrupt:
+        if batch and recorder.counts["written"] and on_terminal():
+            notice("stopped; add --skip-existing to resume")
+        raise
     if batch:
         recorder.summarise(inputs.skipped)
     if recorder.failures:
@@ -118,9 +123,11 @@ class _Recorder:
     def _fail(self, name: str, error: CnnError) -> None:
         self.failures.append(error)
         self.counts["failed"] += 1
-        report(error)
         if self.as_json:
             print_json({"input": name, "output": None, "error": error.message})
+        if self.batch and isinstance(error, NoRoomError):
+            raise CnnError(error.message, "Make room, then add --skip-existing to resume.")
+        report(error)
 
     def summarise(self, skipped: int) -> None:
         if self.folder is None and not self.failures:
@@ -128,7 +135,7 @@ class _Recorder:
         written = self.counts.pop("written", 0)
         place = f" to {self.folder}/" if self.folder else ""
         parts = [f"wrote {written} file{'s' * (written != 1)}{place}"]
-        parts += [f"{count} {what}" for what, count in self.counts.items()]
+        parts += [f"{count} {what}" for what, count in sorted(self.counts.items())]
         parts += [f"skipped {skipped} hidden or not a picture"] * bool(skipped)
         notice("; ".join(parts))
 

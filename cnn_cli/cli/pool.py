@@ -39,6 +39,7 @@ def pool(
     depth: shared.Depth = None,
     quality: shared.Quality = None,
     files_from: FilesFrom = None,
+    relative_to: shared.RelativeTo = None,
     force: shared.Force = False,
     skip_existing: shared.SkipExisting = False,
     max_pixels: shared.MaxPixels = None,
@@ -82,5 +83,6 @@ def pool(
         force,
         skip_existing,
         max_pixels,
+        relative_to=relative_to,
     )
     run_job(job, inputs or [], files_from, as_json, gpu, threads)

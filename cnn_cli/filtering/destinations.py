@@ -1,6 +1,8 @@
 """Where each result goes, settled before anything is written."""
 
 import os
+import sys
+import unicodedata
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -19,7 +21,10 @@ _WRITTEN = {
     for suffix, format in SUFFIX_FORMATS.items()
     if format != "heic" and suffix != ".pbm"
 }
+_STDIN_DESCRIPTOR = 0
 _USUAL = ("png", "jpg", "tiff", "webp", "gif", "bmp", "ppm", "avif", "npy", "csv", "txt")
+_FOLDS_NAMES = sys.platform in ("darwin", "win32")
+"""Whether names that differ only in case, or in how an accent is spelt, are usually one file."""
 
 
 class Target(NamedTuple):
@@ -39,12 +44,18 @@ class Task(NamedTuple):
 
 
 def plan(arguments: Sequence[str], files_from: str | None, job: Job) -> tuple[list[Task], Inputs]:
+    if job.output == "":
+        raise UsageError("-o is empty", "Is a shell variable unset?")
     folder = output_folder(job)
     inputs = gather(arguments, files_from, leave_out=folder)
     if inputs.folders and job.output is None:
         raise UsageError(f"{inputs.folders[0]} is a folder", "Name a folder for results: -o out/")
+    if job.relative_to is not None and folder is None:
+        raise UsageError("--relative-to needs a folder for results", "Add one: -o out/")
     tasks = [_task(each, job, folder) for each in inputs.files]
     _check_names(tasks, job)
+    if folder and len(tasks) > 1:
+        _check_writable(folder, tasks, job)
     return _protect_inputs(tasks, job), inputs
 
 
@@ -67,10 +78,12 @@ def _task(input: Input, job: Job, folder: Path | None) -> Task:
     if folder is None and (job.output == STDIN or stream or printed):
         format = "txt" if printed and not job.format else format
         return Task(input, data, input_format, format, [Target(None)])
-    base = input.path if folder is None else folder / input.relative
-    assert base is not None
     if input.problem:
         return Task(input, data, input_format, format, [])
+    if job.relative_to is not None and input.path and not stream:
+        input = input._replace(relative=_below(input.path, job.relative_to))
+    base = input.path if folder is None else folder / input.relative
+    assert base is not None
     # One layer's maps are one array, as they are in a network.
     stacked = len(job.chains) == 1 and format not in PICTURE_FORMATS
     names = ["sheet"] if job.sheet else [job.chains[0].name] if stacked else job.map_names
@@ -78,6 +91,14 @@ def _task(input: Input, job: Job, folder: Path | None) -> Task:
     suffix = _suffix(base, format, job)
     targets = [Target(base.with_name(f"{base.stem}{tag}{suffix}"), True) for tag in tags]
     return Task(input, data, input_format, format, targets)
+
+
+def _below(path: Path, top: str) -> Path:
+    """Links are not followed, so that the result lies where the name that was given says."""
+    place = Path(os.path.abspath(path))
+    if Path(os.path.abspath(top)) not in place.parents:
+        raise UsageError(f"{path} is not below {top}", "Give --relative-to a folder that holds it.")
+    return place.relative_to(os.path.abspath(top))
 
 
 def _identify(input: Input) -> tuple[Input, bytes | None, str]:
@@ -162,32 +183,56 @@ def _check_names(tasks: list[Task], job: Job) -> None:
             if target.path is None and task.format in SEPARATORS:
                 continue
             key = real_path(target.path) if target.path else STDIN
-            if key not in owners:
-                owners[key] = task
-                continue
-            where = target.path or "stdout"
-            if owners[key] is task:
-                hint = "Add --sheet, or save typed kernels as files with different names."
-                raise UsageError(f"two kernels would both be written to {where}", hint)
-            both = f"{owners[key].input.label} and {task.input.label}"
-            raise UsageError(
-                f"{both} would both be written to {where}",
-                "Filter them in separate runs." if target.derived else "Give -o a folder/.",
-            )
+            if _FOLDS_NAMES:
+                key = unicodedata.normalize("NFD", key).casefold()
+            if key in owners:
+                raise _clash(owners[key], task, target, job)
+            owners[key] = task
 
 
-def _identity(path: Path | None) -> tuple[int, int] | None:
-    """What two names of one file share."""
+def _clash(first: Task, second: Task, target: Target, job: Job) -> UsageError:
+    both, hint = f"{first.input.label} and {second.input.label}", "Give each its own -o."
+    if first is second:
+        both = "two kernels"
+        hint = "Add --sheet, or save typed kernels as files with different names."
+    elif first.input.name == second.input.name:
+        return UsageError(f"{first.input.label} is given twice, by name or within a folder")
+    elif not target.derived:
+        hint = "Give -o a folder/."
+    elif output_folder(job) and Path(first.input.name).parent != Path(second.input.name).parent:
+        hint = "To keep their subfolders, add --relative-to DIR, a folder above them."
+    return UsageError(f"{both} would both be written to {target.path or 'stdout'}", hint)
+
+
+def _check_writable(folder: Path, tasks: list[Task], job: Job) -> None:
+    """If no result could be written, that is said once instead of for every input."""
+    problem = None
+    for target in (each for task in tasks for each in task.targets if not is_done(each, job)):
+        assert target.path is not None
+        parents = target.path.parents
+        nearest = next(filter(os.path.lexists, parents), parents[-1])
+        if not os.path.isdir(nearest):
+            problem = f"{nearest} is not a folder"
+        elif not os.access(nearest, os.W_OK | os.X_OK):
+            problem = f"{nearest} is not writable"
+        else:
+            return
+    if problem:
+        raise CnnError(f"cannot write to {folder}/: {problem}", "Choose another -o.")
+
+
+def _identity(path: Path | int | None) -> tuple[int, int | str] | None:
+    """What two names of one file share. Some network drives number every file 0."""
     if path is None or not os.path.isfile(path):
         return None
-    status = path.stat()
-    return status.st_dev, status.st_ino
+    status = os.stat(path)
+    return status.st_dev, status.st_ino or os.path.realpath(str(path))
 
 
 def _protect_inputs(tasks: list[Task], job: Job) -> list[Task]:
     """The tasks, with those that would overwrite an input or a kernel marked as failed."""
     kernels = [path for chain in job.chains for path in chain.files]
-    inputs = [task.input.path or Path("/dev/stdin") for task in tasks]
+    inputs = [task.input.path or _STDIN_DESCRIPTOR for task in tasks]
     read = {_identity(path) for path in (*kernels, *inputs)} - {None}
     checked = []
     for task in tasks:

@@ -20,6 +20,7 @@ class Job:
     skip_existing: bool = False
     max_pixels: int | None = None
     sheet: bool = False
+    relative_to: str | None = None
 
     @property
     def map_names(self) -> list[str]:

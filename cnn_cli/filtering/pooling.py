@@ -1,6 +1,7 @@
 """Pooling one frame. Padding and transparent pixels never count."""
 
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ _FLOAT32_TERMS = 256
 _UINT16_TERMS = 65535 // 255
 _TALL = 64
 _MOST_SWAPPED = 25
+_SORTED_AT_ONCE = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -110,9 +112,16 @@ def _summary(xp: Any, mode: str, values: Array, weights: Array | None, window: W
 
 def _median(xp: Any, colours: Array, weights: Array | None, window: Window) -> Array:
     """As numpy.median: the mean of the middle two, and NaN if the window holds one."""
-    real = np.result_type(colours.dtype, np.float32)
+    real, windows = np.result_type(colours.dtype, np.float32), _windows(xp, colours, window)
+    # Sorting copies every window, so a strip's are taken a few at a time.
+    at_once = max(_SORTED_AT_ONCE // windows[0, 0].size, 1) if xp is np else windows.size
     if window.taps > _MOST_SWAPPED:
-        middle = _middle(xp, _windows(xp, colours, window), real)
+        middle = xp.empty(windows.shape[:3], real)
+        height, width = middle.shape[:2]
+        down = max(at_once // width, 1)
+        for top, left in product(range(0, height, down), range(0, width, at_once)):
+            part = slice(top, top + down), slice(left, left + at_once)
+            middle[part] = _middle(xp, windows[part], real)
     else:
         ranked = _sort_by_swaps(xp, [tap(colours, window, *at) for at in np.ndindex(window.size)])
         middle = ranked[window.taps // 2]
@@ -121,10 +130,10 @@ def _median(xp: Any, colours: Array, weights: Array | None, window: Window) -> A
     if weights is None:
         return middle
     middle, seen = middle.astype(real), weights > 0
-    partial = ~reduce_windows(xp, "min", seen, window)[..., 0]
-    if partial.any():
-        windows, counted = (_windows(xp, each, window)[partial] for each in (colours, seen))
-        middle[partial] = _middle(xp, windows, real, counted)
+    rows, columns = xp.nonzero(~reduce_windows(xp, "min", seen, window)[..., 0])
+    for first in range(0, len(rows), at_once):
+        at = rows[first : first + at_once], columns[first : first + at_once]
+        middle[at] = _middle(xp, windows[at], real, _windows(xp, seen, window)[at])
     return middle
 
 

@@ -26,6 +26,8 @@ from cnn_cli.geometry import Pair, pair
 from cnn_cli.threads import in_order, in_processes, may_fork
 
 _MANY_FILES = 16
+_STAGES_A_STRIP = 16
+"""Each stage widens the margins that strips compute twice, so a long chain is cut into parts."""
 _FILES_ON_A_GPU = 4
 """While one is copied and filtered, the others are in the codecs. Each is held whole."""
 
@@ -87,20 +89,19 @@ def _attempt(task: Task, job: Job, engine: Engine) -> Outcome:
         select_card(engine.card)
     typed = task.input_format == TYPED
     name = "the input" if typed else task.input.label
+    source = None
     try:
         stored = task.input.stored() if task.data is None else task.data
         source = read_source(stored, name, task.input_format, job.max_pixels or MAX_PIXELS)
-    except CnnError as error:
-        return Outcome(error=_named(error))
-    try:
         # NaN and infinity are results like any other.
         with np.errstate(all="ignore"):
             _filter(source, task, outcome, job, engine)
     except CnnError as error:
-        outcome.error = _named(error, "" if typed or isinstance(error, UnreadableError) else name)
-    except MemoryError as error:
+        has_name = typed or source is None or isinstance(error, UnreadableError)
+        outcome.error = _named(error, "" if has_name else name)
+    except MemoryError:
         memory = "memory" if engine.xp is np else "memory, on the host or the GPU"
-        outcome.error = CnnError(f"{name}: out of {memory} ({error})")
+        outcome.error = CnnError(f"{name}: out of {memory}", "Try --threads 1.")
     return outcome
 
 
@@ -195,7 +196,9 @@ def _maps(
         return frame._replace(values=whole(frame.values, engine.threads))
 
     display, stride = chain.display(frames[0]), _stride(chain)
-    for stage in chain.stages:
+    for number, stage in enumerate(chain.stages):
+        if number and not number % _STAGES_A_STRIP:
+            frames = [computed(frame) for frame in frames]
         results = [stage.apply(frame, engine) for frame in frames]
         if explanation is not None:
             from cnn_cli.filtering.explain import explain

@@ -13,6 +13,8 @@ from cnn_cli.formats.rows import Pixels, mapped
 
 _KEEPS_PROFILE = {"png": (1, 3), "jpeg": (1, 3), "tiff": (1, 3), "webp": (3,), "avif": (3,)}
 """The numbers of colour channels for which a format can carry a profile."""
+_MOST_DPI = 50_000_000
+"""About the most that the fields of PNG and BMP hold."""
 
 
 def pixel_type(format: Format, source: np.dtype, depth: int | None, notes: list[str]) -> np.dtype:
@@ -63,6 +65,8 @@ def write_picture(
     if picture.profile and colours not in _KEEPS_PROFILE.get(format.name, ()):
         notes.append(f"{title} cannot carry the colour profile, so colours may look different")
         picture = replace(picture, profile=None)
+    if picture.dpi and not all(0 < dots <= _MOST_DPI for dots in picture.dpi):
+        picture = replace(picture, dpi=None)
     format.codec.write(picture, stream, encoding)
 
 

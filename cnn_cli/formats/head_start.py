@@ -31,7 +31,7 @@ def head_start(path: Path) -> Iterator[None]:
         yield
 
 
-def claim(stored: Stored) -> HeadStart | None:
+def claim(stored: Stored | memoryview) -> HeadStart | None:
     """The file's decoding, if it has begun. Its strips must be taken before any later rows."""
     return _begun.pop(stored, None) if isinstance(stored, Path) else None
 

@@ -1,5 +1,6 @@
 """What an INPUT argument stands for: a file, the files under a folder, or stdin."""
 
+import codecs
 import os
 import re
 import sys
@@ -14,6 +15,8 @@ from cnn_cli.formats.stored import PIECE_BYTES, Stored
 
 STDIN = "-"
 WALKED_SUFFIXES = frozenset({*SUFFIXES, ".npy"})
+_MOST_SUGGESTED = 16
+"""Finding a like name takes a pass over the folder, so a long list of names gets none."""
 
 
 class Input(NamedTuple):
@@ -24,13 +27,15 @@ class Input(NamedTuple):
     relative: Path
     """Its place under the folder that was named; otherwise its bare name."""
     problem: CnnError | None = None
-    """Why a folder gave no files. `read` raises it, so that a batch reports it in its turn."""
+    """Why it cannot be read, if that is known. `read` raises it, so that it takes its turn."""
+    suggests: bool = False
+    """Whether, if it is missing, a like name is looked for."""
 
     def read(self) -> bytes:
         if self.problem:
             raise self.problem
         if self.path:
-            return read_file(self.path)
+            return read_file(self.path, self.suggests)
         if sys.stdin.isatty():
             raise UsageError("- stands for stdin, but nothing is piped in")
         return sys.stdin.buffer.read()
@@ -70,11 +75,12 @@ def gather(
         raise UsageError("an input's name is empty", "Is a shell variable unset?")
     if [*arguments, files_from].count(STDIN) > 1:
         raise UsageError("stdin (-) can be read only once")
-    listed = [] if files_from is None else _listed(files_from)
+    names = [name for argument in arguments for name in _expanded(argument)]
+    names += [] if files_from is None else _listed(files_from)
     inputs = Inputs()
-    for name in [*arguments, *listed]:
+    for name in names:
         if not os.path.isdir(name):
-            inputs.files.append(_single(name))
+            inputs.files.append(_single(name, suggests=len(names) <= _MOST_SUGGESTED))
             continue
         inputs.folders.append(name)
         found = list(_walk(Path(name), Path(), (), leave_out, suffixes))
@@ -85,14 +91,14 @@ def gather(
     return inputs
 
 
-def read_file(path: Path) -> bytes:
+def read_file(path: Path, suggests: bool = True) -> bytes:
     """A file's bytes; if it is missing, the error suggests a neighbour with a like name."""
     try:
         return path.read_bytes()
     except FileNotFoundError as error:
         from difflib import get_close_matches
 
-        neighbours = os.listdir(path.parent) if os.access(path.parent, os.R_OK) else []
+        neighbours = os.listdir(path.parent) if suggests and os.access(path.parent, os.R_OK) else []
         nearest = get_close_matches(path.name, neighbours, n=1, cutoff=0.75)
         hint = f"Did you mean '{path.parent / nearest[0]}'?" if nearest else ""
         raise CnnError(f"{path} does not exist", hint) from error
@@ -106,17 +112,29 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
 
 
-def _single(name: str) -> Input:
+def _expanded(argument: str) -> list[str]:
+    """Windows leaves wildcards to the program, and allows neither of them in a name."""
+    if sys.platform != "win32" or not {"*", "?"} & set(argument):
+        return [argument]
+    from glob import glob
+
+    return sorted(glob(argument.replace("[", "[[]")), key=natural_order) or [argument]
+
+
+def _single(name: str, suggests: bool = True) -> Input:
     if name == STDIN:
         return Input(name, None, Path("stdin"))
-    return Input(name, Path(name), Path(Path(name).name))
+    return Input(name, Path(name), Path(Path(name).name), suggests=suggests)
 
 
 def _listed(files_from: str) -> list[str]:
-    data = _single(files_from).read().removeprefix(b"\xef\xbb\xbf")
-    names = [
-        os.fsdecode(name) for name in (data.split(b"\0") if b"\0" in data else data.splitlines())
-    ]
+    data = _single(files_from).read().removeprefix(codecs.BOM_UTF8)
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        # This is what > writes in Windows PowerShell.
+        text = data.decode("utf-16", "replace")
+    else:
+        text = data.decode(sys.getfilesystemencoding(), "surrogateescape")
+    names = re.split("\0" if "\0" in text else "[\r\n]", text)
     return [f"./{name}" if name == STDIN else name for name in names if name.strip()]
 
 

@@ -44,6 +44,8 @@ class Picture:
     colour_chunks: tuple[tuple[bytes, bytes], ...] = ()
     """The chunks in which a PNG describes its colours without a profile."""
     calibration: Calibration | None = None
+    page_dpis: tuple[tuple[float, float] | None, ...] = ()
+    """For each page of a TIFF, since a scanner may be set differently for each."""
 
     @property
     def pixels(self) -> Pixels:
@@ -104,4 +106,7 @@ def luma(colours: np.ndarray, real: type[np.floating] = np.float32) -> np.ndarra
 def check_size(height: int, width: int, frames: int, max_pixels: int) -> None:
     """Refuse a picture on the word of its header, before any memory is taken for it."""
     if (count := height * width * frames) > max_pixels:
-        raise CnnError(f"it has {count:,} pixels, and the limit is {max_pixels:,}")
+        raise CnnError(
+            f"it has {count:,} pixels, and the limit is {max_pixels:,}",
+            "convolve and pool take a higher --max-pixels.",
+        )

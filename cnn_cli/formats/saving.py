@@ -1,8 +1,10 @@
 """Saving a result under a name that the user gave, or one that cnn derived."""
 
+import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,20 +12,32 @@ from cnn_cli.errors import CnnError
 from cnn_cli.formats.atomic import make_folder, write_whole
 
 
+class NoRoomError(CnnError):
+    """The disk or the quota is full, so the rest of a batch would fail too."""
+
+
 @contextmanager
 def saving(path: Path, derived: bool, force: bool) -> Iterator[BinaryIO]:
-    def keep_other_contents(finished: Path) -> None:
-        if force or not derived or not path.exists():
-            return
-        from filecmp import cmp
+    check = partial(_keep_other_contents, path) if derived and not force else None
+    try:
+        if derived and not os.path.isdir(path.parent):
+            make_folder(path.parent)
+        with write_whole(path, check) as stream:
+            yield stream
+    except CnnError as error:
+        if getattr(error.__cause__, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise NoRoomError(error.message) from error
+        raise
 
-        if not cmp(finished, path, shallow=False):
-            raise CnnError(
-                f"{path} exists, with other contents",
-                "Add --force to replace it, or --skip-existing to keep it.",
-            )
 
-    if derived and not os.path.isdir(path.parent):
-        make_folder(path.parent)
-    with write_whole(path, keep_other_contents) as stream:
-        yield stream
+def _keep_other_contents(path: Path, finished: Path) -> None:
+    # A link takes a free name in one step, so of two runs at once only one can get it.
+    with suppress(OSError):
+        return os.link(finished, path)
+    from filecmp import cmp
+
+    if path.exists() and not cmp(finished, path, shallow=False):
+        raise CnnError(
+            f"{path} exists, with other contents",
+            "Add --force to replace it, or --skip-existing to keep it.",
+        )

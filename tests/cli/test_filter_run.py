@@ -1,5 +1,6 @@
 """Where `convolve` and `pool` write, and how they treat batches, banks and pipes."""
 
+import errno
 import io
 import json
 import os
@@ -13,7 +14,8 @@ import pytest
 from PIL import Image
 
 from cnn_cli.cli import filter_run
-from cnn_cli.filtering import workflow
+from cnn_cli.filtering import destinations, workflow
+from cnn_cli.filtering.rendering import Renderer
 
 
 def picture(name, level=60):
@@ -134,6 +136,65 @@ def test_two_results_with_one_name_are_refused_first(cnn, output):
     outcome = cnn("pool", picture("x/a.png"), picture("y/a.png"), "-o", output)
     assert (outcome.status, outcome.stdout) == (2, b"")
     assert files() == ["x/a.png", "y/a.png"]
+
+
+def test_listed_files_keep_their_subfolders_below_a_folder(cnn):
+    listing = f"{picture('in/x/a.png')}\0{Path(picture('in/y/z/a.png')).absolute()}".encode()
+    command = "pool", "--files-from", "-", "-o", "out/"
+    assert "add --relative-to" in cnn(*command, stdin=listing).err
+    assert cnn(*command, "--relative-to", "in/x", stdin=listing).status == 2
+    assert not Path("out").exists()
+    assert cnn(*command, "--relative-to", "in", stdin=listing).status == 0
+    assert files("out") == ["x/a.png", "y/z/a.png"]
+    assert cnn("pool", "in/x/a.png", "--relative-to", "in").status == 2
+
+
+def test_names_that_differ_in_case_clash_where_the_system_folds_them(cnn, monkeypatch):
+    monkeypatch.setattr(destinations, "_FOLDS_NAMES", True)
+    assert cnn("pool", picture("x/a.png"), picture("y/A.png"), "-o", "out/", "--force").status == 2
+
+
+def test_an_output_folder_that_cannot_be_used_is_reported_once(cnn):
+    picture("in/a.png"), picture("in/sub/b.png"), Path("taken").touch()
+    outcome = cnn("pool", "in", "-o", "taken/")
+    assert (outcome.status, outcome.err.count("\n")) == (1, 1)
+    assert "taken is not a folder" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("failure", "words", "left"),
+    [
+        (OSError(errno.ENOSPC, "No space left"), "add --skip-existing to resume", ["a.png"]),
+        (OSError(errno.EIO, "Bad sector"), "b.png: Bad sector", ["a.png", "c.png"]),
+    ],
+)
+def test_only_a_full_disk_ends_a_batch(cnn, monkeypatch, failure, words, left):
+    def render(self, maps, format, stream):
+        stream.write(b"part")
+        if self.source.picture.pixels[0, 0] == ord("b"):
+            raise failure
+        return "done"
+
+    monkeypatch.setattr(Renderer, "render", render)
+    names = [picture(f"{name}.png", ord(name)) for name in "abc"]
+    outcome = cnn("pool", *names, "-o", "out/", "--threads", 1)
+    assert (outcome.status, words in outcome.err, files("out")) == (1, True, left)
+
+
+def test_a_batch_goes_on_after_a_file_too_large_for_memory(cnn, monkeypatch):
+    def read(stored, name, *rest, read=workflow.read_source):
+        if name == "a.png":
+            raise MemoryError
+        return read(stored, name, *rest)
+
+    monkeypatch.setattr(workflow, "read_source", read)
+    outcome = cnn("pool", picture("a.png"), picture("b.png"), "-o", "out/")
+    assert ("a.png: out of memory" in outcome.err, files("out")) == (True, ["b.png"])
+
+
+def test_a_long_chain(cnn):
+    outcome = cnn("convolve", "1 2; 3 4", "-k", "1", *["--then", "-1"] * 1001)
+    assert outcome.out.split() == ["-1", "-2", "-3", "-4"]
 
 
 def test_a_preview_appears_only_on_a_terminal(cnn, monkeypatch):

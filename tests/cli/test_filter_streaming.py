@@ -142,7 +142,7 @@ def test_an_interrupted_batch_leaves_only_whole_files(tmp_path, send, number):
     batch = start_batch(tmp_path, 400, "-k", "motion:61:30")
     batch.stdout.readline()
     getattr(os, send)(batch.pid, getattr(signal, number))
-    _, err = batch.communicate()
+    _, err = batch.communicate(timeout=60)
     assert batch.returncode == 130
     assert "Traceback" not in err
     written = list((tmp_path / "out").iterdir())

@@ -22,6 +22,7 @@ def random_cases(seed):
 def test_each_window_is_numpys_answer_for_its_real_pixels(monkeypatch, strict_cupy, mode, device):
     monkeypatch.setattr(strips, "STRIP_VALUES", 60)
     monkeypatch.setattr(pooling, "_TALL", 4)
+    monkeypatch.setattr(pooling, "_SORTED_AT_ONCE", 200)
     engine = Engine(strict_cupy) if device == "gpu" else Engine(np, threads=2)
     for rng, values, size, stride, padding, ceil in random_cases(0):
         values.flat[rng.integers(values.size)] = rng.choice([np.nan, np.inf, -np.inf])

@@ -29,7 +29,13 @@ def test_a_folder_is_walked_in_natural_order_without_its_clutter():
 
 
 @pytest.mark.parametrize(
-    "listing", [b"a b.png\nc.png\n", b"\xef\xbb\xbfa b.png\r\n\r\nc.png", b"a b.png\0c.png\0"]
+    "listing",
+    [
+        b"a b.png\nc.png\n",
+        b"\xef\xbb\xbfa b.png\r\n\r\nc.png",
+        b"a b.png\0c.png\0",
+        "a b.png\r\nc.png\r\n".encode("utf-16"),
+    ],
 )
 def test_a_list_of_files(listing):
     Path("list").write_bytes(listing)
@@ -44,6 +50,20 @@ def test_bad_inputs_fail_when_read_so_that_a_batch_goes_on():
     assert caught.value.hint == "Did you mean 'photo.png'?"
     with pytest.raises(CnnError, match="empty holds no pictures"):
         empty.read()
+
+
+def test_a_long_list_of_missing_files_costs_no_search():
+    touch("photo.png")
+    with pytest.raises(CnnError, match="does not exist") as caught:
+        gather(["phoot.png"] * 100).files[0].read()
+    assert not caught.value.hint
+
+
+def test_wildcards_are_expanded_only_on_windows(monkeypatch):
+    touch("a[1]10.png", "a[1]2.png", "a1.png")
+    for platform, names in ("linux", ["a[1]*.png"]), ("win32", ["a[1]2.png", "a[1]10.png"]):
+        monkeypatch.setattr("sys.platform", platform)
+        assert [file.name for file in gather(["a[1]*.png"]).files] == names
 
 
 def test_stdin_cannot_be_both_an_input_and_the_list():

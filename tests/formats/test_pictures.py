@@ -1,5 +1,7 @@
 import io
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
@@ -109,6 +111,59 @@ def test_a_jpegs_tags_are_read_as_libvips_reads_them(monkeypatch, orientation):
     theirs = read_picture(data, "a")
     np.testing.assert_array_equal(ours.pixels, theirs.pixels)
     assert (ours.dpi, ours.profile) == (pytest.approx(theirs.dpi), theirs.profile)
+
+
+@pytest.mark.parametrize("layout", [{}, {"bigtiff": True}, {"byteorder": ">"}])
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_libvips_sees_only_the_pages_that_it_reads(monkeypatch, tmp_path, layout, on_disk):
+    pages, path = [noise(4 + index % 3, 5) for index in range(9)], tmp_path / "a.tif"
+    with tifffile.TiffWriter(path, **layout) as file:
+        for page in pages:
+            file.write(page)
+    before, images, load = path.read_bytes(), [], via_vips.load
+    monkeypatch.setattr(
+        via_vips, "load", lambda *a, **k: images.append(load(*a, **k)) or images[-1]
+    )
+    picture = read_picture(path if on_disk else before, "a")
+    assert [image.get("n-pages") for image in images] == [1] * 9
+    assert [frame[..., 0].tolist() for frame in picture.frames] == [p.tolist() for p in pages]
+    assert path.read_bytes() == before
+
+
+def test_each_page_keeps_its_own_resolution():
+    dpis, stream = [(204, 98), (204, 196), (600, 600)], io.BytesIO()
+    with tifffile.TiffWriter(stream) as file:
+        for dpi in dpis:
+            file.write(noise(4, 5), resolution=dpi, resolutionunit="inch")
+    again = Image.open(io.BytesIO(written(".tif", read_picture(stream.getvalue(), "a"))))
+    found = [page.info["dpi"] for page in ImageSequence.Iterator(again)]
+    np.testing.assert_allclose(np.array(found, float), dpis, rtol=1e-5)
+
+
+def test_a_micro_sign_in_imagejs_description_is_kept():
+    stream, description = io.BytesIO(), "ImageJ=1.54\nunit=\u00b5m\n".encode("latin-1")
+    tifffile.imwrite(stream, noise(4, 5), description=description, metadata=None)
+    assert rb"unit=\u00B5m" in written(".tif", read_picture(stream.getvalue(), "a"))
+
+
+def test_a_gif_frame_beyond_the_screen_counts_towards_the_limit():
+    data = bytearray(saved(noise(2, 4, 4), "GIF"))
+    struct.pack_into("<HH", data, data.rindex(b",\0\0\0\0\4\0\4\0") + 5, 100, 100)
+    with pytest.raises(CnnError, match="it has 20,000 pixels"):
+        read_picture(bytes(data), "a", 1000)
+
+
+def test_libvips_warns_neither_in_python_nor_on_stderr():
+    """The collector could run in Python's handler, and a second warning would abort the process."""
+    data = saved([noise(64, 64)], "JPEG")
+    script = (
+        "import sys; from cnn_cli.formats.codecs import via_vips as v; v.pyvips.logger.log = print;"
+        "v.read(sys.stdin.buffer.read(), 10_000, 'jpegload').pixels[:]"
+    )
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(command, input=data[: len(data) // 2], capture_output=True)
+    assert b"remature end" in done.stderr
+    assert (done.stdout, b"VIPS-WARNING" in done.stderr) == (b"", False)
 
 
 def test_a_stacks_like_pages_are_read_at_once(monkeypatch):

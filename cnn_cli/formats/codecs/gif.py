@@ -1,5 +1,7 @@
 """GIF, through Pillow: libvips accepts half an animation."""
 
+import struct
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 from typing import BinaryIO
@@ -8,20 +10,48 @@ import numpy as np
 from PIL import Image
 
 from cnn_cli.formats.codecs import via_pillow
-from cnn_cli.formats.picture import Encoding, Picture
+from cnn_cli.formats.picture import Encoding, Picture, check_size
 from cnn_cli.formats.stored import Stored, contents
 
 _TRANSPARENT = 255
+_FRAME, _EXTENSION, _END = b",!;"
 
 
 def read(stored: Stored, max_pixels: int) -> Picture:
     data = contents(stored)
-    # Pillow takes a file that is cut between two frames for a shorter animation.
-    if not data.endswith(b";") and b"\0;" not in data[-64:]:
-        raise ValueError("its end is missing")
+    # Pillow takes a file that is cut between two frames for a shorter animation, and makes room
+    # for a frame however far it reaches beyond the screen.
+    try:
+        rights, bottoms = zip(*_corners(data), strict=True)
+    except (IndexError, struct.error):
+        raise ValueError("its end is missing") from None
+    check_size(max(bottoms), max(rights), len(rights) - 1, max_pixels)
     picture = via_pillow.read(data, max_pixels, "GIF")
     # A GIF counts repeats, not plays, and plays once if it gives no count.
     return replace(picture, plays=1 if picture.plays < 0 else picture.plays and picture.plays + 1)
+
+
+def _corners(data: bytes) -> Iterator[tuple[int, int]]:
+    """The bottom right corner of the screen, and then of each frame."""
+    width, height, flags = struct.unpack_from("<HHB", data, 6)
+    yield width, height
+    place = 13 + _palette_bytes(flags)
+    while (kind := data[place]) != _END:
+        place += 1
+        if kind == _FRAME:
+            left, top, width, height, flags = struct.unpack_from("<4HB", data, place)
+            yield left + width, top + height
+            place += 9 + _palette_bytes(flags)
+        if kind in (_FRAME, _EXTENSION):
+            # One byte, then pieces that each start with their length; the last is empty.
+            place += 1
+            while data[place]:
+                place += 1 + data[place]
+            place += 1
+
+
+def _palette_bytes(flags: int) -> int:
+    return 6 << (flags & 7) if flags & 128 else 0
 
 
 def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:

@@ -57,11 +57,15 @@ def _attributes(element: Element, prefixes: tuple[str, ...]) -> dict[str, str]:
 
 def _channels(stack: Element) -> list[Element]:
     """An element for each channel that has a page of its own."""
-    listed = stack.findall("{*}Channel")
-    samples = int(listed[0].get("SamplesPerPixel", 1)) if listed else 1
-    count = min(max(int(stack.get("SizeC", 1)) // max(samples, 1), 1), 1 << 16)
-    return (listed + [Element("Channel")] * count)[:count]
+    count = _channel_count(stack)
+    return (stack.findall("{*}Channel") + [Element("Channel")] * count)[:count]
+
+
+def _channel_count(stack: Element) -> int:
+    first = stack.find("{*}Channel")
+    samples = 1 if first is None else int(first.get("SamplesPerPixel", 1))
+    return max(int(stack.get("SizeC", 1)) // max(samples, 1), 1)
 
 
 def _planes(stack: Element) -> int:
-    return max(int(stack.get("SizeZ", 1)) * int(stack.get("SizeT", 1)), 1) * len(_channels(stack))
+    return max(int(stack.get("SizeZ", 1)) * int(stack.get("SizeT", 1)), 1) * _channel_count(stack)

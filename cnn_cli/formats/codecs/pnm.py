@@ -28,6 +28,8 @@ def read(stored: Stored, max_pixels: int) -> Picture:
     check_size(height, width, 1, max_pixels)
     shape = (height, width, 3 if kind in b"36F" else 1)
     count, body = height * width * shape[2], data[header.end() :]
+    if len(body) < count * (4 if kind in b"Ff" else 1 + (top > 255)) and kind not in b"23":
+        raise ValueError("its end is missing")
     if kind in b"Ff":
         # The scale's sign is the byte order, and rows run upwards.
         values = np.frombuffer(body, "<f4" if top < 0 else ">f4", count)
@@ -35,6 +37,8 @@ def read(stored: Stored, max_pixels: int) -> Picture:
     dtype = np.dtype(np.uint8 if top < 256 else np.uint16)
     if kind in b"23":
         values = np.array(re.sub(rb"#.*", b"", body).split(), dtype=np.uint32)
+        if len(values) != count:
+            raise ValueError(f"it has {len(values):,} values, not {count:,}")
     else:
         values = np.frombuffer(body, dtype.newbyteorder(">"), count)
     if not max(values.max(), 1) <= top <= white(dtype):

@@ -1,6 +1,8 @@
 """TIFF: tifffile reads the tags and writes; libvips decodes, since it has every compression."""
 
 import logging
+import re
+import struct
 from dataclasses import replace
 from itertools import groupby
 from typing import Any, BinaryIO
@@ -35,7 +37,7 @@ _CLASSIC_BYTES = 3_500_000_000
 def read(stored: Stored, max_pixels: int) -> Picture:
     with opened(stored) as stream, tifffile.TiffFile(stream, name="picture") as file:
         pages: list[Any] = list(file.pages)
-        check_size(sum(page.imagelength * page.imagewidth for page in pages), 1, 1, max_pixels)
+        check_size(sum(map(_pixel_count, pages)), 1, 1, max_pixels)
         _check_whole(file)
         first = pages[0]
         if "PhotometricInterpretation" not in first.tags or first.photometric.name == "CIELAB":
@@ -48,14 +50,9 @@ def read(stored: Stored, max_pixels: int) -> Picture:
             raise CnnError("it is an ImageJ stack without an index of its pages", "Split it up.")
         # A reduced page is a thumbnail of another.
         wanted = [page for page in pages if page is first or not page.is_reduced]
-        runs = [list(run) for _, run in groupby(enumerate(wanted), _run_key)]
-        decoded = [
-            picture
-            for run in runs
-            for picture in _read_pages(
-                stored, max_pixels, [page for _, page in run], len(wanted) > 1
-            )
-        ]
+        runs = [[page for _, page in run] for _, run in groupby(enumerate(wanted), _run_key)]
+        source = _editable(stored) if len(wanted) > 1 else stored
+        decoded = [each for run in runs for each in _read_pages(source, max_pixels, run)]
         calibration = None
         if file.is_imagej or file.is_ome:
             resolution = first.resolution[::-1]
@@ -65,7 +62,30 @@ def read(stored: Stored, max_pixels: int) -> Picture:
         with_opaque_alpha(page.pixels) if has_alpha and not page.has_alpha else page.pixels
         for page in decoded
     ]
-    return replace(decoded[0], frames=frames, has_alpha=has_alpha, calibration=calibration)
+    picture = replace(decoded[0], frames=frames, has_alpha=has_alpha, calibration=calibration)
+    return replace(picture, page_dpis=tuple(page.dpi for page in decoded))
+
+
+def _pixel_count(page: Any) -> int:
+    """A page may have thousands of channels, so every four count as a pixel."""
+    return page.imagelength * page.imagewidth * max(-(-page.samplesperpixel // 4), 1)
+
+
+def _editable(stored: Stored) -> memoryview:
+    """The file's bytes. Changes to them stay in memory."""
+    return (
+        memoryview(bytearray(stored))
+        if isinstance(stored, bytes)
+        else np.memmap(stored, mode="c").data
+    )
+
+
+def _link_only(run: list[Any], data: memoryview) -> None:
+    """Make these the file's only pages, since libvips counts every page for each reading."""
+    layout, last = run[0].parent.tiff, run[-1].offset
+    (tags,) = struct.unpack_from(layout.tagnoformat, data, last)
+    struct.pack_into(layout.offsetformat, data, layout.offsetsize, run[0].offset)
+    struct.pack_into(layout.offsetformat, data, last + layout.tagnosize + tags * layout.tagsize, 0)
 
 
 def _check_whole(file: Any) -> None:
@@ -90,27 +110,30 @@ def _check_deflate(page: Any) -> None:
             raise ValueError("a strip's end is missing")
 
 
-def _run_key(numbered: tuple[int, Any]) -> tuple[int, ...]:
-    """Equal for neighbours that libvips can read at once: it counts all pages for each reading."""
+def _run_key(numbered: tuple[int, Any]) -> tuple[object, ...]:
+    """Equal for neighbours that libvips can read at once, and that gives one resolution."""
     number, page = numbered
     is_turned = page.tags.valueof("Orientation", 1) != 1
     palette = hash(page.colormap.tobytes()) if page.colormap is not None else 0
-    return page.index - number, page.hash, palette, number if is_turned else -1
+    dpi = [page.tags.valueof(name) for name in ("XResolution", "YResolution", "ResolutionUnit")]
+    return page.index - number, page.hash, palette, dpi, number if is_turned else -1
 
 
-def _read_pages(stored: Stored, max_pixels: int, run: list[Any], in_stack: bool) -> list[Picture]:
+def _read_pages(source: Stored | memoryview, max_pixels: int, run: list[Any]) -> list[Picture]:
+    """A stack comes as an editable view, and a lone page as it is stored."""
     page = run[0]
     in_planes = page.samplesperpixel > 1 and page.planarconfig == tifffile.PLANARCONFIG.SEPARATE
     is_grey = page.photometric == tifffile.PHOTOMETRIC.MINISBLACK
     # libvips stops at 32 bits, refuses tiled planes, and scrambles the planes of a grey page.
     if page.bitspersample == 64 or (in_planes and (is_grey or page.is_tiled)):
         pictures = [_through_tifffile(each) for each in run]
+    elif isinstance(source, memoryview):
+        _link_only(run, source)
+        joined = via_vips.read(source, max_pixels, "tiffload", n=len(run))
+        frames = np.split(whole(joined.pixels), len(run))
+        pictures = [replace(joined, frames=[frame]) for frame in frames]
     else:
-        pictures = [via_vips.read(stored, max_pixels, "tiffload", page=page.index, n=len(run))]
-        if in_stack:
-            # Each run that waited to be decoded would keep the file open once more.
-            frames = np.split(whole(pictures[0].pixels), len(run))
-            pictures = [replace(pictures[0], frames=[frame]) for frame in frames]
+        pictures = [via_vips.read(source, max_pixels, "tiffload")]
     return list(map(_finished, pictures, run))
 
 
@@ -146,18 +169,22 @@ def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
     options: dict[str, Any] = {}
     if calibration := picture.calibration:
         description = calibration.description
-        if not description.startswith("ImageJ"):
+        if description.startswith("ImageJ"):
+            # A TIFF tag is ASCII, and this is how ImageJ itself spells a micro sign.
+            description = re.sub(r"[^\0-\x7f]", lambda it: rf"\u{ord(it[0]):04X}", description)
+        else:
             description = ome.describe(description, picture.frames, calibration.stride)
         resolution = np.divide(calibration.resolution, calibration.stride).tolist()[::-1]
         options = {"description": description, "resolution": resolution}
         options["resolutionunit"] = calibration.unit
-    elif picture.dpi:
-        options = {"resolution": picture.dpi[::-1], "resolutionunit": "inch"}
+    dpis = picture.page_dpis or [picture.dpi] * len(picture.frames)
     is_big = sum(frame.nbytes for frame in picture.frames) > _CLASSIC_BYTES
     # A wrapper with a name of its own, since tifffile objects to a temporary file's.
     handle = tifffile.FileHandle(stream, "wb", name="picture")
     with tifffile.TiffWriter(handle, bigtiff=is_big) as file:
-        for frame in picture.frames:
+        for frame, dpi in zip(picture.frames, dpis, strict=True):
+            if not calibration:
+                options = {"resolution": dpi[::-1], "resolutionunit": "inch"} if dpi else {}
             channels = frame.shape[2]
             colours = 3 if channels - picture.has_alpha in (3, 4) else 1
             extras = [0] * (channels - colours - picture.has_alpha) + [2] * picture.has_alpha
@@ -169,7 +196,8 @@ def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
                 photometric="rgb" if colours == 3 else "minisblack",
                 planarconfig="contig" if channels > 1 else None,
                 extrasamples=extras or None,
-                iccprofile=picture.profile,
+                # The profile is the first page's, and one for colour does not fit a grey page.
+                iccprofile=picture.profile if channels == picture.pixels.shape[2] else None,
                 compression="zlib",
                 predictor=frame.dtype.kind == "u",
                 metadata=None,

@@ -1,16 +1,21 @@
 """Pictures through Pillow: 8-bit formats and animations."""
 
+import struct
+import warnings
 from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps, ImageSequence
 
+from cnn_cli.errors import CnnError
 from cnn_cli.formats.picture import DEFAULT_DELAY, Encoding, Picture, check_size, with_channels
 from cnn_cli.formats.rows import whole
 from cnn_cli.formats.stored import Stored, opened
 
 # check_size sets the limit instead.
 Image.MAX_IMAGE_PIXELS = None
+# Damaged EXIF tags harm no pixel.
+warnings.filterwarnings("ignore", category=UserWarning, module="PIL.TiffImagePlugin")
 
 
 def read(stored: Stored, max_pixels: int, format: str) -> Picture:
@@ -51,4 +56,8 @@ def write(
         options["icc_profile"] = picture.profile
     if picture.dpi:
         options["dpi"] = picture.dpi[::-1]
-    first.save(stream, format, **options)
+    try:
+        first.save(stream, format, **options)
+    except (OverflowError, RuntimeError, struct.error) as error:
+        # Such as a delay or a number of plays that is too large for its field.
+        raise CnnError(f"{format} cannot hold it ({error})", "Write PNG or TIFF.") from error

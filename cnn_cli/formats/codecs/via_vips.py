@@ -19,7 +19,7 @@ _TYPES = {
 }
 
 
-def read(stored: Stored, max_pixels: int, loader: str, **options: Any) -> Picture:
+def read(stored: Stored | memoryview, max_pixels: int, loader: str, **options: Any) -> Picture:
     """One frame, which is decoded as its rows are asked for."""
     begun = claim(stored)
     unread = [image := begun.image if begun else load(stored, loader, **options)]
