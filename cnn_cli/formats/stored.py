@@ -20,4 +20,6 @@ def contents(stored: Stored, limit: int | None = None) -> bytes:
     if isinstance(stored, bytes):
         return stored[:limit]
     with stored.open("rb") as stream:
-        return stream.read(limit)
+        # Room is made for the whole limit before anything is read.
+        is_shorter = limit is not None and stored.is_file() and stored.stat().st_size < limit
+        return stream.read(None if is_shorter else limit)
