@@ -151,13 +151,6 @@ def _explain(exception: Exception) -> CnnError:
     )
 
 
-def expand_wildcards(arguments: list[str]) -> list[str]:
-    """As a Unix shell would have. Brackets are only part of a name."""
-    from glob import glob
-
-    return [name for it in arguments for name in sorted(glob(it.replace("[", "[[]"))) or [it]]
-
-
 def main() -> None:
     handle_interrupts()
     for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
@@ -167,9 +160,8 @@ def main() -> None:
     # That of file names is UTF-8 on Windows, where a pipe would get a legacy code page.
     encoding = sys.getfilesystemencoding()
     cast(TextIOWrapper, sys.stdout).reconfigure(encoding=encoding, errors="backslashreplace")
-    arguments = expand_wildcards(sys.argv[1:]) if sys.platform == "win32" else sys.argv[1:]
     if place := launched():
         from cnn_cli.cli.ranks import run_as_rank
 
-        sys.exit(run_as_rank(place, run, arguments))
-    sys.exit(run(arguments))
+        sys.exit(run_as_rank(place, run, sys.argv[1:]))
+    sys.exit(run(sys.argv[1:]))

@@ -12,7 +12,8 @@ from cnn_cli.errors import CnnError, UsageError, suggest
 from cnn_cli.filtering.job import Job
 from cnn_cli.formats.atomic import is_special
 from cnn_cli.formats.inputs import STDIN, Input, Inputs, gather
-from cnn_cli.formats.sources import PICTURE_FORMATS, SUFFIX_FORMATS, TYPED, looks_typed, sniff
+from cnn_cli.formats.notation import looks_typed
+from cnn_cli.formats.sources import PICTURE_FORMATS, SUFFIX_FORMATS, TYPED, sniff
 from cnn_cli.formats.text import SEPARATORS
 
 # Results are never 1-bit, and nothing writes HEIC.

@@ -128,6 +128,10 @@ def _filter(source: Source, task: Task, outcome: Outcome, job: Job, engine: Engi
         if job.preview and outcome.preview is None:
             outcome.preview = renderer.preview(group)
     outcome.notes = renderer.all_notes()
+    stages = (it for chain in job.chains for it in chain.stages if isinstance(it, Convolution))
+    unpadded = (it for it in stages if it.kernel.padding is None and not source.is_picture)
+    if any(it.border is not None for it in unpadded):
+        outcome.notes.append("a matrix has no padding for --border to fill; add --padding same")
 
 
 def _save(renderer: Renderer, maps: list[Map], task: Task, target: Target) -> Result:

@@ -6,8 +6,9 @@ import re
 import sys
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from io import BytesIO
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.formats.pictures import SUFFIXES
@@ -15,6 +16,7 @@ from cnn_cli.formats.stored import PIECE_BYTES, Stored
 
 STDIN = "-"
 WALKED_SUFFIXES = frozenset({*SUFFIXES, ".npy"})
+MAX_STREAM_BYTES = 1_200_000_000
 _MOST_SUGGESTED = 16
 """Finding a like name takes a pass over the folder, so a long list of names gets none."""
 
@@ -38,7 +40,7 @@ class Input(NamedTuple):
             return read_file(self.path, self.suggests)
         if sys.stdin.isatty():
             raise UsageError("- stands for stdin, but nothing is piped in")
-        return sys.stdin.buffer.read()
+        return _read_to_end(sys.stdin.buffer, "stdin")
 
     def stored(self) -> Stored:
         """Its bytes; or its path, if it is a large file that can be read as it is needed."""
@@ -94,7 +96,8 @@ def gather(
 def read_file(path: Path, suggests: bool = True) -> bytes:
     """A file's bytes; if it is missing, the error suggests a neighbour with a like name."""
     try:
-        return path.read_bytes()
+        with path.open("rb") as stream:
+            return stream.read() if path.is_file() else _read_to_end(stream, path)
     except FileNotFoundError as error:
         from difflib import get_close_matches
 
@@ -104,6 +107,15 @@ def read_file(path: Path, suggests: bool = True) -> bytes:
         raise CnnError(f"{path} does not exist", hint) from error
     except OSError as error:
         raise CnnError(f"cannot read {path}: {error.strerror}") from error
+
+
+def _read_to_end(stream: BinaryIO, name: object) -> bytes:
+    """A pipe or a device need not have one."""
+    taken = BytesIO()
+    while taken.write(stream.read(1 << 20)):
+        if taken.tell() > MAX_STREAM_BYTES:
+            raise CnnError(f"{name} carries over {MAX_STREAM_BYTES:,} bytes", "Save it as a file.")
+    return taken.getvalue()
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:

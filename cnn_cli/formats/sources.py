@@ -1,7 +1,6 @@
 """Anything that can be filtered, whether a picture, an array or a text matrix, as frames."""
 
 import os
-import re
 from typing import NamedTuple
 
 from cnn_cli.errors import CnnError
@@ -29,13 +28,6 @@ class Source(NamedTuple):
     @property
     def is_picture(self) -> bool:
         return self.format in PICTURE_FORMATS
-
-
-def looks_typed(argument: str) -> bool:
-    """Whether an argument is a matrix, perhaps a faulty one, rather than a file's name."""
-    starts_as_number = re.match(r"\s*(\[|[-+\u2212\u2013]?(\.?\d|(nan|inf)\b))", argument)
-    names_file = re.search(r"(\.[A-Za-z]\w+|/)$", argument) or os.path.lexists(argument)
-    return bool(starts_as_number and re.search(r"[\s,;|\[]", argument) and not names_file)
 
 
 def sniff(data: bytes) -> str:

@@ -228,3 +228,47 @@ def test_a_batch_on_the_gpu_keeps_several_files_in_hand(cnn, strict_cupy, monkey
         [[n] * 2] * 2 for n in (97, 98)
     ]
     assert strict_cupy.calls["upload"]
+
+
+@pytest.mark.parametrize("source", ["-", "/dev/zero"])
+def test_an_endless_input_is_refused(cnn, source, monkeypatch):
+    if source != "-" and not os.path.exists(source):
+        pytest.skip(f"needs {source}")
+    monkeypatch.setattr("cnn_cli.formats.inputs.MAX_STREAM_BYTES", 100)
+    outcome = cnn("pool", source, stdin=b"1 2\n" * 26)
+    assert (outcome.status, "over 100 bytes" in outcome.err) == (1, True)
+
+
+def test_a_pasted_array_is_an_input_and_an_idle_border_is_pointed_out(cnn):
+    line = "convolve", "array([[1, 2], [3, 4]])", "-k", "1 1", "--border", "wrap"
+    outcome = cnn(*line)
+    assert (outcome.out, "add --padding" in outcome.err) == ("3\n7\n", True)
+    assert cnn(*line, "--padding", "same") == (0, b"3 3\n7 7\n", "")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the C library's table")
+@pytest.mark.parametrize("inputs", [["big.png"], ["a.npy", "big.png"]])
+def test_no_variable_is_added_to_the_environment_once_threads_run(inputs, tmp_path):
+    script = """if True:
+        import ctypes, itertools, sys, threading
+        from cnn_cli.cli.main import run
+
+        def names():
+            table = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
+            return {it.partition(b"=")[0] for it in itertools.takewhile(bool, table)}
+
+        def start(thread, start=threading.Thread.start):
+            early.append(names())
+            start(thread)
+
+        early, late, threading.Thread.start = [], [], start
+        sys.addaudithook(lambda event, it: event == "os.putenv" and early and late.append(it[0]))
+        assert run(sys.argv[1:]) == 0
+        assert not (names() | set(late)) - early[0], (names() | set(late)) - early[0]
+    """
+    pixels = np.random.default_rng(0).integers(256, size=(1200, 1200, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save(tmp_path / "big.png", compress_level=0)
+    np.save(tmp_path / "a.npy", pixels[:9])
+    command = [sys.executable, "-c", script, "pool", *inputs, "-o", "out/", "--threads", "2"]
+    bare = {key: it for key, it in os.environ.items() if not key.endswith(("_FREE", "VIPSHOME"))}
+    subprocess.run(command, cwd=tmp_path, env=bare, check=True)

@@ -8,7 +8,7 @@ import pytest
 import typer
 
 from cnn_cli import __version__
-from cnn_cli.cli.main import COMMANDS, expand_wildcards
+from cnn_cli.cli.main import COMMANDS
 from cnn_cli.cli.values import convert_plainly
 
 CNN = [sys.executable, "-m", "cnn_cli"]
@@ -86,14 +86,6 @@ def test_a_terminal_gets_long_lines_broken_between_words(cnn, monkeypatch):
     shown = cnn(*line).err
     assert shown.split() == logged.split()
     assert max(map(len, shown.splitlines())) <= 40 < len(logged)
-
-
-def test_wildcards_are_expanded_for_windows_and_brackets_are_not(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name in ("b.png", "a[1].png", "a1.png", "1"):
-        (tmp_path / name).touch()
-    expanded = expand_wildcards(["*.png", "a[1].png", "[1]", "*.jpg"])
-    assert expanded == ["a1.png", "a[1].png", "b.png", "a[1].png", "[1]", "*.jpg"]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
