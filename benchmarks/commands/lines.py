@@ -95,7 +95,7 @@ LINES = [
             "predict photos -m photos.onnx --sort-into out --min-probability 0.6",
             "predict photos -m photos.safetensors --heatmap out",
             "eval grey.npz -m grey.safetensors --split all --report out/r.html",
-            "eval photos -m photos.safetensors",
+            "eval labels.csv -m photos.safetensors --split all --json",
             "eval photos -m photos.onnx --split all --report out/r.html",
             "inspect photos.safetensors p.jpg -o out",
             "inspect deep.safetensors scans/0.png -o out",

@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -54,6 +54,10 @@ class Preprocessing:
     framing: str
     """How a picture is fitted to the input: one of FRAMINGS."""
 
+    @classmethod
+    def unchanged(cls, channels: int) -> "Preprocessing":
+        return cls((0.0,) * channels, (1.0,) * channels, 1.0, "resize")
+
 
 @dataclass(frozen=True)
 class Model:
@@ -69,6 +73,14 @@ class Model:
     @property
     def seen_digests(self) -> np.ndarray:
         return np.frombuffer(self.seen, _FINGERPRINT)
+
+    def stages(self, cut: int) -> list["Model"]:
+        """The layers before `cut`, if any, and then the rest, which take their output."""
+        if not cut:
+            return [self]
+        front, back = self.network.split(cut)
+        steps = Preprocessing.unchanged(back.input.shape.channels)
+        return [replace(self, network=front), replace(self, network=back, preprocessing=steps)]
 
     def has_seen(self, digests: np.ndarray) -> np.ndarray:
         return np.isin(digests.astype(_FINGERPRINT), self.seen_digests)

@@ -44,14 +44,16 @@ class Heatmaps:
                 )
         read = {os.path.realpath(source.path) for source in inputs if source.path}
         self._saver = Saver(folder, read, force, skip_existing)
-        self._probe = Probe(model)
-        self._map, self._centres = last_map(model.network)
+        self.cut, self._map, self._centres = last_map(model.network)
+        # Only the few layers after the map need a gradient, so only they run on NumPy.
+        self._probe = Probe(model.stages(self.cut)[-1])
 
-    def draw(self, source: Input, data: bytes, label: int) -> None:
+    def draw(self, source: Input, data: bytes, features: np.ndarray, label: int) -> None:
+        """`features` is the map's values: what enters the layer of number `cut`."""
         if self._saver.is_done(name := _name(source)):
             return
         pixels = model_input(source, data, self._model)
-        evidence = self._probe.contributions(pixels, self._map, label).sum(axis=2)
+        evidence = self._probe.contributions(features, label).sum(axis=2)
         backdrop = backdrop_of(source, data, pixels, self._model.preprocessing)
         self._saver.save(_overlay(backdrop, *self._spread(evidence, backdrop)), name)
 
@@ -75,10 +77,14 @@ def _name(source: Input) -> Path:
     return source.relative.parent / f"{source.relative.stem}_heatmap.png"
 
 
-def last_map(network: Network) -> tuple[ops.Tensor, np.ndarray]:
-    """The last map that all evidence passes through, and the input pixel under its first cell."""
+def last_map(network: Network) -> tuple[int, ops.Tensor, np.ndarray]:
+    """The last map that all evidence passes through.
+
+    It comes with the number of layers before it, and the input pixel under its first cell.
+    """
     centres = {network.input: np.zeros(2)}
     chosen, open_forks, sides = network.input, 0, np.array(network.input.shape.extent)
+    layers = cut = 0
     for op in network.ops:
         centres[op.y] = centres[op.x]
         if isinstance(op, ops.Convolve | ops.Pool):
@@ -87,10 +93,11 @@ def last_map(network: Network) -> tuple[ops.Tensor, np.ndarray]:
         elif isinstance(op, ops.Fork):
             centres[op.other] = centres[op.x]
         open_forks += isinstance(op, ops.Fork) - isinstance(op, ops.Add)
+        layers += not open_forks
         least = np.maximum(np.minimum(sides, _LEAST_SIDE), _LEAST_COVER * sides / op.y.jump)
         if not open_forks and not op.y.flat and (op.y.shape.extent >= least).all():
-            chosen = op.y
-    return chosen, centres[chosen]
+            cut, chosen = layers, op.y
+    return cut, chosen, centres[chosen]
 
 
 def _overlay(backdrop: Backdrop, heat: np.ndarray, seen: np.ndarray) -> np.ndarray:

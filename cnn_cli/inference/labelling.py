@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from cnn_cli.backends.devices import usable_cores
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.formats.atomic import check_folder
 from cnn_cli.formats.inputs import Input, Inputs, gather
@@ -14,6 +16,10 @@ from cnn_cli.formats.results import holds_results, make_results_folder
 from cnn_cli.inference.predict import Guess, Scored, likeliest, score
 from cnn_cli.parallel.cards import take_card
 from cnn_cli.parallel.team import Team
+from cnn_cli.runtime.preprocessing import MOST_READERS
+from cnn_cli.threads import in_order
+
+_DRAWN_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -81,12 +87,22 @@ def label(
         if isinstance(outcome, CnnError):
             return Labelled(source, [], [outcome])
         labelled = Labelled(source, likeliest(outcome, model.labels, job.top), [], scored.piped)
-        if heatmaps:
-            _attempt(labelled, lambda data: heatmaps.draw(source, data, int(outcome.argmax())))
+        if heatmaps and scored.features is not None:
+            winner = int(outcome.argmax())
+            _attempt(
+                labelled, partial(heatmaps.draw, source, features=scored.features, label=winner)
+            )
         return labelled
 
     def work(mine: Sequence[Input]) -> Iterator[Labelled]:
-        return map(finish, score(model, mine, gpu=job.gpu, threads=job.threads, notify=notify))
+        cut = heatmaps.cut if heatmaps else None
+        scored = score(model, mine, gpu=job.gpu, threads=job.threads, notify=notify, cut=cut)
+        if not heatmaps:
+            return map(finish, scored)
+        # The network has every core while it runs, so drawing takes its turn with them.
+        groups = iter(lambda: list(islice(scored, _DRAWN_AT_ONCE)), [])
+        painters = min(job.threads or usable_cores(), MOST_READERS)
+        return (each for group in groups for each in in_order(finish, group, painters))
 
     if job.gpu:
         take_card(team)

@@ -29,6 +29,8 @@ class Scored(NamedTuple):
     """Of the file's bytes, if it was asked for."""
     piped: bytes | None = None
     """The input's bytes, if it cannot be read a second time."""
+    features: np.ndarray | None = None
+    """What entered the layer of number `cut`, if one was given."""
 
 
 def score(
@@ -39,9 +41,12 @@ def score(
     threads: int | None = None,
     notify: Callable[[str], None] = lambda _: None,
     digests: bool = False,
+    cut: int | None = None,
 ) -> Iterator[Scored]:
     """Each input, in order. A back end that cannot start raises before a result is asked for."""
-    scorer = Scorer(model, gpu=gpu, threads=threads, expected=len(inputs), notify=notify)
+    scorer = Scorer(
+        model, gpu=gpu, threads=threads, expected=len(inputs), notify=notify, cut=cut or 0
+    )
     # A thread that waits for stdin could not be interrupted.
     from_files = all(source.path for source in inputs)
     readers = min(threads or usable_cores(), MOST_READERS) if from_files else 1
@@ -50,12 +55,16 @@ def score(
     def results() -> Iterator[Scored]:
         while batch := list(islice(loaded, scorer.batch)):
             good = [each.outcome for each in batch if isinstance(each.outcome, np.ndarray)]
-            rows = iter(scorer.probabilities(good))
+            rows = zip(*scorer.run(good), strict=True)
             for each in batch:
                 if isinstance(each.outcome, CnnError):
                     yield each
-                elif np.isfinite(row := next(rows)).all():
-                    yield each._replace(outcome=row)
+                    continue
+                row, features = next(rows)
+                if np.isfinite(row).all():
+                    yield each._replace(
+                        outcome=row, features=None if cut is None else features.copy()
+                    )
                 else:
                     problem = CnnError(f"{each.source.label}: the model's output is not finite")
                     yield each._replace(outcome=problem)

@@ -39,23 +39,15 @@ class Probe(ReferenceProgram):
         with np.errstate(all="ignore"):
             return self._forward(image[None], backwards, lambda tensor, y: watch(tensor, y[0]))
 
-    def contributions(self, pixels: np.ndarray, tensor: Tensor, label: int) -> np.ndarray:
-        """Each value of `tensor` times the gradient of the label's lead over the mean logit."""
+    def contributions(self, pixels: np.ndarray, label: int) -> np.ndarray:
+        """Each value of the input times the gradient of the label's lead over the mean logit."""
         backwards: Backwards = {}
         values: list[np.ndarray] = []
-
-        def watch(each: Tensor, y: np.ndarray) -> None:
-            if not values:
-                # They hold large arrays, and the gradient will not go back this far.
-                backwards.clear()
-            if each is tensor:
-                values.append(y)
-
-        output = self.trace(pixels, watch, backwards)
+        output = self.trace(pixels, lambda _, y: values.append(y), backwards)
         lead = np.full_like(output, -1 / output.size)
         lead.flat[label] += 1
         with np.errstate(all="ignore"):
-            return values[0] * self._backward(lead, backwards, tensor)[0]
+            return values[0] * self._backward(lead, backwards, self.plan.network.input)[0]
 
     def _normalize(self, norm: Norm, x: np.ndarray) -> Differentiated:
         """Outside training the statistics are constants, so the gradient is only scaled."""

@@ -15,6 +15,9 @@ from cnn_cli.runtime.scoring import Evaluator, normalisation
 from cnn_cli.runtime.trust import choose_backend
 from cnn_cli.runtime.weights import to_store
 
+Pictures = np.ndarray | Sequence[np.ndarray]
+"""Each is HxWxC: uint8, or float32 in 0-1."""
+
 _MOST_AT_ONCE = 128
 _VALUES_A_THREAD = 2_500_000
 """16 pictures of 224x224: with fewer, the deep layers' weights are read too often for each."""
@@ -50,7 +53,9 @@ class Scorer:
         threads: int | None,
         expected: int,
         notify: Callable[[str], None] = lambda _: None,
+        cut: int = 0,
     ) -> None:
+        """`run` also gives what enters the layer of number `cut`."""
         network = model.network
         self._backend: Backend = ReferenceBackend()
         if gpu or not numpy_is_quicker(network, expected):
@@ -60,25 +65,31 @@ class Scorer:
         shape = network.input.shape
         self.batch = batch_size(shape, expected, gpu, threads or usable_cores())
         self._classes = len(model.labels)
-        self._pixels = np.zeros((self.batch, *shape), np.float32)
-        self._evaluator = Evaluator(
-            self._pixels,
-            network,
-            to_store(network, model.weights, self._backend),
-            self._backend,
-            normalisation(model.preprocessing, self._backend, scale=1),
-            self.batch,
-            frozen=True,
-        )
+        self._stages = [self._stage(it) for it in model.stages(cut)]
 
-    def probabilities(self, pixels: np.ndarray | Sequence[np.ndarray]) -> np.ndarray:
-        """A row for each HxWxC picture, uint8 or float32 in 0-1. `batch` of them go at once."""
+    def _stage(self, model: Model) -> tuple[np.ndarray, Evaluator]:
+        network, backend = model.network, self._backend
+        inputs = np.zeros((self.batch, *network.input.shape), np.float32)
+        store = to_store(network, model.weights, backend)
+        scaling = normalisation(model.preprocessing, backend, scale=1)
+        return inputs, Evaluator(inputs, network, store, backend, scaling, self.batch, frozen=True)
+
+    def probabilities(self, pixels: Pictures) -> np.ndarray:
+        """A row for each picture."""
         rows = np.empty((len(pixels), self._classes))
         for first in range(0, len(pixels), self.batch):
-            part = pixels[first : first + self.batch]
-            for place, each in zip(self._pixels, part, strict=False):
+            rows[first : first + self.batch] = self.run(pixels[first : first + self.batch])[0]
+        return rows
+
+    def run(self, pixels: Pictures) -> tuple[np.ndarray, np.ndarray]:
+        """For up to `batch` pictures. The next call overwrites the second array."""
+        count = len(pixels)
+        for stage in self._stages:
+            inputs, evaluator = stage
+            for place, each in zip(inputs, pixels, strict=False):
                 np.divide(each, np.float32(255 if each.dtype == np.uint8 else 1), out=place)
             # On the CPU these are one array, which NumPy does not copy onto itself.
-            copy_in(self._evaluator.images, self._pixels)
-            rows[first : first + len(part)] = self._evaluator.log_probabilities()[: len(part)]
-        return np.exp(rows)
+            copy_in(evaluator.images, inputs)
+            if stage is not self._stages[-1]:
+                pixels = evaluator.outputs().reshape(self._stages[-1][0].shape)
+        return np.exp(evaluator.log_probabilities()[:count]), inputs[:count]

@@ -79,7 +79,7 @@ def past(course: Course, cut: int, worker: Worker) -> Course:
     return course._replace(
         network=back,
         dataset=replace(dataset, train=train, validation=validation, test=None, scale=1.0),
-        preprocessing=_unchanged(channels),
+        preprocessing=Preprocessing.unchanged(channels),
     )
 
 
@@ -143,7 +143,3 @@ def _evaluator(
     scaling = normalisation(course.preprocessing, backend, course.dataset.scale)
     store = to_store(part, course.weights, backend)
     return Evaluator(split.images, part, store, backend, scaling, batch, frozen=True, most=batch)
-
-
-def _unchanged(channels: int) -> Preprocessing:
-    return Preprocessing((0.0,) * channels, (1.0,) * channels, 1.0, "resize")

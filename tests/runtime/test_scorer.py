@@ -3,6 +3,7 @@ import pytest
 from scipy.special import softmax
 
 from cnn_cli.formats.models import Model, Preprocessing
+from cnn_cli.inference.heatmaps import last_map
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
@@ -49,6 +50,19 @@ def test_a_job_is_cut_into_equal_batches_except_on_a_gpu():
     assert batch_size(PHOTO, 1, True, 2) == batch_size(PHOTO, 999, True, 8)
 
 
+@pytest.mark.parametrize("expected", [1, 10**6], ids=["numpy", "tuned"])
+def test_a_cut_gives_the_map_there_and_the_same_probabilities(expected):
+    rng = np.random.default_rng(0)
+    layers = "conv(5,3), bn, relu, res(conv(5,3,pad=1), bn), relu, maxpool(2), flatten, dense"
+    model, pixels = random_model(layers, Shape(14, 12, 1), rng), rng.random((14, 12, 1), np.float32)
+    (cut, tensor, _), traced = last_map(model.network), {}
+    logits = Probe(model).trace(pixels, traced.__setitem__).ravel()
+    rows, maps = Scorer(model, gpu=False, threads=2, expected=expected, cut=cut).run([pixels])
+    assert cut == 6
+    np.testing.assert_allclose(maps, [traced[tensor]], atol=1e-4)
+    np.testing.assert_allclose(rows, [softmax(logits)], atol=1e-5)
+
+
 def test_contributions_match_finite_differences():
     rng = np.random.default_rng(0)
     layers = "conv(3,3), bn, tanh, res(conv(3,3,pad=1), bn), avgpool(2), flatten, dropout, dense"
@@ -59,7 +73,7 @@ def test_contributions_match_finite_differences():
         logits = probe.trace(image, lambda *_: None).ravel()
         return logits[2] - logits.mean()
 
-    found = probe.contributions(pixels, model.network.input, 2)
+    found = probe.contributions(pixels, 2)
     for place in np.ndindex(pixels.shape):
         nudge = np.zeros_like(pixels)
         nudge[place] = 0.01 * (pixels[place] - 0.5)
