@@ -62,7 +62,7 @@ def test_a_mangled_matrix_prints_and_reads_back(parse):
 def test_mangled_kernels():
     for kernel in survivors(parse_kernel, [*NAMES, "3x2: 1,-,3 4,nan,6", "1/9 [1 1; 1 1]"]):
         assert kernel.weights.ndim == 4
-        assert np.isfinite(kernel.masses()).all()
+        assert np.isfinite(kernel.masses).all()
         assert not set(kernel.name) & set('<>:"/\\|?*\n\r\t')
 
 

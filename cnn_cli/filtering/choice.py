@@ -1,11 +1,20 @@
 """Picking the cheapest algorithm for a kernel."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cnn_cli.backends.devices import Array
-from cnn_cli.filtering.algorithms import Algorithm, Bands, RowProducts, RunningSums, Separable, Taps
+from cnn_cli.filtering.algorithms import (
+    Algorithm,
+    Bands,
+    Products,
+    RowProducts,
+    RunningSums,
+    Separable,
+    Taps,
+)
+from cnn_cli.filtering.kernels import Kernel
 from cnn_cli.filtering.spectra import ColumnSpectra, Fourier
 from cnn_cli.filtering.strips import Start
 from cnn_cli.geometry import Window
@@ -27,6 +36,48 @@ class Guarded(Algorithm):
 
     def __call__(self, xp: Any, block: Array) -> Array:
         return (self.quick if float(xp.abs(block).max()) < LARGEST_SAFE else self.safe)(xp, block)
+
+
+class Need(NamedTuple):
+    """All about a frame that the choice depends on."""
+
+    window: Window
+    outputs: int
+    """Roughly."""
+    largest: float
+    has_alpha: bool
+    is_whole: bool
+    """Whether its values and its border are integers."""
+    start: Start | None
+
+
+def algorithms_for(kernel: Kernel, need: Need) -> tuple[list[Algorithm], float | None]:
+    """One for each part of the kernel; and if they work in int16, what a 1 of theirs is worth."""
+    (window, outputs, largest, has_alpha, is_whole, start), weights = need, kernel.weights[:, 0]
+    if kernel.kind == "layer":
+        return [Products(kernel.weights, window)], None
+    if start and not has_alpha:
+        tuned = [tuned_for_gpu(part, window, outputs, largest, start) for part in weights]
+        if all(tuned):
+            return list(filter(None, tuned)), None
+    precise = has_alpha or largest == np.inf
+    parts = [cheapest(part, window, outputs, largest, precise) for part in weights]
+    if is_whole and (unit := _unit(weights, largest)):
+        taps: list[Algorithm] = [Taps(np.rint(part / unit), window) for part in weights]
+        if INT16_PASS * taps[0].cost <= parts[0].cost:
+            return taps, unit
+    return parts, None
+
+
+def _unit(weights: np.ndarray, largest: float) -> float | None:
+    """What the weights are whole multiples of, if the sums of those multiples fit in int16."""
+    sizes = abs(weights)
+    for unit in (1.0, float(sizes[sizes > 0].min(initial=np.inf))):
+        multiples = sizes / unit
+        fits = largest * max(multiples.sum(axis=(1, 2)).max(), 1) <= np.iinfo(np.int16).max
+        if fits and (abs(multiples - np.rint(multiples)) <= 1e-14 * multiples).all():
+            return unit
+    return None
 
 
 def cheapest(

@@ -1,14 +1,15 @@
 """One kernel applied to one frame."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import numpy as np
 
 from cnn_cli.backends.devices import Array
 from cnn_cli.errors import CnnError
-from cnn_cli.filtering.algorithms import Algorithm, Products, Taps
-from cnn_cli.filtering.choice import INT16_PASS, cheapest, tuned_for_gpu
+from cnn_cli.filtering.algorithms import Algorithm
+from cnn_cli.filtering.choice import Need, algorithms_for
 from cnn_cli.filtering.kernels import Kernel, RandomKernel, random_weights
 from cnn_cli.filtering.strips import Border, Engine, Frame, Padded, Pass, check_growth, slide, tap
 from cnn_cli.formats.fitting import on_white
@@ -21,6 +22,7 @@ ACTIVATIONS = {
     "tanh": lambda xp, x: xp.tanh(x),
 }
 BORDER_NAMES = ("zero", "edge", "reflect", "symmetric", "wrap", "mean")
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,19 @@ class Convolution:
     normalize: bool = False
     scale: float = 1
     activation: str | None = None
+    _known: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def _once(self, key: Hashable, work: Callable[[], Value]) -> Value:
+        """On small files, planning anew for each would take as long as filtering it."""
+        if key not in self._known:
+            self._known[key] = work()
+        return self._known[key]
 
     def weights_for(self, channels: int) -> Kernel:
         """The kernel as it is applied to an input with that many channels."""
+        return self._once(channels, lambda: self._weights_for(channels))
+
+    def _weights_for(self, channels: int) -> Kernel:
         kernel = self.kernel
         if isinstance(kernel, RandomKernel):
             weights = random_weights(kernel.filters, channels, kernel.size[0], kernel.seed)
@@ -64,7 +76,17 @@ class Convolution:
         largest = frame.largest
         if not isinstance(padded.border, str):
             largest = max(largest, float(abs(padded.border).max()))
-        parts, unit = _algorithms(kernel, frame, padded, largest, channels, engine)
+        outputs = padded.output[0] * padded.output[1] * channels
+        whole_border = isinstance(padded.border, str) or not (padded.border % 1).any()
+        need = Need(
+            window,
+            outputs=1 << (outputs.bit_length() - 1),
+            largest=largest,
+            has_alpha=frame.has_alpha,
+            is_whole=frame.values.dtype.kind in "iu" and whole_border,
+            start=engine.start if frame.real is np.float32 else None,
+        )
+        parts, unit = self._once((kernel.weights.shape, need), lambda: algorithms_for(kernel, need))
         veil = _Transparency(kernel, self.scale, frame, window) if frame.has_alpha else None
 
         def compute(block: Array) -> Array:
@@ -101,7 +123,7 @@ class Convolution:
 
     def _bound(self, kernel: Kernel, largest: float) -> float:
         """On the size of the results, given one on the inputs."""
-        gain = float(abs(kernel.weights).sum(axis=(1, 2, 3)).max()) * abs(self.scale)
+        gain = float(np.add(*kernel.masses).max()) * abs(self.scale)
         bound = largest * gain * (1 + (kernel.kind == "magnitude")) + max(map(abs, kernel.bias))
         if not bound < np.finfo(np.float32).max:
             return np.inf
@@ -195,36 +217,3 @@ def _mean(frame: Frame) -> np.ndarray:
 def _length(xp: Any, x: Array, y: Array, largest: float) -> Array:
     """hypot is five times as slow, and needed only where a square may overflow or vanish."""
     return xp.sqrt(x * x + y * y) if 1 <= largest < 1e12 else xp.hypot(x, y)
-
-
-def _algorithms(
-    kernel: Kernel, frame: Frame, padded: Padded, largest: float, channels: int, engine: Engine
-) -> tuple[list[Algorithm], float | None]:
-    """One for each part of the kernel; and if they work in int16, what a 1 of theirs is worth."""
-    window, weights = padded.window, kernel.weights[:, 0]
-    if kernel.kind == "layer":
-        return [Products(kernel.weights, window)], None
-    outputs = padded.output[0] * padded.output[1] * channels
-    precise = frame.has_alpha or largest == np.inf
-    if engine.start and frame.real is np.float32 and not frame.has_alpha:
-        tuned = [tuned_for_gpu(part, window, outputs, largest, engine.start) for part in weights]
-        if all(tuned):
-            return list(filter(None, tuned)), None
-    parts = [cheapest(part, window, outputs, largest, precise) for part in weights]
-    whole_border = isinstance(padded.border, str) or not (padded.border % 1).any()
-    if frame.values.dtype.kind in "iu" and whole_border and (unit := _unit(weights, largest)):
-        taps: list[Algorithm] = [Taps(np.rint(part / unit), window) for part in weights]
-        if INT16_PASS * taps[0].cost <= parts[0].cost:
-            return taps, unit
-    return parts, None
-
-
-def _unit(weights: np.ndarray, largest: float) -> float | None:
-    """What the weights are whole multiples of, if the sums of those multiples fit in int16."""
-    sizes = abs(weights)
-    for unit in (1.0, float(sizes[sizes > 0].min(initial=np.inf))):
-        multiples = sizes / unit
-        fits = largest * max(multiples.sum(axis=(1, 2)).max(), 1) <= np.iinfo(np.int16).max
-        if fits and (abs(multiples - np.rint(multiples)) <= 1e-14 * multiples).all():
-            return unit
-    return None

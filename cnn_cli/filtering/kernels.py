@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 from pathlib import Path
 from typing import Literal
@@ -56,6 +57,7 @@ class Kernel:
     def filters(self) -> int:
         return len(self.weights) if self.kind == "layer" else 1
 
+    @cached_property
     def masses(self) -> tuple[np.ndarray, np.ndarray]:
         """For each filter, the sum of its positive weights and the size of the rest's sum."""
         flat = self.weights.reshape(len(self.weights), -1)
@@ -65,7 +67,7 @@ class Kernel:
         return replace(self, weights=self.weights[..., ::-1, ::-1])
 
     def normalized(self) -> "Kernel":
-        positive, negative = self.masses()
+        positive, negative = self.masses
         # Weights that were stored as float32 cancel only to about this.
         balanced = abs(positive - negative) <= 1e-6 * positive
         divisors = np.where(balanced, positive, positive - negative)

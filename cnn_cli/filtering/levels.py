@@ -27,7 +27,7 @@ class Display(NamedTuple):
     def after(self, kernel: Kernel, activation: str | None) -> "Display":
         if activation in ("sigmoid", "tanh"):
             return Display("offset" if activation == "tanh" else "clip", squashed=True)
-        positive, negative = kernel.masses()
+        positive, negative = kernel.masses
         low, high = self.low, self.high
         if kernel.kind == "layer":
             low, high = low.min(keepdims=True), high.max(keepdims=True)
@@ -127,4 +127,5 @@ def to_pixels(frame: Frame, levels: Levels) -> Rows:
 def clipped_share(colours: np.ndarray, levels: Levels) -> float:
     """Roughly how much of a strip lies beyond black or white."""
     sample = colours[:: len(colours) // 4 + 1] * np.asarray(levels.gain, np.float32)
-    return float(np.mean((sample < -0.5) | (sample > white(levels.dtype) + 0.5)))
+    beyond = (sample < -0.5) | (sample > white(levels.dtype) + 0.5)
+    return np.count_nonzero(beyond) / beyond.size

@@ -1,14 +1,14 @@
 """Pooling one frame. Padding and transparent pixels never count."""
 
 from dataclasses import dataclass
-from itertools import product
 from typing import Any
 
 import numpy as np
 
 from cnn_cli.backends.devices import Array
+from cnn_cli.filtering.median import is_swapped, median
 from cnn_cli.filtering.runs import reduce_windows
-from cnn_cli.filtering.strips import Engine, Frame, Padded, Pass, check_growth, slide, tap
+from cnn_cli.filtering.strips import Engine, Frame, Padded, Pass, check_growth, slide
 from cnn_cli.formats.picture import with_opaque_alpha
 from cnn_cli.formats.rows import held
 from cnn_cli.geometry import Axis, Padding, Pair, Window, by
@@ -17,8 +17,6 @@ from cnn_cli.geometry import Axis, Padding, Pair, Window, by
 _FLOAT32_TERMS = 256
 _UINT16_TERMS = 65535 // 255
 _TALL = 64
-_MOST_SWAPPED = 25
-_SORTED_AT_ONCE = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -86,8 +84,10 @@ def _pool(frame: Frame, mode: str, window: Window, engine: Engine) -> Frame:
 
     per_output = values.shape[2] * (window.taps if mode == "median" else 1)
     check_growth("a row of windows", (padded.output[1], per_output), values.size)
-    if mode == "median" and window.taps <= _MOST_SWAPPED:
-        per_output = min(per_output, values.shape[2] * np.dtype(takes).itemsize ** 2)
+    if mode == "median" and is_swapped(window, np.dtype(takes)):
+        # Measured: smaller planes stay in the cache, but each swap has Python's overhead.
+        planes = max(np.dtype(takes).itemsize ** 2, window.taps // 20 + 1)
+        per_output = min(per_output, values.shape[2] * planes)
     planar = marked or frame.has_alpha
     work = Pass(compute, takes, gives, frame.values.shape[2], per_output, planar=planar)
     return frame._replace(values=slide(padded, work, engine))
@@ -96,7 +96,7 @@ def _pool(frame: Frame, mode: str, window: Window, engine: Engine) -> Frame:
 def _summary(xp: Any, mode: str, values: Array, weights: Array | None, window: Window) -> Array:
     """Of each window, where a pixel counts by its weight."""
     if mode == "median":
-        return _median(xp, values, weights, window)
+        return median(xp, values, weights, window)
     how = "sum" if mode == "avg" else mode
     if weights is None:
         pooled = reduce_windows(xp, how, values, window)
@@ -108,67 +108,3 @@ def _summary(xp: Any, mode: str, values: Array, weights: Array | None, window: W
     losing = -np.inf if mode == "max" else np.inf
     pooled = reduce_windows(xp, how, xp.where(weights > 0, values, losing), window)
     return xp.where(total > 0, pooled, 0)
-
-
-def _median(xp: Any, colours: Array, weights: Array | None, window: Window) -> Array:
-    """As numpy.median: the mean of the middle two, and NaN if the window holds one."""
-    real, windows = np.result_type(colours.dtype, np.float32), _windows(xp, colours, window)
-    # Sorting copies every window, so a strip's are taken a few at a time.
-    at_once = max(_SORTED_AT_ONCE // windows[0, 0].size, 1) if xp is np else windows.size
-    if window.taps > _MOST_SWAPPED:
-        middle = xp.empty(windows.shape[:3], real)
-        height, width = middle.shape[:2]
-        down = max(at_once // width, 1)
-        for top, left in product(range(0, height, down), range(0, width, at_once)):
-            part = slice(top, top + down), slice(left, left + at_once)
-            middle[part] = _middle(xp, windows[part], real)
-    else:
-        ranked = _sort_by_swaps(xp, [tap(colours, window, *at) for at in np.ndindex(window.size)])
-        middle = ranked[window.taps // 2]
-        if window.taps % 2 == 0:
-            middle = ranked[window.taps // 2 - 1].astype(real) / 2 + middle.astype(real) / 2
-    if weights is None:
-        return middle
-    middle, seen = middle.astype(real), weights > 0
-    rows, columns = xp.nonzero(~reduce_windows(xp, "min", seen, window)[..., 0])
-    for first in range(0, len(rows), at_once):
-        at = rows[first : first + at_once], columns[first : first + at_once]
-        middle[at] = _middle(xp, windows[at], real, _windows(xp, seen, window)[at])
-    return middle
-
-
-def _middle(xp: Any, windows: Array, real: np.dtype, counted: Array | None = None) -> Array:
-    """The median over the last two axes, of the values that are counted."""
-    taps = windows.shape[-2] * windows.shape[-1]
-    values = windows.astype(real, order="C").reshape(*windows.shape[:-2], taps)
-    counts = xp.full((*values.shape[:-1], 1), taps)
-    if counted is not None:
-        # What does not count is sorted to the end, where only NaN comes after it.
-        counted = counted.reshape(*counted.shape[:-2], taps)
-        values = xp.where(counted, values, np.inf)
-        counts[...] = counted.sum(axis=-1, keepdims=True)
-    values.sort(axis=-1)
-    low = xp.take_along_axis(values, xp.maximum(counts - 1, 0) // 2, -1)
-    high = xp.take_along_axis(values, counts // 2, -1)
-    middle = xp.where(counts > 0, low / 2 + high / 2, 0)[..., 0]
-    return xp.where(xp.isnan(values[..., -1]), np.nan, middle)
-
-
-def _sort_by_swaps(xp: Any, planes: list[Array]) -> list[Array]:
-    """Batcher's merge exchange on whole planes. Every result depends on every plane's NaN."""
-    bits = (len(planes) - 1).bit_length()
-    for bit in (1 << power for power in reversed(range(bits))):
-        upper, wanted, gap = 1 << (bits - 1), 0, bit
-        while gap:
-            for low in range(len(planes) - gap):
-                if low & bit == wanted:
-                    pair = planes[low], planes[low + gap]
-                    planes[low], planes[low + gap] = xp.minimum(*pair), xp.maximum(*pair)
-            upper, wanted, gap = upper // 2, bit, upper - bit
-    return planes
-
-
-def _windows(xp: Any, block: Array, window: Window) -> Array:
-    """Height x width x channels x the window's rows x its columns."""
-    views = xp.lib.stride_tricks.sliding_window_view(block, window.size, axis=(0, 1))
-    return views[:: window.rows.stride, :: window.columns.stride]

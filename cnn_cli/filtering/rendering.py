@@ -1,5 +1,6 @@
 """Filtered frames written as a picture, an array or a text matrix."""
 
+import math
 from dataclasses import replace
 from typing import BinaryIO, NamedTuple
 
@@ -53,8 +54,8 @@ class Renderer:
         """Once everything is written."""
         for kernel, strips in self._clipped.values():
             if strips:
-                shares, rows = zip(*sorted(strips), strict=True)
-                self._note_clipping(kernel, float(np.average(shares, weights=rows)))
+                clipped = math.fsum(share * rows for share, rows in strips)
+                self._note_clipping(kernel, clipped / sum(rows for _, rows in strips))
         return list(dict.fromkeys(self.notes))
 
     def render(self, maps: list[Map], format: str, stream: BinaryIO) -> str:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cnn_cli.filtering import pooling, strips
+from cnn_cli.filtering import median, pooling, strips
 from cnn_cli.filtering.pooling import Pooling
 from cnn_cli.filtering.strips import Engine, Frame
 
@@ -22,7 +22,7 @@ def random_cases(seed):
 def test_each_window_is_numpys_answer_for_its_real_pixels(monkeypatch, strict_cupy, mode, device):
     monkeypatch.setattr(strips, "STRIP_VALUES", 60)
     monkeypatch.setattr(pooling, "_TALL", 4)
-    monkeypatch.setattr(pooling, "_SORTED_AT_ONCE", 200)
+    monkeypatch.setattr(median, "_SORTED_AT_ONCE", 200)
     engine = Engine(strict_cupy) if device == "gpu" else Engine(np, threads=2)
     for rng, values, size, stride, padding, ceil in random_cases(0):
         values.flat[rng.integers(values.size)] = rng.choice([np.nan, np.inf, -np.inf])
@@ -35,6 +35,15 @@ def test_each_window_is_numpys_answer_for_its_real_pixels(monkeypatch, strict_cu
             expected[y, x] = REDUCERS[mode](window, axis=(0, 1))
         np.testing.assert_allclose(result, expected, rtol=1e-12)
     assert bool(strict_cupy.calls["get"]) == (device == "gpu")
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize("size", [(1, 1), (1, 2), (4, 7), (7, 7), (8, 8), (9, 9), (9, 10)])
+def test_the_median_of_whole_numbers_on_either_side_of_the_swaps_limit(size, dtype):
+    values = np.random.default_rng(0).integers(np.iinfo(dtype).max, size=(40, 50, 2), dtype=dtype)
+    result = Pooling("median", size, (1, 1)).apply(Frame(values), Engine()).values
+    windows = np.lib.stride_tricks.sliding_window_view(values, size, axis=(0, 1))
+    np.testing.assert_array_equal(np.asarray(result), np.median(windows, axis=(3, 4)))
 
 
 def test_sizes_and_values_are_pytorchs():
