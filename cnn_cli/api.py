@@ -3,8 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from io import BytesIO
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -26,7 +25,6 @@ from cnn_cli.filtering.pooling import Pooling
 from cnn_cli.formats.in_memory import Held, as_input, as_numbers
 from cnn_cli.formats.model_sources import open_model
 from cnn_cli.formats.models import Model
-from cnn_cli.formats.sources import sniff
 from cnn_cli.geometry import Padding, Pair, by
 from cnn_cli.inference.predict import likeliest, score
 from cnn_cli.nn.network import Network
@@ -245,11 +243,11 @@ def _filter(
 ) -> np.ndarray:
     if depth not in (None, 8, 16):
         raise UsageError(f"depth is 8 or 16, not {depth}")
-    job = Job(chains, "-", "npy", depth, range=range, gray=gray)
+    job = Job(chains, "-", "npy", depth, range=range, gray=gray, in_memory=True)
     input = as_input(image, "the image")
     if isinstance(input, Held):
-        data = input.read()
-        tasks = [Task(input, data, sniff(data), "npy", [Target(None)])]
+        data = input.read() if input.is_picture else as_numbers(image, input.name)
+        tasks = [Task(input, data, "npy", "npy", [Target(None)])]
     elif os.path.isdir(image):
         raise UsageError(f"{image} is a folder", "Give one picture at a time.")
     else:
@@ -259,7 +257,7 @@ def _filter(
         raise outcome.error
     for note in outcome.notes:
         notice(f"note: {note}")
-    return np.load(BytesIO(outcome.results[0].data or b""))
+    return cast(np.ndarray, outcome.results[0].array)
 
 
 def _kernel(given: Any, layout: str, seed: int) -> Kernel:

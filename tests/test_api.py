@@ -173,3 +173,13 @@ def test_onnx_keywords(public_data, samples):
     )
     assert model.labels == tuple(names)
     assert model.predict(samples / "digits" / "0.png").label == "zero"
+
+
+@pytest.mark.parametrize("dtype", ["<f4", ">f4", "<f8", ">u2", "?"])
+def test_an_array_in_any_layout_is_read_but_never_shared_or_changed(dtype):
+    given = np.random.default_rng(0).integers(2, size=(3, 9, 14)).astype(dtype).T[::-2]
+    given.flags.writeable = False
+    result = cnn_cli.convolve(given, "identity")
+    np.testing.assert_array_equal(result, given)
+    assert result.flags.writeable
+    assert not np.shares_memory(result, given)

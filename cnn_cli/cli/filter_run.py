@@ -74,7 +74,7 @@ class _Recorder:
 
     def record(self, task: Task, outcome: workflow.Outcome) -> None:
         input = task.input
-        name = input.name.strip() if task.data else input.name
+        name = input.name.strip() if isinstance(task.data, bytes) else input.name
         for line in outcome.explanation:
             notice(line)
         if outcome.preview is not None:
@@ -92,7 +92,7 @@ class _Recorder:
             notice(f"note: {input.label}: {note}" if self.batch else f"note: {note}")
 
     def _deliver(self, name: str, result: workflow.Result) -> None:
-        (path, derived), summary, data, error = result
+        (path, derived), summary, data, error, _ = result
         if error:
             raise error
         if path is None:

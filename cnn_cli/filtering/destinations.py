@@ -8,6 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from cnn_cli.errors import CnnError, UsageError, suggest
 from cnn_cli.filtering.job import Job
 from cnn_cli.formats.atomic import is_special
@@ -36,8 +38,8 @@ class Target(NamedTuple):
 
 class Task(NamedTuple):
     input: Input
-    data: bytes | None
-    """The input, if it is typed or can be read only once."""
+    data: bytes | np.ndarray | None
+    """The input, if it is typed, is in memory or can be read only once."""
     input_format: str
     format: str
     targets: list[Target]

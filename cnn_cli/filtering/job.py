@@ -21,6 +21,8 @@ class Job:
     max_pixels: int | None = None
     sheet: bool = False
     relative_to: str | None = None
+    in_memory: bool = False
+    """Whether the result is wanted as an array instead of a file."""
 
     @property
     def map_names(self) -> list[str]:

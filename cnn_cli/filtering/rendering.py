@@ -23,7 +23,7 @@ from cnn_cli.formats import text
 from cnn_cli.formats.arrays import write_array
 from cnn_cli.formats.fitting import flattened, pixel_type, write_picture
 from cnn_cli.formats.picture import Encoding, Picture, white, with_opaque_alpha
-from cnn_cli.formats.rows import Pixels, held, mapped, whole
+from cnn_cli.formats.rows import Pixels, each_strip, held, mapped, read_to_end, stacked, whole
 from cnn_cli.formats.sources import PICTURE_FORMATS, Source
 from cnn_cli.geometry import Pair, by
 
@@ -60,8 +60,29 @@ class Renderer:
 
     def render(self, maps: list[Map], format: str, stream: BinaryIO) -> str:
         """Write the file, and give its size in words for people."""
-        if format not in PICTURE_FORMATS:
-            return self._numbers(maps, format, stream)
+        if format in PICTURE_FORMATS:
+            size = self._write_picture(maps, format, stream)
+        elif format in text.SEPARATORS:
+            size = self._write_text(maps, format, stream)
+        else:
+            values, shape = self._stacked(maps)
+            write_array(shape, each_strip(values, lambda _, rows: rows, self.threads), stream)
+            size = by(shape)
+        self._read_to_end()
+        return size
+
+    def array(self, maps: list[Map]) -> np.ndarray:
+        """What a .npy file would hold."""
+        values, shape = self._stacked(maps)
+        array = whole(values, self.threads).reshape(shape)
+        self._read_to_end()
+        return array
+
+    def _read_to_end(self) -> None:
+        for frame in self.source.picture.frames:
+            read_to_end(frame)
+
+    def _write_picture(self, maps: list[Map], format: str, stream: BinaryIO) -> str:
         picture_format = PICTURE_FORMATS[format]
         types = [
             pixel_type(picture_format, frame.dtype, self.job.depth, self.notes)
@@ -190,7 +211,8 @@ class Renderer:
         same_colours = sheet.shape[2] == original.pixels.shape[2] - original.has_alpha
         return Picture([sheet], profile=original.profile if same_colours else None)
 
-    def _numbers(self, maps: list[Map], format: str, stream: BinaryIO) -> str:
+    def _numbers(self, maps: list[Map], format: str) -> list[Pixels]:
+        """Each map's values. In a bank they have no alpha."""
         if (count := len(maps[0].frames)) > 1:
             raise CnnError(f".{format} cannot hold {count} frames", "Write TIFF.")
         if self.job.depth:
@@ -203,33 +225,37 @@ class Renderer:
             frames, opaque = [map.frames[0] for map in maps], maps[0].frames[0].white
             planes = [_scaled(frame, np.dtype(frame.real), 1, opaque) for frame in frames]
         if len(maps) == 1:
-            planes = [self._with_alpha(maps[0], 0, planes[0], opaque)]
-        planes = [whole(plane, self.threads) for plane in planes]
-        if len(maps) > 1:
-            colours = (map.frames[0].colour_count for map in maps)
-            planes = [plane[..., :count] for plane, count in zip(planes, colours, strict=True)]
-        return self._write_numbers(planes, maps, format, stream)
+            return [self._with_alpha(maps[0], 0, planes[0], opaque)]
+        return [
+            _first(it, map.frames[0].colour_count) for it, map in zip(planes, maps, strict=True)
+        ]
 
-    def _write_numbers(
-        self, planes: list[np.ndarray], maps: list[Map], format: str, stream: BinaryIO
-    ) -> str:
-        sizes = " and ".join(sorted({by(plane.shape[:2]) for plane in planes}))
-        if format in text.SEPARATORS:
-            channels = [channel for plane in planes for channel in plane.transpose(2, 0, 1)]
-            names = [m.name for m, plane in zip(maps, planes, strict=True) for _ in plane[0, 0]]
-            labels = names if len(self.job.chains) > 1 else []
-            matrix = text.format_matrix(channels, text.SEPARATORS[format], labels)
-            stream.write(matrix.encode(errors="replace"))
-            return sizes
+    def _write_text(self, maps: list[Map], format: str, stream: BinaryIO) -> str:
+        planes = [whole(plane, self.threads) for plane in self._numbers(maps, format)]
+        channels = [channel for plane in planes for channel in plane.transpose(2, 0, 1)]
+        names = [m.name for m, plane in zip(maps, planes, strict=True) for _ in plane[0, 0]]
+        labels = names if len(self.job.chains) > 1 else []
+        matrix = text.format_matrix(channels, text.SEPARATORS[format], labels)
+        stream.write(matrix.encode(errors="replace"))
+        return _sizes(planes)
+
+    def _stacked(self, maps: list[Map]) -> tuple[Pixels, tuple[int, ...]]:
+        """The maps as channels, and the shape that an array of them has."""
+        planes = self._numbers(maps, "npy")
         if any(plane.shape[:2] != planes[0].shape[:2] for plane in planes):
-            raise CnnError(f"maps of {sizes} cannot be stacked", "Add --padding same.")
-        values = np.concatenate(planes, axis=2) if len(planes) > 1 else planes[0]
-        if values.dtype.kind == "f" and self.source.picture.pixels.dtype != np.float64:
-            values = values.astype(np.float32, copy=False)
-        if values.shape[2] == 1 and not self.source.has_channel_axis:
-            values = values[..., 0]
-        write_array(values, stream)
-        return by(values.shape)
+            raise CnnError(f"maps of {_sizes(planes)} cannot be stacked", "Add --padding same.")
+        narrows = planes[0].dtype.kind == "f" and self.source.picture.pixels.dtype != np.float64
+        values = stacked(planes, np.float32 if narrows else planes[0].dtype)
+        is_flat = values.shape[2] == 1 and not self.source.has_channel_axis
+        return values, values.shape[: 3 - is_flat]
+
+
+def _first(values: Pixels, channels: int) -> Pixels:
+    return mapped(values, lambda rows: rows[..., :channels], channels=channels)
+
+
+def _sizes(planes: list[Pixels]) -> str:
+    return " and ".join(sorted({by(plane.shape[:2]) for plane in planes}))
 
 
 def _scaled(frame: Frame, dtype: np.dtype, divisor: float, opaque: float) -> Pixels:
@@ -241,4 +267,5 @@ def _scaled(frame: Frame, dtype: np.dtype, divisor: float, opaque: float) -> Pix
         values[..., frame.colour_count :] *= opaque
         return values
 
-    return mapped(frame.values, convert, dtype)
+    is_same = divisor == 1 and not frame.has_alpha and frame.values.dtype == dtype
+    return frame.values if is_same else mapped(frame.values, convert, dtype)

@@ -18,7 +18,7 @@ from cnn_cli.filtering.rendering import Map, Renderer
 from cnn_cli.filtering.strips import Engine, Frame
 from cnn_cli.formats.picture import MAX_PIXELS, white
 from cnn_cli.formats.pictures import UnreadableError
-from cnn_cli.formats.rows import Pixels, copy, each_strip, held, mapped, read_to_end, whole
+from cnn_cli.formats.rows import Pixels, copy, each_strip, held, mapped, whole
 from cnn_cli.formats.saving import saving
 from cnn_cli.formats.sources import TYPED, Source, read_source
 from cnn_cli.formats.text import SEPARATORS
@@ -40,6 +40,7 @@ class Result(NamedTuple):
     """What is still to be written, if the target is a stream: those take their turns."""
     error: CnnError | None = None
     """Why it could not be saved."""
+    array: np.ndarray | None = None
 
 
 @dataclass
@@ -135,18 +136,17 @@ def _filter(source: Source, task: Task, outcome: Outcome, job: Job, engine: Engi
 
 
 def _save(renderer: Renderer, maps: list[Map], task: Task, target: Target) -> Result:
+    if renderer.job.in_memory:
+        return Result(target, array=renderer.array(maps))
     failure = None
 
     def render(stream: BinaryIO) -> str:
         nonlocal failure
         try:
-            summary = renderer.render(maps, task.format, stream)
-            for frame in renderer.source.picture.frames:
-                read_to_end(frame)
+            return renderer.render(maps, task.format, stream)
         except CnnError as error:
             failure = error
             raise
-        return summary
 
     if target.path is None or is_stream(target):
         buffer = BytesIO()

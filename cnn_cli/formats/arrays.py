@@ -1,6 +1,7 @@
 """NumPy's .npy files."""
 
 import io
+from collections.abc import Iterable
 from typing import BinaryIO
 
 import numpy as np
@@ -27,8 +28,11 @@ def read_array(data: bytes, name: str) -> np.ndarray:
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
-def write_array(array: np.ndarray, stream: BinaryIO) -> None:
+def write_array(shape: tuple[int, ...], strips: Iterable[np.ndarray], stream: BinaryIO) -> None:
+    """`strips` are its rows, from the top, all of one type."""
     # np.save would ask the stream for its position, and hide the cause of a full disk.
-    array = np.ascontiguousarray(array)
-    np.lib.format.write_array_header_1_0(stream, np.lib.format.header_data_from_array_1_0(array))
-    stream.write(array.data)
+    for index, strip in enumerate(map(np.ascontiguousarray, strips)):
+        if not index:
+            header = np.lib.format.header_data_from_array_1_0(strip) | {"shape": shape}
+            np.lib.format.write_array_header_1_0(stream, header)
+        stream.write(strip.data)

@@ -9,7 +9,6 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.arrays import write_array
 from cnn_cli.formats.inputs import Input
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
@@ -21,12 +20,16 @@ class Held(Input):
 
     value: Any
 
+    @property
+    def is_picture(self) -> bool:
+        return isinstance(self.value, Image.Image)
+
     def read(self) -> bytes:
         stream = BytesIO()
-        if isinstance(self.value, Image.Image):
+        if self.is_picture:
             _write_image(ImageOps.exif_transpose(self.value), stream)
         else:
-            write_array(as_numbers(self.value, self.name), stream)
+            np.save(stream, as_numbers(self.value, self.name))
         return stream.getvalue()
 
 

@@ -149,6 +149,18 @@ def mapped(
     )
 
 
+def stacked(parts: list[Pixels], dtype: Any) -> Rows:
+    """Pixels of one height and width, with their channels side by side."""
+
+    def fetch(top: int, bottom: int) -> np.ndarray:
+        strips = [interleaved(part[top:bottom], dtype) for part in parts]
+        return np.concatenate(strips, axis=2) if len(strips) > 1 else strips[0]
+
+    shape = *parts[0].shape[:2], sum(part.shape[2] for part in parts)
+    step = max((part.step for part in parts if isinstance(part, Rows)), default=0)
+    return Rows(shape, dtype, fetch, parts[0], step, max(map(margin_of, parts)))
+
+
 def each_strip(
     pixels: Pixels, work: Callable[[int, np.ndarray], Result], threads: int, step: int = 0
 ) -> Iterator[Result]:

@@ -3,6 +3,8 @@
 import os
 from typing import NamedTuple
 
+import numpy as np
+
 from cnn_cli.errors import CnnError
 from cnn_cli.formats import arrays, pictures, text
 from cnn_cli.formats.picture import Picture, with_channels
@@ -37,8 +39,10 @@ def sniff(data: bytes) -> str:
     return "npy" if data.startswith(arrays.SIGNATURE) else "txt"
 
 
-def read_source(stored: Stored, name: str, expected: str, max_pixels: int) -> Source:
+def read_source(stored: Stored | np.ndarray, name: str, expected: str, max_pixels: int) -> Source:
     """Decode by contents; `expected` matters only where they announce no format."""
+    if isinstance(stored, np.ndarray):
+        return _from_array(stored, name)
     if expected == TYPED:
         return Source(Picture([text.parse_typed(os.fsdecode(contents(stored)), name)]), "txt")
     if not (header := contents(stored, pictures.HEADER_BYTES)):
@@ -50,11 +54,15 @@ def read_source(stored: Stored, name: str, expected: str, max_pixels: int) -> So
         return Source(pictures.open_picture(stored, name, max_pixels), format)
     data = contents(stored)
     if format == "npy":
-        array = arrays.read_array(data, name)
-        if array.ndim not in (2, 3):
-            shape = by(array.shape) or "one number"
-            raise CnnError(f"{name} is {array.ndim}-D ({shape})", "An input is HxW or HxWxC.")
-        return Source(Picture([with_channels(array)]), format, array.ndim == 3)
+        return _from_array(arrays.read_array(data, name), name)
     if b"\0" in data[:4096]:
         raise CnnError(f"{name} is not a picture, a .npy array or a matrix in UTF-8 text")
     return Source(Picture([text.parse_file(text.decode(data, name), name)]), format)
+
+
+def _from_array(array: np.ndarray, name: str) -> Source:
+    if array.ndim not in (2, 3):
+        shape = by(array.shape) or "one number"
+        raise CnnError(f"{name} is {array.ndim}-D ({shape})", "An input is HxW or HxWxC.")
+    native = array.astype(array.dtype.newbyteorder("="), copy=False)
+    return Source(Picture([with_channels(native)]), "npy", array.ndim == 3)

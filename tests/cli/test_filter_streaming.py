@@ -150,6 +150,18 @@ def test_an_interrupted_batch_leaves_only_whole_files(tmp_path, send, number):
     assert {path.suffix for path in written} == {".png"}
 
 
+@pytest.mark.parametrize("depth", [(), ("--depth", 8)])
+def test_a_bank_streams_into_one_array(cnn, as_if_large, depth):
+    Image.fromarray(noise(300, 40, 3)).save("a.png")
+    kernels = "gaussian:6", "sobel", "edge"
+    for index, kernel in enumerate(kernels):
+        cnn("convolve", "a.png", "-k", kernel, "-o", f"{index}.npy", *depth)
+    as_if_large(2_000)
+    cnn("convolve", "a.png", *(f"--kernel={it}" for it in kernels), "-o", "all.npy", *depth)
+    apart = np.concatenate([np.load(f"{index}.npy") for index in range(3)], axis=2)
+    np.testing.assert_allclose(np.load("all.npy"), apart, atol=1e-3)
+
+
 @pytest.mark.parametrize("shape", [(2, 60_000), (20_000, 2)])
 @pytest.mark.parametrize(
     "line",
