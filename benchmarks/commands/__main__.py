@@ -7,8 +7,6 @@ import shutil
 from pathlib import Path
 from statistics import median
 
-import numpy as np
-
 from benchmarks.commands.inputs import SIZES, make_inputs
 from benchmarks.commands.lines import LINES, Line
 from benchmarks.measure import CNN, Outcome, describe_machine, run
@@ -51,7 +49,6 @@ def main() -> None:
     for name, size in SIZES.items():
         if not (scratch / name).exists():
             make_inputs(photos, size, scratch / name)
-            np.savetxt(scratch / name / "dense.txt", np.arange(25).reshape(5, 5) ** 3 % 11, "%d")
     run([*CNN, "predict", photos[0], "-m", "resnet50"])
     print(describe_machine("numpy"))
     print(*(f"{name + ': s, MB, OpenCV':>23}" for name in options.sizes), sep=" |")

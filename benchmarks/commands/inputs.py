@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import onnx
 import pyvips
 from PIL import Image
 
@@ -38,6 +39,7 @@ def make_inputs(photos: list[Path], size: Size, folder: Path) -> None:
     _collections(chosen, size, folder)
     block = "res(conv(16,3,pad=1), bn, relu), "
     (folder / "net.txt").write_text(f"conv(16,3), {block * size.blocks}gap, dense")
+    np.savetxt(folder / "dense.txt", np.arange(25).reshape(5, 5) ** 3 % 11, "%d")
     np.save(folder / "layer.npy", np.random.default_rng(0).normal(size=(8, 3, 3, 3)))
     for data, model, *options in (
         ("photos", "photos"),
@@ -48,6 +50,9 @@ def make_inputs(photos: list[Path], size: Size, folder: Path) -> None:
         quick = ["--epochs", 1] * (model == "photos")
         run([*CNN, "train", folder / data, "-o", path, *options, *quick])
         run([*CNN, "export", path])
+    foreign = onnx.load(folder / "grey.onnx")
+    del foreign.metadata_props[:]
+    onnx.save(foreign, folder / "foreign.onnx")
 
 
 def _pictures(photos: list[Path], size: Size, folder: Path) -> None:
