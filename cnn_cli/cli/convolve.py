@@ -24,10 +24,14 @@ def convolve(
             metavar="K",
             help="A name (see cnn kernels), typed rows, a file, or MODEL.safetensors:conv1. "
             "Repeat it for a bank.",
+            words=shared.kernel_names,
         ),
     ] = None,
     then: Annotated[
-        list[str] | None, text_option("--then", metavar="K", help="Filter the result again.")
+        list[str] | None,
+        text_option(
+            "--then", metavar="K", help="Filter the result again.", words=shared.kernel_names
+        ),
     ] = None,
     output: shared.Output = None,
     stride: Annotated[
@@ -51,6 +55,7 @@ def convolve(
             metavar="NAME|NUMBER",
             help="What padding holds: zero, edge, reflect, symmetric, wrap, mean or a number "
             "(zero with --padding, else edge).",
+            words=shared.border_names,
         ),
     ] = None,
     flip: Annotated[bool, flag("--flip", "True convolution, not cross-correlation.")] = False,

@@ -39,8 +39,21 @@ def flag(name: str, help: str) -> Any:
     return typer.Option(name, help=help)
 
 
-def text_option(*names: str, metavar: str, help: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help)
+def text_option(*names: str, metavar: str, help: str, words: Any = None) -> Any:
+    """`words` gives those that the shell offers. If none fits, it offers files."""
+    return typer.Option(*names, metavar=metavar, help=help, autocompletion=words)
+
+
+def kernel_names() -> list[str]:
+    from cnn_cli.filtering.named import NAMED
+
+    return [*NAMED]
+
+
+def border_names() -> list[str]:
+    from cnn_cli.filtering.convolution import BORDER_NAMES
+
+    return [*BORDER_NAMES]
 
 
 InputNames = Annotated[

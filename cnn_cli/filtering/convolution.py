@@ -22,6 +22,8 @@ ACTIVATIONS = {
     "tanh": lambda xp, x: xp.tanh(x),
 }
 BORDER_NAMES = ("zero", "edge", "reflect", "symmetric", "wrap", "mean")
+_MOST_KNOWN = 6
+"""A plan may hold large matrices."""
 Value = TypeVar("Value")
 
 
@@ -38,9 +40,11 @@ class Convolution:
 
     def _once(self, key: Hashable, work: Callable[[], Value]) -> Value:
         """On small files, planning anew for each would take as long as filtering it."""
-        if key not in self._known:
-            self._known[key] = work()
-        return self._known[key]
+        if (known := self._known.get(key)) is None:
+            if len(self._known) > _MOST_KNOWN:
+                self._known.clear()
+            known = self._known[key] = work()
+        return known
 
     def weights_for(self, channels: int) -> Kernel:
         """The kernel as it is applied to an input with that many channels."""

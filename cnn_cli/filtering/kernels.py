@@ -88,8 +88,8 @@ def parse_kernel(spec: str, layout: str = "oihw", seed: int = 0) -> Kernel:
     name, *arguments = spec.strip().lower().replace("_", "-").split(":")
     if name in NAMED or name == "random":
         return _by_name(name, arguments, seed)
-    if layer := re.fullmatch(r"(?is)(.+\.safetensors)(?::(.*))?", spec):
-        return _from_model(Path(layer[1]), layer[2] or "")
+    if layer := re.fullmatch(r"(?is)(.+\.(?:safetensors|onnx)|resnet(?:18|50))(?::(.*))?", spec):
+        return _from_model(layer[1], layer[2] or "")
     if not os.path.exists(spec):
         if typed := _typed(spec):
             return typed
@@ -169,11 +169,11 @@ def _imagemagick(height: int, width: int, body: str) -> np.ndarray:
     return np.reshape(values, (height, width))
 
 
-def _from_model(path: Path, name: str) -> Kernel:
-    from cnn_cli.formats.models import load_model
+def _from_model(source: str, name: str) -> Kernel:
+    from cnn_cli.formats.model_sources import open_model
     from cnn_cli.nn.layers import Conv
 
-    model = load_model(path)
+    model, path = open_model(source, lambda _: None), Path(source)
     layers = {
         each.name: each.layer for each in model.network.placed if isinstance(each.layer, Conv)
     }

@@ -126,7 +126,8 @@ class Fourier(Algorithm):
             spread = np.zeros(self.window.span)
             spread[:: down.dilation, :: across.dilation] = self.weights
             spectra = xp.fft.rfft2(self._phases(xp, xp.asarray(spread), shape, np.float64)).conj()
-            self._spectra[shape] = spectra = spectra.astype(np.result_type(real, np.complex64))
+            spectra = spectra.astype(np.result_type(real, np.complex64))
+            self._spectra = _with_newest(self._spectra, shape, spectra)
         kept = tap(block, self.window, 0, 0).shape
         result = xp.empty((channels, *kept[:2]), block.dtype)
         for channel in range(channels):
@@ -146,6 +147,11 @@ class Fourier(Algorithm):
         padded[: len(plane), : plane.shape[1]] = plane
         phases = padded.reshape(shape[0], down.stride, shape[1], across.stride)
         return phases.transpose(1, 3, 0, 2)[: down.span, : across.span]
+
+
+def _with_newest(known: dict[Pair, Array], shape: Pair, spectra: Array) -> dict[Pair, Array]:
+    """A picture's strips have a few shapes, but a batch's have no end of them."""
+    return dict([*known.items()][-3:]) | {shape: spectra}
 
 
 def _quick_length(least: int) -> int:

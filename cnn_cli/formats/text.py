@@ -34,8 +34,9 @@ _PLAIN = str.maketrans(
     | dict.fromkeys("\u200b\ufeff")
 )
 _CHANNEL_HEADING = re.compile(r"\||# channel \d+(: .*)?")
-# A spreadsheet's #N/A or #DIV/0! is a cell, and taking it for a comment would drop its row.
-_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")
+# A spreadsheet's error, such as #N/A, #DIV/0! or a German #NV, is a cell in capitals. Taking it for
+# a comment would drop its row.
+_COMMENT = re.compile(r"#(?!N/A|[^\s\d,;#a-z=*.+-][^\s,;a-z]++(?:[,;\t](?![A-Za-z])|$)).*")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _COMMA_PAIR = re.compile(r"[-+]?\d+,\d+")
 
@@ -184,6 +185,11 @@ def _separator(lines: list[str]) -> str | None:
         return ";"
     if '"' in inner:
         return "\t" if "\t" in inner else ","
+    if "\t\t" in inner or any(line.startswith("\t") or line.endswith("\t") for line in lines):
+        # A spreadsheet's rectangle with gaps in it, which white space would close up.
+        gaps = {tuple(not cell for cell in line.split("\t")) for line in lines}
+        if len(gaps) > 1 and len(set(map(len, gaps))) == 1:
+            return "\t"
     return "\t" if "\t" in inner and not re.search(r",\s|\S ++\S|\t\t", inner) else None
 
 

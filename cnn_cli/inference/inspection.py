@@ -97,7 +97,7 @@ def _draw_filters(layer: str, filters: np.ndarray, in_colour: bool) -> np.ndarra
         tiles = [eight_bit(0.5 + over_peak(each.transpose(1, 2, 0)) / 2) for each in filters]
     else:
         tiles = [_mosaic(each) for each in filters]
-    return contact_sheet(tiles, [f"{layer} #{index}" for index in range(len(tiles))])
+    return contact_sheet(tiles, [f"{layer} #{index + 1}" for index in range(len(tiles))])
 
 
 def _mosaic(kernels: np.ndarray) -> np.ndarray:
@@ -135,7 +135,7 @@ def _map_sheets(model: Model, image: Input, tags: dict[Placed, str], most: int) 
 def _draw_maps(layer: str, maps: np.ndarray, channels: np.ndarray) -> np.ndarray:
     shares = maps / np.maximum(np.abs(maps).max(axis=(0, 1)), np.finfo(maps.dtype).tiny)
     tiles = coloured(0.5 + shares / 2, SIGNED) if maps.min() < 0 else coloured(shares, GLOW)
-    return contact_sheet(list(np.moveaxis(tiles, 2, 0)), [f"{layer} #{each}" for each in channels])
+    return contact_sheet(list(np.moveaxis(tiles, 2, 0)), [f"{layer} #{n + 1}" for n in channels])
 
 
 def _highest(scores: np.ndarray, count: int) -> np.ndarray:

@@ -20,6 +20,7 @@ _CROPPED_SHARE = 0.95
 """How much of the shorter side the ImageNet networks are tested on."""
 _REDUCING_GAP = 3.0
 """Blocks are averaged first, down to this many times the size, which the result does not show."""
+_BRIGHT = 20
 _MOST_DEVIATIONS = 8
 """How far above the training data's mean a pixel on the same scale may be."""
 
@@ -108,7 +109,9 @@ def array_scale(pixels: np.ndarray, steps: Preprocessing) -> float:
     if pixels.dtype == np.uint8:
         return 255.0 if steps.scale != 1 or pixels.max() > 1 else 1.0
     level = _white_level(pixels)
-    if level == 1 and pixels.dtype.kind in "bf":
+    # Measurements that reach only 5, say, have dim pictures that lie in 0-1 by right.
+    is_bright = steps.scale * (max(steps.mean) + 2 * max(steps.std)) > _BRIGHT
+    if level == 1 and pixels.dtype.kind in "bf" and is_bright:
         return 1.0
     # Standardised or signed training data reaches past its scale, and so may this.
     reach = steps.scale * max(2, max(steps.mean) + _MOST_DEVIATIONS * max(steps.std))

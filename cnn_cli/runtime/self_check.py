@@ -91,7 +91,8 @@ def findings(gpu: bool, threads: int | None, notify: Callable[[str], None]) -> I
     yield from (examine("cupy", ReferenceBackend(cupy), check) for check in CHECKS)
     if not obstacle(cupy):
         fp32, bf16, passed = tuned(True, "fp32"), tuned(True, "bf16"), True
-        for case in *(("gpu", fp32, check) for check in CHECKS), ("gpu bf16", bf16, BF16_CHECK):
+        cases = [("gpu", fp32, check) for check in (*CHECKS, STEP_CHECK)]
+        for case in *cases, ("gpu bf16", bf16, BF16_CHECK):
             yield (finding := examine(*case))
             passed &= finding.ok
         remember(cupy, "network", passed)
@@ -101,16 +102,20 @@ def tuned_step_is_right() -> bool:
     """A short form of the GPU's checks: two networks that between them use every kernel."""
     tuned = partial(tuned_backend, gpu=True, threads=None, notify=lambda _: None)
     return all(
-        examine("gpu", tuned(precision=precision), check).ok
+        _measure("gpu", tuned(precision=precision), check).ok
         for precision, check in (("fp32", STEP_CHECK), ("bf16", BF16_CHECK))
     )
 
 
 def examine(name: str, backend: Backend, check: Check) -> Finding:
     try:
-        forward, *training = map(_largest_difference, _run(check, backend), _expected(check))
+        return _measure(name, backend, check)
     except CnnError as error:
         return Finding(name, check.name, check.tolerance, np.nan, np.nan, error.message)
+
+
+def _measure(name: str, backend: Backend, check: Check) -> Finding:
+    forward, *training = map(_largest_difference, _run(check, backend), _expected(check))
     return Finding(name, check.name, check.tolerance, forward, float(np.max(training)))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.formats.datasets import Dataset, Split
-from cnn_cli.formats.models import Preprocessing
+from cnn_cli.formats.models import Model, Preprocessing
 from cnn_cli.progress import Tell
 from cnn_cli.training.duplicates import report_duplicates, under_two_labels
 
@@ -15,9 +15,16 @@ _MEASURED_VALUES = 4_000_000
 
 
 def hold_out(
-    dataset: Dataset, fraction: float | None, rng: np.random.Generator, tell: Tell
+    dataset: Dataset,
+    fraction: float | None,
+    rng: np.random.Generator,
+    tell: Tell,
+    start: Model | None = None,
 ) -> Dataset:
-    """With that fraction of each class set aside for validation, unless the data has its own."""
+    """With that fraction of each class set aside for validation, unless the data has its own.
+
+    None of them is one that `start` trained on, and at least half of its others stay to train on.
+    """
     if fraction and dataset.validation is not None:
         raise UsageError(f"{dataset.name} has its own validation split", "Leave out --val.")
     train = dataset.train
@@ -33,21 +40,25 @@ def hold_out(
     report_duplicates(dataset, tell)
     if fraction == 0 or dataset.validation is not None:
         return dataset
-    held = _choose_held(train, counts, fraction or USUAL_HELD_OUT, rng)
+    wanted = np.minimum((counts * (fraction or USUAL_HELD_OUT) + 0.5).astype(int), counts - 1)
+    seen = start.has_seen(train.digests) if start else np.zeros(len(train), bool)
+    unseen = np.bincount(train.labels[~seen], minlength=len(counts))
+    wanted = np.where(unseen < counts, np.minimum(wanted, unseen // 2), wanted)
+    held = _choose_held(train, wanted.tolist(), seen, rng)
     if not held.any():
         return dataset
     return replace(dataset, train=train.subset(~held), validation=train.subset(held))
 
 
 def _choose_held(
-    train: Split, counts: np.ndarray, fraction: float, rng: np.random.Generator
+    train: Split, wanted: list[int], barred: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """A mask of pictures. Identical ones go together, and every class keeps one to train on."""
+    """A mask of pictures. `wanted` is how many of each class; identical ones go together."""
     _, group_of, sizes = np.unique(train.digests, return_inverse=True, return_counts=True)
     # Validation could only be wrong about a picture that has two labels.
     is_open = np.ones(len(sizes), bool)
     is_open[group_of[under_two_labels(train.digests, train.labels)]] = False
-    wanted = np.minimum((counts * fraction + 0.5).astype(int), counts - 1).tolist()
+    is_open[group_of[barred]] = False
     is_held = np.zeros(len(sizes), bool)
     shuffled = rng.permutation(len(train))
     groups = group_of[shuffled]

@@ -102,8 +102,8 @@ def prepare(request: Request, threads: int, team: Team, tell: Tell) -> Job:
         found, shape, threads=threads, tell=tell, framing="digit" if is_digit else None, team=team
     )
     rng = np.random.default_rng(request.seed)
-    dataset = hold_out(dataset, request.held_out, rng, tell)
-    dataset = _only_unseen(dataset, found, start, tell) if start else dataset
+    dataset = hold_out(dataset, request.held_out, rng, tell, start)
+    dataset = _only_unseen(dataset, start, tell) if start else dataset
     _note_unvalidated(dataset, tell)
     if request.patience and dataset.validation is None:
         raise UsageError("--patience needs validation pictures, and there are none")
@@ -184,7 +184,7 @@ def _check_early(
     limits.check_memory(needed)
 
 
-def _only_unseen(dataset: Dataset, found: Dataset | Listing, start: Model, tell: Tell) -> Dataset:
+def _only_unseen(dataset: Dataset, start: Model, tell: Tell) -> Dataset:
     """Pictures that the starting model trained on would flatter it."""
     changed: dict[str, Any] = {}
     for name, split in ("validation", dataset.validation), ("test", dataset.test):
@@ -192,8 +192,6 @@ def _only_unseen(dataset: Dataset, found: Dataset | Listing, start: Model, tell:
             continue
         tell(Notice(f"Not scoring {seen.sum():,} {name} pictures that the first model trained on."))
         changed[name] = split.subset(~seen) or None
-        if getattr(found, name) is None:
-            changed["train"] = dataset.train.joined(split.subset(seen))
     return replace(dataset, **changed)
 
 

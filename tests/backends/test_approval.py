@@ -8,7 +8,7 @@ from cnn_cli.backends import code_cache
 from cnn_cli.backends.cuda import approval
 from cnn_cli.backends.reference import ReferenceBackend
 from cnn_cli.runtime import self_check, trust
-from tests.cli.test_doctor import Faulty, wrong_in_training
+from tests.cli.test_doctor import Faulty, does_not_compile, wrong_in_training
 
 
 @pytest.fixture
@@ -57,7 +57,15 @@ def test_wrong_kernels_are_not_used_until_the_doctor_passes_them(machine, fault)
     assert not machine.gets_tuned()
     assert "plain CuPy" in machine.notices[0]
     found = list(self_check.findings(True, None, print))
+    assert self_check.STEP_CHECK.name in {it.name for it in found}
     assert (found[-1].backend, machine.precisions[-1]) == ("gpu bf16", "bf16")
+    assert machine.gets_tuned()
+
+
+def test_a_failed_compilation_is_no_verdict(machine):
+    machine.backend = Faulty(does_not_compile)
+    assert not machine.gets_tuned()
+    machine.backend = ReferenceBackend()
     assert machine.gets_tuned()
 
 

@@ -36,7 +36,7 @@ def cpu(threads=2):
         (between("conv(17,3,pad=1,groups=17)"), {"depthwise", "depthwise_back"}),
         (between("bn, relu, maxpool(2)"), {"max_pool", "pool_back", "norm_back", "update"}),
     ],
-    ids=str,
+    ids=lambda it: str(sorted(it) if isinstance(it, set) else it),
 )
 def test_the_cases_reach_the_kernels_that_they_are_for(case, kernels):
     assert kernels <= case.train(cpu()).program.step.kernels

@@ -105,6 +105,9 @@ def test_a_models_layer_brings_its_bias_stride_padding_and_groups(cnn):
     ]
     expected = np.dstack(maps)[::2, ::2] + weights["conv1.bias"]
     np.testing.assert_allclose(np.load("x_m-conv1.npy"), expected)
+    cnn("export", "m.safetensors", "-o", "e.onnx")
+    assert cnn("convolve", "x.npy", "-k", "e.onnx:conv1").status == 0
+    np.testing.assert_allclose(np.load("x_e-conv1.npy"), expected)
     assert "Did you mean 'conv1'?" in cnn("convolve", "x.npy", "-k", "m.safetensors:conv2").err
 
 

@@ -151,6 +151,8 @@ def test_an_interrupt_inside_a_finaliser_is_not_lost():
     ("words", "offered"),
     [
         ("cnn p", ["pool", "predict"]),
+        ("cnn convolve -k sobel-", ["sobel-x", "sobel-y"]),
+        ("cnn convolve --border r", ["reflect"]),
         ("cnn shape --str", ["--stride"]),
         ("cnn shape --solve ", ["h", "f", "s", "p"]),
     ],

@@ -230,7 +230,7 @@ def test_from_never_validates_on_what_the_first_model_trained_on(cnn):
     outcome = cnn(*train, "--from", "first", "--seed", 1)
     (scored,) = records(cnn("eval", "photos", "--json"))
     unseen = np.sum(scored["confusion"])
-    assert 0 < unseen < 30
+    assert unseen == 15
     assert f"{60 - unseen} to train, {unseen} to validate" in outcome.err
 
 

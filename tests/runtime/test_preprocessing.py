@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -124,6 +125,13 @@ def test_transparency_shows_white():
 )
 def test_arrays_reach_the_unit_range(array, scale):
     np.testing.assert_allclose(prepare_array(array, model(5, 7, 3, scale=scale)), UNIT, atol=1e-6)
+
+
+def test_a_dim_array_keeps_the_scale_of_a_model_trained_on_small_values():
+    bright = model(5, 7, 3, scale=255)
+    steps = replace(bright.preprocessing, mean=(1.5 / 255,) * 3, std=(1.4 / 255,) * 3)
+    prepared = prepare_array(UNIT, replace(bright, preprocessing=steps))
+    np.testing.assert_allclose(prepared, UNIT / 255, atol=1e-8)
 
 
 def test_unusable_arrays_are_refused():

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from cnn_cli.backends import code_cache, gpu_errors
+from cnn_cli.errors import CnnError
 
 Part = Literal["network", "filter"]
 
@@ -29,7 +30,7 @@ def is_approved(
     """`check` runs once for each kind of card, driver and version of the kernels."""
     reason = obstacle(cupy)
     if not (reason or _passes(cupy, part, check, notify)):
-        reason = "they failed their check on this card; cnn doctor runs it again"
+        reason = "they have not passed their check on this card; cnn doctor runs it again"
     if reason:
         notify(f"Using plain CuPy in fp32, which is slower than the tuned kernels: {reason}.")
     return not reason
@@ -50,6 +51,10 @@ def _passes(
     except Exception as error:
         if isinstance(error, MemoryError) or gpu_errors.explain(error):
             raise  # A full card or a missing library says nothing about the kernels.
+        if isinstance(error, CnnError):
+            # They did not compile or load, which may be the fault of a full disk.
+            notify(f"The check did not run: {error.message}.")
+            return False
         # A fault in a kernel can spoil this process, but the next run avoids it.
         passed = False
     remember(cupy, part, passed)

@@ -40,12 +40,6 @@ class Split:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def joined(self, other: "Split") -> "Split":
-        """With the pictures of another split of the same `images`."""
-        names = ("rows", "labels", "digests", "files")[: 3 if self.files is None else 4]
-        parts = (np.concatenate([getattr(self, it), getattr(other, it)]) for it in names)
-        return Split(self.images, *parts)
-
     def subset(self, picks: np.ndarray | slice) -> "Split":
         """The pictures that a mask, a list of indices or a slice picks."""
         files = None if self.files is None else self.files[picks]
