@@ -142,7 +142,8 @@ def _explain(exception: Exception) -> CnnError:
         case typer.TyperException():
             return UsageError(" ".join(exception.format_message().split()))
         case MemoryError():
-            return CnnError(f"out of memory: {exception}", "Try a smaller input or --batch-size.")
+            message = f"out of memory: {exception}".removesuffix(": ")
+            return CnnError(message, "Try a smaller input or --batch-size.")
         case OSError(filename=filename, strerror=reason) if reason:
             return CnnError(f"{filename}: {reason}" if filename else reason)
     return CnnError(

@@ -46,5 +46,6 @@ def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
         images = via_pillow.images(picture, encoding)
         return via_pillow.write(picture, images, stream, "AVIF", quality=quality)
     bits = 8 if picture.pixels.itemsize == 1 else 12
-    options = {"Q": quality, "compression": "av1", "bitdepth": bits}
+    # The usual effort, 4, takes five times as long for a file that is 1% smaller.
+    options = {"Q": quality, "compression": "av1", "bitdepth": bits, "effort": 3}
     stream.write(via_vips.encode(picture, encoding.threads, "heifsave", **options))

@@ -7,6 +7,9 @@ from cnn_cli.formats.codecs import via_pillow
 from cnn_cli.formats.picture import Encoding, Picture
 from cnn_cli.formats.stored import Stored, contents
 
+_LARGE_PIXELS = 16_000_000
+"""On larger photos the usual method takes several times as long for each, and saves only 4%."""
+
 
 def read(stored: Stored, max_pixels: int) -> Picture:
     data = contents(stored)
@@ -19,4 +22,6 @@ def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
     if picture.lossless and encoding.quality is None:
         via_pillow.write(picture, images, stream, "WEBP", lossless=True, exact=True)
     else:
-        via_pillow.write(picture, images, stream, "WEBP", quality=encoding.lossy_quality)
+        height, width, _ = picture.pixels.shape
+        quick = {"method": 2} if height * width > _LARGE_PIXELS else {}
+        via_pillow.write(picture, images, stream, "WEBP", quality=encoding.lossy_quality, **quick)
