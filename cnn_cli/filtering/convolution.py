@@ -22,6 +22,8 @@ ACTIVATIONS = {
     "tanh": lambda xp, x: xp.tanh(x),
 }
 BORDER_NAMES = ("zero", "edge", "reflect", "symmetric", "wrap", "mean")
+CANCELLED = 1e-15
+"""A float64 sum this much smaller than its terms is shown as 0."""
 _MOST_KNOWN = 6
 """A plan may hold large matrices."""
 Value = TypeVar("Value")
@@ -90,7 +92,9 @@ class Convolution:
             is_whole=frame.values.dtype.kind in "iu" and whole_border,
             start=engine.start if frame.real is np.float32 else None,
         )
-        parts, unit = self._once((kernel.weights.shape, need), lambda: algorithms_for(kernel, need))
+        key = kernel.weights.shape, frame.real, need
+        parts, unit = self._once(key, lambda: algorithms_for(kernel, need))
+        noises = _noise_bounds(kernel, need) if frame.is_printed and not unit else []
         veil = _Transparency(kernel, self.scale, frame, window) if frame.has_alpha else None
 
         def compute(block: Array) -> Array:
@@ -98,6 +102,8 @@ class Convolution:
                 results, alpha = veil.correlate(xp, parts, block)
             else:
                 results = [part(xp, block) for part in parts]
+                for sums, noise in zip(results, noises, strict=False):
+                    sums[xp.abs(sums) < noise(xp, xp.abs(block))] = 0
             values = results[0]
             if kernel.kind == "magnitude":
                 x, y = (each.astype(frame.real, copy=False) for each in results)
@@ -170,6 +176,12 @@ class _Transparency:
             result[..., :-1] + centre[..., :-1] * (total - result[..., -1:])
             for result, total in zip(results, self.sums, strict=True)
         ], centre[..., -1:]
+
+
+def _noise_bounds(kernel: Kernel, need: Need) -> list[Algorithm]:
+    """On the inputs' sizes, each gives the most that rounding leaves of a sum that should be 0."""
+    sizes = replace(kernel, weights=abs(kernel.weights) * CANCELLED)
+    return algorithms_for(sizes, need._replace(is_whole=False))[0]
 
 
 def _for_layer(kernel: Kernel, frame: Frame) -> Frame:

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from cnn_cli.filtering.chains import Stage
-from cnn_cli.filtering.convolution import ACTIVATIONS, Convolution
+from cnn_cli.filtering.convolution import ACTIVATIONS, CANCELLED, Convolution
 from cnn_cli.filtering.kernels import Kernel
 from cnn_cli.filtering.pooling import Pooling
 from cnn_cli.filtering.strips import Frame, Padded
@@ -128,7 +128,7 @@ def _sum(values: np.ndarray, weights: np.ndarray) -> tuple[str, float]:
 def _total(terms: np.ndarray) -> float:
     """Their sum as it is on paper, where 0.1 + 0.2 - 0.3 is 0."""
     total = float(terms.sum())
-    return 0.0 if abs(total) < 1e-15 * abs(terms).sum() else total
+    return 0.0 if abs(total) < CANCELLED * abs(terms).sum() else total
 
 
 def _products(stage: Convolution, kernel: Kernel, patch: np.ndarray, channel: int) -> list[str]:

@@ -44,6 +44,8 @@ class Frame(NamedTuple):
     largest: float = np.inf
     """No value is larger in size; infinite where they are not known to be finite."""
     most_opaque: float = 1
+    is_printed: bool = False
+    """Whether the result is text, where 0.1 + 0.2 - 0.3 should be 0."""
 
     @property
     def extent(self) -> Pair:

@@ -163,10 +163,13 @@ def _save(renderer: Renderer, maps: list[Map], task: Task, target: Target) -> Re
 
 def _frame(pixels: Pixels, source: Source, format: str) -> Frame:
     # Text shows nine digits, which is more than float32 has.
-    narrow = np.can_cast(pixels.dtype, np.float32) and format not in SEPARATORS
+    is_printed = format in SEPARATORS
+    narrow = np.can_cast(pixels.dtype, np.float32) and not is_printed
     real = np.float32 if narrow else np.float64
     level = white(pixels.dtype) if pixels.itemsize <= 2 else 1.0
-    frame = Frame(pixels, False, source.is_picture, real, level, largest=level)
+    frame = Frame(
+        pixels, False, source.is_picture, real, level, largest=level, is_printed=is_printed
+    )
     if pixels.dtype not in (np.uint8, np.uint16):
         pixels = mapped(pixels, lambda rows: rows.astype(real, copy=False), real)
         frame = frame._replace(values=pixels, largest=np.inf)

@@ -111,6 +111,20 @@ def test_a_models_layer_brings_its_bias_stride_padding_and_groups(cnn):
     assert "Did you mean 'conv1'?" in cnn("convolve", "x.npy", "-k", "m.safetensors:conv2").err
 
 
+@pytest.mark.parametrize(
+    ("matrix", "kernel", "printed"),
+    [
+        ("1 1 1 2", "0.1 0.2 -0.3", "0 -0.3"),
+        ("0.1 0.2 | 0.3 0", "1 1 | -1 5", "0"),
+        ("1e-30 1e30 inf nan", "1", "1e-30 1e+30 inf nan"),
+        ("1e308 1.5e308", "-1 1", "5e+307"),
+        ("1 1.000000000001", "-1 1", "1.0000889e-12"),
+    ],
+)
+def test_only_a_sum_that_cancels_is_printed_as_zero(cnn, matrix, kernel, printed):
+    assert cnn("convolve", matrix, "-k", kernel).out == f"{printed}\n"
+
+
 def test_random_kernels_follow_the_seed(cnn):
     first, again, other = (
         cnn("convolve", f"{GRID} | {GRID}", "-k", "random:3:4", "--seed", seed).out
