@@ -92,7 +92,7 @@ class Convolution:
             is_whole=frame.values.dtype.kind in "iu" and whole_border,
             start=engine.start if frame.real is np.float32 else None,
         )
-        key = kernel.weights.shape, frame.real, need
+        key = kernel.weights.shape, np.dtype(frame.real), need
         parts, unit = self._once(key, lambda: algorithms_for(kernel, need))
         noises = _noise_bounds(kernel, need) if frame.is_printed and not unit else []
         veil = _Transparency(kernel, self.scale, frame, window) if frame.has_alpha else None
