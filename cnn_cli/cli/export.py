@@ -81,12 +81,14 @@ def export(
 
 def _target(name: str, output: str | None) -> tuple[Path | None, bool]:
     """The file to write, or None for stdout, and whether its name is derived."""
+    from cnn_cli.formats.atomic import names_folder
+
     if output == "-":
         return None, False
     file = f"{Path(name).stem}.onnx"
     if output is None:
         return Path(name).parent / file, True
-    if output.endswith(("/", os.sep)) or os.path.isdir(output):
+    if names_folder(output):
         return Path(output, file), True
     if Path(output).suffix.lower() == ".safetensors":
         raise UsageError(f"-o {output} names a model file, and export writes ONNX", "Use .onnx.")

@@ -1,12 +1,11 @@
 """A training run and its report, for the command and the Python API alike."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 
 from cnn_cli.cli.model_options import DEFAULT_MODEL
 from cnn_cli.errors import UsageError
-from cnn_cli.formats.atomic import check_folder, make_folder
+from cnn_cli.formats.atomic import check_folder, make_folder, names_folder
 from cnn_cli.parallel.team import ALONE, Team
 from cnn_cli.progress import Notice
 from cnn_cli.training import workflow
@@ -37,10 +36,10 @@ def train_and_report(
 
 
 def _model_path(destination: str) -> Path:
-    """A folder, which is one that exists or a name ending in a slash, gets the usual name."""
+    """A folder gets the usual name."""
     if not destination:
         raise UsageError("the name after -o is empty", "Is a shell variable unset?")
-    if os.path.basename(destination) and not os.path.isdir(destination):
+    if not names_folder(destination):
         return Path(destination)
     check_folder(folder := Path(destination))
     make_folder(folder)

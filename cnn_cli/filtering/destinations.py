@@ -12,7 +12,7 @@ import numpy as np
 
 from cnn_cli.errors import CnnError, UsageError, suggest
 from cnn_cli.filtering.job import Job
-from cnn_cli.formats.atomic import is_special
+from cnn_cli.formats.atomic import is_special, names_folder
 from cnn_cli.formats.inputs import STDIN, Input, Inputs, gather
 from cnn_cli.formats.notation import looks_typed
 from cnn_cli.formats.sources import PICTURE_FORMATS, SUFFIX_FORMATS, TYPED, sniff
@@ -65,8 +65,7 @@ def plan(arguments: Sequence[str], files_from: str | None, job: Job) -> tuple[li
 def output_folder(job: Job) -> Path | None:
     if job.output is None or job.output == STDIN:
         return None
-    is_folder = job.output.endswith(("/", os.sep)) or os.path.isdir(job.output)
-    return Path(job.output) if is_folder else None
+    return Path(job.output) if names_folder(job.output) else None
 
 
 def _task(input: Input, job: Job, folder: Path | None) -> Task:

@@ -15,6 +15,11 @@ def is_special(path: Path) -> bool:
     return os.path.exists(path) and not os.path.isfile(path)
 
 
+def names_folder(output: str) -> bool:
+    """Whether what follows -o is a folder: one that exists, or a name that ends in a slash."""
+    return output.endswith(("/", os.sep)) or os.path.isdir(output)
+
+
 def check_folder(folder: Path) -> None:
     if os.path.lexists(folder) and not folder.is_dir():
         raise CnnError(f"{folder} is not a folder", "Name a folder, or one to be made.")

@@ -55,7 +55,7 @@ def score(
     def results() -> Iterator[Scored]:
         while batch := list(islice(loaded, scorer.batch)):
             good = [each.outcome for each in batch if isinstance(each.outcome, np.ndarray)]
-            rows = zip(*scorer.run(good), strict=True)
+            rows = zip(*scorer.run(good), strict=True) if good else iter(())
             for each in batch:
                 if isinstance(each.outcome, CnnError):
                     yield each

@@ -84,12 +84,16 @@ class Scorer:
     def run(self, pixels: Pictures) -> tuple[np.ndarray, np.ndarray]:
         """For up to `batch` pictures. The next call overwrites the second array."""
         count = len(pixels)
-        for stage in self._stages:
-            inputs, evaluator = stage
-            for place, each in zip(inputs, pixels, strict=False):
-                np.divide(each, np.float32(255 if each.dtype == np.uint8 else 1), out=place)
-            # On the CPU these are one array, which NumPy does not copy onto itself.
-            copy_in(evaluator.images, inputs)
-            if stage is not self._stages[-1]:
-                pixels = evaluator.outputs().reshape(self._stages[-1][0].shape)
-        return np.exp(evaluator.log_probabilities()[:count]), inputs[:count]
+        *fronts, (inputs, last) = self._stages
+        for front_inputs, front in fronts:
+            _feed(front, front_inputs, pixels)
+            pixels = front.outputs().reshape(inputs.shape)
+        _feed(last, inputs, pixels)
+        return np.exp(last.log_probabilities()[:count]), inputs[:count]
+
+
+def _feed(evaluator: Evaluator, inputs: np.ndarray, pixels: Pictures) -> None:
+    for place, each in zip(inputs, pixels, strict=False):
+        np.divide(each, np.float32(255 if each.dtype == np.uint8 else 1), out=place)
+    # On the CPU these are one array, which NumPy does not copy onto itself.
+    copy_in(evaluator.images, inputs)

@@ -29,7 +29,8 @@ class Launcher:
                 self._kernels[variant] = self._function(variant.kernel, binary), binary
 
     def __call__(self, launch: Launch, stream: Any = None) -> None:
-        self.load([variant := launch.variant])
+        if (variant := launch.variant) not in self._kernels:
+            self.load([variant])
         function, binary = self._kernels[variant]
         # Triton's kernels take two scratch pointers after their own arguments.
         arguments = (*(launch.arguments[name] for name in binary.parameters), None, None)
