@@ -33,7 +33,7 @@ from cnn_cli.nn.presets import resolve
 from cnn_cli.nn.sizing import Setup
 from cnn_cli.runtime.score import Score
 from cnn_cli.training.events import EpochEnded
-from cnn_cli.training.recipes import Request
+from cnn_cli.training.request import Request
 
 __all__ = ["Classifier", "CnnError", "convolve", "load", "output_shape", "pool", "train"]
 

@@ -106,7 +106,7 @@ def train(
     """
     from cnn_cli.cli.train_run import train_and_report
     from cnn_cli.cli.training_view import TrainingView
-    from cnn_cli.training.recipes import Request
+    from cnn_cli.training.request import Request
 
     request = Request(
         data=data,

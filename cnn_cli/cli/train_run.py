@@ -10,7 +10,7 @@ from cnn_cli.parallel.team import ALONE, Team
 from cnn_cli.progress import Notice
 from cnn_cli.training import workflow
 from cnn_cli.training.events import Event, Finished
-from cnn_cli.training.recipes import Request
+from cnn_cli.training.request import Request
 
 
 def train_and_report(

@@ -25,7 +25,8 @@ from cnn_cli.training import limits
 from cnn_cli.training.augment import parse_augmentation
 from cnn_cli.training.data import USUAL_HELD_OUT, hold_out, measure
 from cnn_cli.training.inheriting import inherit_network, inherit_weights
-from cnn_cli.training.recipes import Request, choose_batch, choose_layers, choose_weights
+from cnn_cli.training.recipes import choose_batch, choose_layers, choose_weights
+from cnn_cli.training.request import Request
 
 _FOR_PHOTOS = "resnet18"
 _SMALLEST_PHOTO = 64

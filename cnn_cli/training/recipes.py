@@ -1,7 +1,6 @@
 """Default settings. They follow the data's size and count, and the network, never a name."""
 
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,42 +14,7 @@ from cnn_cli.nn.presets import resolve
 from cnn_cli.runtime.learner import Rule
 from cnn_cli.runtime.weights import Weights, initial_weights
 from cnn_cli.training.augment import Augmentation, parse_augmentation
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the user asked for. None leaves a setting to the recipe."""
-
-    data: str = "digits"
-    arch: str = "auto"
-    start: str | None = None
-    """A model to fine-tune."""
-    epochs: int | None = None
-    seconds: float | None = None
-    batch: int | None = None
-    rate: float | None = None
-    optimizer: Literal["sgd", "adamw"] = "adamw"
-    weight_decay: float | None = None
-    augment: str = "auto"
-    size: tuple[int, int] | None = None
-    held_out: float | None = None
-    patience: int | None = None
-    seed: int = 0
-    precision: str = "auto"
-    gpu: bool = False
-    devices: str | None = None
-    threads: int | None = None
-    resume: bool = False
-    assess: bool = False
-    """Whether each validation picture's result is wanted, where there is no test split."""
-
-    @property
-    def is_auto(self) -> bool:
-        return self.arch.strip().lower() == "auto"
-
-    @property
-    def is_scratch(self) -> bool:
-        return self.arch.strip().lower() == "scratch"
+from cnn_cli.training.request import Request
 
 
 class Recipe(NamedTuple):

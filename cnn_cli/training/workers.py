@@ -11,7 +11,7 @@ from cnn_cli.progress import Notice
 from cnn_cli.runtime.trust import choose_backend
 from cnn_cli.training.events import Event
 from cnn_cli.training.loop import Worker
-from cnn_cli.training.recipes import Request
+from cnn_cli.training.request import Request
 
 
 def check_devices(request: Request) -> None:

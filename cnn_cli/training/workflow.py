@@ -23,7 +23,8 @@ from cnn_cli.training.job import Job, prepare
 from cnn_cli.training.limits import check_batch
 from cnn_cli.training.loop import Course, Limits, Run, Worker, evaluate
 from cnn_cli.training.output import check_room, claim
-from cnn_cli.training.recipes import Recipe, Request, choose_recipe, fine_tuning_recipe, head_recipe
+from cnn_cli.training.recipes import Recipe, choose_recipe, fine_tuning_recipe, head_recipe
+from cnn_cli.training.request import Request
 from cnn_cli.training.state import State
 from cnn_cli.training.stopping import StopRequest
 from cnn_cli.training.workers import check_devices, on_each_device

@@ -13,7 +13,8 @@ from cnn_cli.nn.ops import Shape
 from cnn_cli.parallel.launcher import world
 from cnn_cli.runtime.weights import initial_weights
 from cnn_cli.training.loop import Course, Limits, Run, Worker
-from cnn_cli.training.recipes import Request, choose_recipe
+from cnn_cli.training.recipes import choose_recipe
+from cnn_cli.training.request import Request
 from cnn_cli.training.state import State
 from tests.backends.cases import assert_close
 from tests.training.bars import bars

@@ -11,7 +11,8 @@ from cnn_cli.nn.ops import Shape
 from cnn_cli.nn.presets import resolve
 from cnn_cli.training.augment import Augmentation, draw_warps, parse_augmentation
 from cnn_cli.training.data import hold_out, measure
-from cnn_cli.training.recipes import Request, choose_layers, choose_recipe
+from cnn_cli.training.recipes import choose_layers, choose_recipe
+from cnn_cli.training.request import Request
 
 
 def split_of(values, labels):

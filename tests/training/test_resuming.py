@@ -16,7 +16,7 @@ from cnn_cli.formats.models import load_model
 from cnn_cli.runtime.learner import Learner
 from cnn_cli.training import checkpoint, loop, workflow
 from cnn_cli.training.events import EpochEnded, Stepped
-from cnn_cli.training.recipes import Request
+from cnn_cli.training.request import Request
 from tests.training.bars import save_bars
 
 ARCH = "conv(8,3), bn, relu, maxpool(2), dropout(0.2), dense"
