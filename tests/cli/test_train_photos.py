@@ -193,7 +193,7 @@ def test_the_real_resnet18_tells_crops_of_the_samples_apart(cnn, samples):
     for name in ("chelsea", "coffee"):
         os.makedirs(f"photos/{name}")
         with Image.open(samples / f"{name}.png") as picture:
-            for index, (left, top) in enumerate(rng.integers(100, size=(10, 2))):
+            for index, (left, top) in enumerate(rng.integers(100, size=(10, 2)).tolist()):
                 crop = picture.convert("L").crop((left, top, left + 300, top + 190))
                 crop.save(f"photos/{name}/{index}.jpg")
     assert records(cnn("train", "photos", "--val", 0.4, "--json"))[-1]["val_accuracy"] == 1

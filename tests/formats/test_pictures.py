@@ -349,6 +349,15 @@ def test_a_gif_whose_frames_add_up_to_many_colours_is_exact():
     np.testing.assert_array_equal(picture.frames, frames)
 
 
+@pytest.mark.parametrize("spread", [7, 256])
+def test_a_gif_of_256_colours_is_exact_however_close_or_rare_they_are(spread):
+    rng = np.random.default_rng(0)
+    palette = rng.integers(0, spread, (256, 3), np.uint8)
+    pixels = palette[np.r_[:256, rng.integers(0, 3, 9744)]].reshape(100, 100, 3)
+    picture = read_picture(written(".gif", Picture([pixels])), "a")
+    np.testing.assert_array_equal(picture.pixels, pixels)
+
+
 def test_an_avif_collection_keeps_its_pictures():
     pages = np.repeat([30, 120, 210], 32 * 32 * 3).astype(np.uint8).reshape(96, 32, 3)
     image = pyvips.Image.new_from_array(pages, interpretation="srgb")

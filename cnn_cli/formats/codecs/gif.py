@@ -15,6 +15,8 @@ from cnn_cli.formats.stored import Stored, contents
 
 _TRANSPARENT = 255
 _FRAME, _EXTENSION, _END = b",!;"
+_MEDIAN_CUT = Image.Quantize.MEDIANCUT
+"""The method that keeps every colour if they fit, which the default octree does not."""
 
 
 def read(stored: Stored, max_pixels: int) -> Picture:
@@ -68,12 +70,12 @@ def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
 
 
 def _indexed(colours: np.ndarray, hidden: np.ndarray) -> Image.Image:
-    """With a palette that is exact if the colours fit, which Pillow's own for RGBA is not."""
+    """With a palette, whose last entry stands for the hidden pixels if there are any."""
     pixels = colours[..., :3].copy()
     if not hidden.any():
-        return Image.fromarray(pixels).quantize(256)
+        return Image.fromarray(pixels).quantize(256, _MEDIAN_CUT)
     pixels[hidden] = pixels[np.unravel_index(hidden.argmin(), hidden.shape)]
-    indexed = Image.fromarray(pixels).quantize(_TRANSPARENT)
+    indexed = Image.fromarray(pixels).quantize(_TRANSPARENT, _MEDIAN_CUT)
     indexed.putpalette(bytes(indexed.getpalette() or []).ljust(3 * 256, b"\0"))
     indexed.paste(_TRANSPARENT, mask=Image.fromarray(hidden))
     indexed.info["transparency"] = _TRANSPARENT
