@@ -1,0 +1,257 @@
+"""What the values of an array or a picture mean: which of them are black and white.
+
+Training measures its data's units once, and the model records them. Later values are read in those
+units unless they are plainly on another of the usual scales. What is neither is refused.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cnn_cli.errors import CnnError
+
+KINDS = ("8-bit", "whole", "real", "signed")
+"""Each can hold the values of those before it."""
+
+_USUAL_WHITES = (1.0, 255.0, 65535.0)
+_OVERSHOOT = 0.25
+"""Resampling overshoots, so values this share past black or white are still on their scale."""
+_STRAY_SHARE, _STRAY_VALUES = 0.01, 4
+"""The highest values that say nothing of a picture's scale: this share, or else one pixel's."""
+_JUDGED_VALUES, _JUDGED_PICTURES = 65_536, 256
+_USUAL_DIMMEST = 0.25
+_FAR = 8
+"""Values this many times brighter or dimmer than any in training are not like them."""
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+class UnknownUnitsError(CnnError):
+    """Only --pixel-range can tell what the values mean."""
+
+
+class PixelRange(NamedTuple):
+    black: float
+    white: float
+
+    @property
+    def scale(self) -> float:
+        return self.white - self.black
+
+    def __str__(self) -> str:
+        return f"{self.black:g}-{self.white:g}"
+
+
+EIGHT_BIT = PixelRange(0.0, 255.0)
+
+
+class Levels(NamedTuple):
+    """How far the values of one picture, or of several, reach. Stray pixels are left out."""
+
+    kind: str
+    lowest: float
+    """0 unless some are negative."""
+    dimmest: float
+    bright: float
+    brightest: float
+    """The least of the pictures' highest values, one that nine in ten stay within, and the most."""
+
+    @property
+    def usual_white(self) -> float | None:
+        """The first of 1, 255 and 65535 that holds the values. Signed values have no white."""
+        if self.kind == "signed":
+            return None
+        holding = (white for white in _USUAL_WHITES if self.bright <= white * (1 + _OVERSHOOT))
+        return next(holding, self.bright)
+
+
+def levels_of(pixels: np.ndarray, name: str = "it") -> Levels:
+    """Of one picture. NaN and infinity are an error that names `name`."""
+    low, high = float(pixels.min()), float(pixels.max())
+    _check_finite(low, high, name)
+    values = pixels.ravel()
+    # A step that 2 and 3 do not divide meets every colour channel.
+    sample = values[:: len(values) // _JUDGED_VALUES // 6 * 6 + 1]
+    if np.count_nonzero(sample) < _STRAY_VALUES / _STRAY_SHARE:
+        sample = values
+    sample = sample[sample != 0].astype(np.float32)
+    strays = max(int(len(sample) * _STRAY_SHARE), min(_STRAY_VALUES, len(sample) // 2))
+    strays = min(strays, (len(sample) - 1) // 2)
+    ends = np.sort(sample)[[strays, -1 - strays]].tolist() if len(sample) else [0.0, 0.0]
+    lowest, level = min(ends[0], 0.0), max(ends[1], 0.0)
+    is_whole = np.count_nonzero(sample != np.rint(sample)) <= strays
+    kind = "8-bit" if pixels.dtype == np.uint8 else "whole" if is_whole else "real"
+    return Levels(_or_signed(kind, lowest, level), lowest, level, level, level)
+
+
+def levels_of_many(images: np.ndarray, name: str = "it", rows: np.ndarray | None = None) -> Levels:
+    """Of the pictures along the first axis, or those `rows`, from the darkest to the brightest."""
+    highs = images.max(axis=tuple(range(1, images.ndim)))
+    _check_finite(float(images.min()) if images.dtype.kind == "f" else 0, float(highs.max()), name)
+    rows = np.arange(len(images)) if rows is None else rows
+    order = rows[np.argsort(highs[rows], kind="stable")]
+    places = np.linspace(0, len(order) - 1, min(len(order), _JUDGED_PICTURES)).astype(int)
+    return combined([levels_of(images[row], name) for row in order[places]])
+
+
+def combined(pictures: Sequence[Levels]) -> Levels:
+    """Neither the dimmest picture nor the brightest decides the scale of the rest."""
+    shown = [it for it in pictures if it.bright or it.lowest] or pictures
+    at = max(min(len(shown) * 9 // 10, len(shown) - 2), len(shown) // 2)
+    highs = sorted(it.bright for it in shown)
+    lows = sorted((it.lowest for it in shown), reverse=True)
+    kind = KINDS[sorted(min(KINDS.index(it.kind), KINDS.index("real")) for it in shown)[at]]
+    return Levels(_or_signed(kind, lows[at], highs[at]), lows[-1], highs[0], highs[at], highs[-1])
+
+
+def _or_signed(kind: str, lowest: float, level: float) -> str:
+    return "signed" if lowest < -_OVERSHOOT * level else kind
+
+
+def _check_finite(low: float, high: float, name: str) -> None:
+    if not abs(low) + abs(high) < _LARGEST:
+        raise CnnError(f"{name} holds NaN or infinite values", "Remove or replace them.")
+
+
+class Values(NamedTuple):
+    """What a model's training values were like. The defaults are those of ordinary photos."""
+
+    black: float = 0.0
+    kind: str = "8-bit"
+    lowest: float = 0.0
+    dimmest: float = _USUAL_DIMMEST
+    brightest: float = 1.0
+    """As in `Levels`, but with black at 0 and white at 1."""
+
+    @property
+    def are_possible(self) -> bool:
+        numbers = self.black, self.lowest, self.dimmest, self.brightest
+        return self.kind in KINDS and all(map(math.isfinite, numbers))
+
+    def joined(self, other: "Values") -> "Values":
+        return Values(
+            self.black,
+            max(self.kind, other.kind, key=KINDS.index),
+            min(self.lowest, other.lowest),
+            min(self.dimmest, other.dimmest),
+            max(self.brightest, other.brightest),
+        )
+
+
+class Units(NamedTuple):
+    """How a model reads values."""
+
+    scale: float = 255.0
+    """From black to white."""
+    values: Values = Values()
+    stated: PixelRange | None = None
+    """What --pixel-range says of the values to be read."""
+    settled: str = ""
+    """NumPy's letters for the types that are in these units whatever they hold, as in training."""
+
+    @classmethod
+    def measured(cls, levels: Levels, known: PixelRange | None = None) -> "Units":
+        """Those of training data, whose range is the usual one that holds it unless `known`."""
+        black, white = known or (0.0, levels.usual_white or 1.0)
+        lowest, dimmest, brightest = (
+            (it - black) / (white - black)
+            for it in (levels.lowest, levels.dimmest, levels.brightest)
+        )
+        kind = "real" if levels.kind == "signed" and black < 0 else levels.kind
+        return cls(white - black, Values(black, kind, min(lowest, 0), dimmest, brightest))
+
+    @property
+    def own(self) -> PixelRange:
+        return PixelRange(self.values.black, self.values.black + self.scale)
+
+    def range_of(self, pixels: np.ndarray, is_picture: bool = False) -> PixelRange:
+        """For one array, or the pixels of one picture file."""
+        if is_picture and pixels.dtype == np.uint8:
+            if self.settled or self._takes_pictures:
+                return EIGHT_BIT
+        elif self.stated or pixels.dtype.kind in self.settled:
+            _check_finite(float(pixels.min()), float(pixels.max()), "it")
+            return self.stated or self.own
+        return self.range_for(levels_of(pixels), pixels.dtype, is_picture)
+
+    def range_for(self, levels: Levels, dtype: np.dtype, is_picture: bool = False) -> PixelRange:
+        """For values of those levels, which are stored as `dtype`."""
+        if is_picture and dtype == np.uint8:
+            fits = self._takes_pictures or self._may_reach(levels.bright / 255)
+            found = EIGHT_BIT if fits else None
+        elif self.stated:
+            return self.stated
+        else:
+            white = self._white_for(levels, dtype, is_picture)
+            found = None if white is None else PixelRange(0.0, white) if white else self.own
+        if found and levels.lowest >= found.black + found.scale * self._floor:
+            return found
+        raise self._unknown(levels, is_picture and dtype == np.uint8)
+
+    def _white_for(self, levels: Levels, dtype: np.dtype, is_picture: bool) -> float | None:
+        """0 for the model's own units, and None if it cannot be told."""
+        trained, level = self.values, levels.bright
+        share = (level - trained.black) / self.scale
+        is_usual = trained.kind != "signed" and not trained.black and self.scale in _USUAL_WHITES
+        if levels.kind == "8-bit" and self.scale != 255 and trained.kind != "signed":
+            is_own = trained.dimmest * self.scale <= 255 and share <= 1 + _OVERSHOOT
+            if trained.black or not is_own:
+                return 255.0 if self._may_reach(level / 255) else None
+        if share > max(trained.brightest, 1) * (2 if is_usual else _FAR):
+            white = levels.usual_white
+            if is_picture and dtype == np.uint16 and white == 65535 and trained.kind != "whole":
+                # The file's own word is the best there is, for a model that knows no such values.
+                return white if self._may_reach(level / white) else None
+            if not white or white not in _USUAL_WHITES or not self._may_reach(level / white):
+                return None
+            # It might as well fill a range in between, such as 12 bits.
+            return white if level / white >= min(trained.dimmest, _USUAL_DIMMEST) / 3 else None
+        if self.scale < 255 or trained.kind == "signed" or dtype.kind in "iu" or not level:
+            return 0
+        is_other_kind = KINDS.index(levels.kind) >= KINDS.index("real") > KINDS.index(trained.kind)
+        is_dim = share < min(trained.dimmest, _USUAL_DIMMEST) / _FAR
+        if level > 1 + _OVERSHOOT:
+            return None if is_other_kind and is_dim and level < _FAR else 0
+        if trained.kind == "real":
+            return None if is_dim and self._may_reach(level) and level > 1 / _FAR else 0
+        if is_other_kind or is_dim:
+            return 1.0 if self._may_reach(level) else None if is_dim else 0
+        return 0
+
+    @property
+    def _takes_pictures(self) -> bool:
+        return self.values.kind == "8-bit" or self._may_reach(1)
+
+    def _may_reach(self, share: float) -> bool:
+        """Whether a picture that reaches this share of white can be like the training pictures."""
+        return self.values.kind != "signed" and share <= self.values.brightest * _FAR / 2
+
+    @property
+    def _floor(self) -> float:
+        """The lowest share of white that can be on the model's scale."""
+        is_free = self.values.kind == "signed" or self.values.black > 0
+        return -math.inf if is_free else min(-_OVERSHOOT, _FAR * self.values.lowest)
+
+    def _unknown(self, levels: Levels, is_eight_bit: bool) -> UnknownUnitsError:
+        black, scale = self.values.black, self.scale
+        low, high = (black + it * scale for it in (self.values.lowest, self.values.brightest))
+        trained = f"the model trained on values from {low:.5g} to {high:.5g}"
+        if is_eight_bit:
+            return UnknownUnitsError(
+                f"{trained}, and does not know which of them are black and white",
+                "To read 8-bit pictures with it, give those two with --pixel-range LOW-HIGH.",
+            )
+        return UnknownUnitsError(
+            f"the units of its values, from {levels.lowest:.5g} to {levels.bright:.5g}, "
+            f"cannot be told: {trained}",
+            "Give the values of black and white with --pixel-range LOW-HIGH.",
+        )
+
+    def are_described_by(self, stated: PixelRange) -> bool:
+        """Whether that is the range of training values whose own black and white were a guess."""
+        trained = self.values
+        if trained.kind == "signed":
+            return stated.black < 0
+        reach = (trained.black + trained.brightest * self.scale - stated.black) / stated.scale
+        return trained.brightest < 0.3 < reach <= 1 + _OVERSHOOT
