@@ -12,12 +12,15 @@ import typer
 from cnn_cli.cli.terminal import notice, on_terminal, plain, print_json, report
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.filtering import workflow
-from cnn_cli.filtering.destinations import Target, Task, output_folder, plan
+from cnn_cli.filtering.destinations import Target, Task, is_stream, output_folder, plan
 from cnn_cli.filtering.job import Job
+from cnn_cli.formats.inputs import Inputs
 from cnn_cli.formats.saving import NoRoomError, saving
+from cnn_cli.formats.streams import Piped
 from cnn_cli.formats.text import SEPARATORS
 from cnn_cli.parallel.cards import take_card
 from cnn_cli.parallel.launcher import world
+from cnn_cli.parallel.team import ALONE
 
 
 def run_job(
@@ -33,7 +36,17 @@ def run_job(
         take_card(team)
     engine = workflow.choose_engine(gpu, threads, notice)
     job = replace(job, preview=job.preview and on_terminal())
-    tasks, inputs = team.from_leader(lambda: plan(names, files_from, job))
+    planned: list[tuple[list[Task], Inputs]] = []
+
+    def shared_plan() -> tuple[list[Task], Inputs] | None:
+        planned.append(plan(names, files_from, job))
+        return None if any(map(_needs_leader, planned[0][0])) else planned[0]
+
+    if (shared := team.from_leader(shared_plan)) is None:
+        if not team.leads:
+            return
+        team = ALONE
+    tasks, inputs = shared or planned[0]
     _check_stdout(tasks, as_json)
     outcomes = team.in_turn(tasks, lambda mine: workflow.run(mine, job, engine))
     batch = len(tasks) > 1 or bool(inputs.folders)
@@ -53,6 +66,12 @@ def run_job(
         recorder.summarise(inputs.skipped)
     if recorder.failures:
         raise typer.Exit(1 if batch else recorder.failures[0].status)
+
+
+def _needs_leader(task: Task) -> bool:
+    """Whether frames may pass through a pipe, which no other rank has."""
+    is_binary = task.format not in SEPARATORS
+    return isinstance(task.data, Piped) or (is_binary and any(map(is_stream, task.targets)))
 
 
 def _check_stdout(tasks: list[Task], as_json: bool) -> None:
@@ -81,9 +100,9 @@ class _Recorder:
             from cnn_cli.cli.preview import draw
 
             draw(outcome.preview)
-        for result in outcome.results:
+        for result in [*outcome.results]:
             try:
-                self._deliver(name, result)
+                self._deliver(name, result, task.format in SEPARATORS)
             except CnnError as error:
                 self._fail(name, error)
         if outcome.error:
@@ -91,17 +110,22 @@ class _Recorder:
         for note in outcome.notes:
             notice(f"note: {input.label}: {note}" if self.batch else f"note: {note}")
 
-    def _deliver(self, name: str, result: workflow.Result) -> None:
+    def _deliver(self, name: str, result: workflow.Result, is_text: bool) -> None:
         (path, derived), summary, data, error, _ = result
         if error:
             raise error
         if path is None:
             assert data is not None
-            self._print(name, data)
+            if self.batch and is_text and not self.as_json:
+                print(f"# {plain(name)}", flush=True)
+            for piece in data:
+                self._print(name, piece)
             return
         if data is not None:
             with saving(path, derived, self.job.force) as stream:
-                stream.write(data)
+                for piece in data:
+                    stream.write(piece)
+                    stream.flush()
         self.counts["written" if summary else "already there"] += 1
         if self.as_json:
             print_json({"input": name, "output": str(path), "error": None})
@@ -112,8 +136,6 @@ class _Recorder:
         if self.as_json:
             print_json({"input": name, "output": "-", "error": None, "text": data.decode()})
             return
-        if self.batch:
-            print(f"# {plain(name)}", flush=True)
         unwritten = memoryview(data)
         while unwritten:
             # A pipe that closes part-way takes less, and objects only to the next write.

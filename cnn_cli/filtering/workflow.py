@@ -1,6 +1,8 @@
 """Running a job: each input is read, filtered and written, several at once in a batch."""
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from io import BytesIO
@@ -20,12 +22,16 @@ from cnn_cli.formats.picture import MAX_PIXELS, white
 from cnn_cli.formats.pictures import UnreadableError
 from cnn_cli.formats.rows import Pixels, copy, each_strip, held, mapped, whole
 from cnn_cli.formats.saving import saving
-from cnn_cli.formats.sources import TYPED, Source, read_source
+from cnn_cli.formats.sources import PICTURE_FORMATS, TYPED, Source, joined, read_source
+from cnn_cli.formats.stored import Stored
+from cnn_cli.formats.streams import Piped, frame_name, is_netpbm, may_hold_several, split
 from cnn_cli.formats.text import SEPARATORS
 from cnn_cli.geometry import Pair, pair
 from cnn_cli.threads import in_order, in_processes, may_fork
 
 _MANY_FILES = 16
+_MOST_NOTES = 64
+"""Each frame of an endless stream could add one."""
 _STAGES_A_STRIP = 16
 """Each stage widens the margins that strips compute twice, so a long chain is cut into parts."""
 _FILES_ON_A_GPU = 4
@@ -36,8 +42,11 @@ class Result(NamedTuple):
     target: Target
     summary: str | None = None
     """Its size, for people; None for a file that is already there and is skipped."""
-    data: bytes | None = None
-    """What is still to be written, if the target is a stream: those take their turns."""
+    data: Iterable[bytes] | None = None
+    """What is still to be written, if the target is a stream: those take their turns.
+
+    Later frames are read and filtered only as they are asked for, which may raise a CnnError.
+    """
     error: CnnError | None = None
     """Why it could not be saved."""
     array: np.ndarray | None = None
@@ -67,6 +76,8 @@ def run(tasks: Sequence[Task], job: Job, engine: Engine) -> Iterator[Outcome]:
     # Whole files keep the cores busier than strips do, since decoding one cannot be shared.
     on_cpu = engine.xp is np
     at_once = min(engine.threads, len(tasks), engine.threads if on_cpu else _FILES_ON_A_GPU)
+    if any(isinstance(task.data, Piped) for task in tasks):
+        at_once = 1  # A thread that waits for a pipe could not be interrupted.
     each = engine._replace(threads=engine.threads // max(at_once, 1))
     # Small files spend most of their time in Python, where threads would only take turns.
     forks = on_cpu and at_once > 1 and len(tasks) >= _MANY_FILES and may_fork()
@@ -88,22 +99,105 @@ def _attempt(task: Task, job: Job, engine: Engine) -> Outcome:
         return outcome
     if engine.card is not None:
         select_card(engine.card)
-    typed = task.input_format == TYPED
-    name = "the input" if typed else task.input.label
-    source = None
     try:
-        stored = task.input.stored() if task.data is None else task.data
-        source = read_source(stored, name, task.input_format, job.max_pixels or MAX_PIXELS)
-        # NaN and infinity are results like any other.
-        with np.errstate(all="ignore"):
-            _filter(source, task, outcome, job, engine)
+        if _is_frame_by_frame(task, job):
+            outcome.results = [_save_in_turn(task, outcome, job, engine)]
+        else:
+            with _blamed(_name(task), engine):
+                source = _whole_source(task, job)
+            _filter_named(source, _name(task), task, outcome, job, engine)
     except CnnError as error:
-        has_name = typed or source is None or isinstance(error, UnreadableError)
-        outcome.error = _named(error, "" if has_name else name)
+        outcome.error = _named(error)
+    return outcome
+
+
+def _name(task: Task) -> str:
+    return "the input" if task.input_format == TYPED else task.input.label
+
+
+@contextmanager
+def _blamed(name: str, engine: Engine) -> Iterator[None]:
+    try:
+        yield
     except MemoryError:
         memory = "memory" if engine.xp is np else "memory, on the host or the GPU"
-        outcome.error = CnnError(f"{name}: out of {memory}", "Try --threads 1.")
-    return outcome
+        raise CnnError(f"{name}: out of {memory}", "Try --threads 1.") from None
+
+
+def _sources(task: Task, job: Job) -> Iterator[Source]:
+    """The input, or each of the pictures that follow one another in it."""
+    pieces: Iterable[Stored | np.ndarray]
+    if isinstance(task.data, Piped):
+        pieces = itertools.chain([task.data.first], task.data.rest)
+    elif task.data is not None:
+        pieces = [task.data]
+    else:
+        pieces = split(task.input) if may_hold_several(task.input) else [task.input.stored()]
+    for number, piece in enumerate(pieces, 1):
+        name = frame_name(_name(task), number)
+        yield read_source(piece, name, task.input_format, job.max_pixels or MAX_PIXELS)
+
+
+def _whole_source(task: Task, job: Job) -> Source:
+    sources, name = _sources(task, job), _name(task)
+    first = next(sources)
+    if (second := next(sources, None)) is None:
+        return first
+    # This is said at once, since a camera's stream never ends.
+    format = PICTURE_FORMATS.get(task.format)
+    if not (job.sheet or (format and format.frames)):
+        raise CnnError(
+            f"{name} has several frames, which {task.format.upper()} cannot hold",
+            "Write TIFF, GIF, WebP or PNG, or send pictures on one at a time with -o -.",
+        )
+    return joined(itertools.chain([first, second], sources), name, job.max_pixels or MAX_PIXELS)
+
+
+def _is_frame_by_frame(task: Task, job: Job) -> bool:
+    """Whether the input may be pictures one after another, and the result may be so too."""
+    format = PICTURE_FORMATS.get(task.format)
+    if format is None or len(task.targets) != 1:
+        return False
+    is_split = isinstance(task.data, Piped) or (task.data is None and may_hold_several(task.input))
+    return is_split and (is_stream(task.targets[0]) or is_netpbm(format))
+
+
+def _save_in_turn(task: Task, outcome: Outcome, job: Job, engine: Engine) -> Result:
+    (target,) = task.targets
+    summary, count = "", 0
+
+    def files() -> Iterator[bytes]:
+        nonlocal summary, count
+        buffered, later = task._replace(targets=[Target(None)]), replace(job, explain=False)
+        with _blamed(_name(task), engine):
+            for count, source in enumerate(_sources(task, job), 1):
+                name = frame_name(_name(task), count)
+                _filter_named(source, name, buffered, outcome, later if summary else job, engine)
+                result = outcome.results.pop()
+                summary = summary or str(result.summary)
+                yield from result.data or ()
+
+    # A bad first frame must be found before a pipe is opened for the result.
+    pending = files()
+    data = itertools.chain([next(pending)], pending)
+    if target.path is None or is_stream(target):
+        return Result(target, summary, data)
+    with saving(target.path, target.derived, job.force) as stream:
+        stream.writelines(data)
+    return Result(target, summary + f", {count} frames" * (count > 1))
+
+
+def _filter_named(
+    source: Source, name: str, task: Task, outcome: Outcome, job: Job, engine: Engine
+) -> None:
+    with _blamed(name, engine):
+        try:
+            # NaN and infinity are results like any other.
+            with np.errstate(all="ignore"):
+                _filter(source, task, outcome, job, engine)
+        except CnnError as error:
+            has_name = task.input_format == TYPED or isinstance(error, UnreadableError)
+            raise _named(error, "" if has_name else name) from None
 
 
 def _named(error: CnnError, name: str = "") -> CnnError:
@@ -128,11 +222,12 @@ def _filter(source: Source, task: Task, outcome: Outcome, job: Job, engine: Engi
         outcome.results.append(Result(target) if done else _save(renderer, group, task, target))
         if job.preview and outcome.preview is None:
             outcome.preview = renderer.preview(group)
-    outcome.notes = renderer.all_notes()
+    notes = [*outcome.notes, *renderer.all_notes()]
     stages = (it for chain in job.chains for it in chain.stages if isinstance(it, Convolution))
     unpadded = (it for it in stages if it.kernel.padding is None and not source.is_picture)
     if any(it.border is not None for it in unpadded):
-        outcome.notes.append("a matrix has no padding for --border to fill; add --padding same")
+        notes.append("a matrix has no padding for --border to fill; add --padding same")
+    outcome.notes = list(dict.fromkeys(notes))[:_MOST_NOTES]
 
 
 def _save(renderer: Renderer, maps: list[Map], task: Task, target: Target) -> Result:
@@ -150,7 +245,7 @@ def _save(renderer: Renderer, maps: list[Map], task: Task, target: Target) -> Re
 
     if target.path is None or is_stream(target):
         buffer = BytesIO()
-        return Result(target, render(buffer), buffer.getvalue())
+        return Result(target, render(buffer), [buffer.getvalue()])
     try:
         with saving(target.path, target.derived, renderer.job.force) as stream:
             return Result(target, render(stream))

@@ -1,20 +1,28 @@
 """NumPy's .npy files."""
 
-import io
 from collections.abc import Iterable
+from math import prod
 from typing import BinaryIO
 
 import numpy as np
 
 from cnn_cli.errors import CnnError
+from cnn_cli.formats.picture import MAX_PIXELS, check_size
+from cnn_cli.formats.stored import Stored, opened
 
 SIGNATURE = b"\x93NUMPY"
 
 
-def read_array(data: bytes, name: str) -> np.ndarray:
+def read_array(stored: Stored, name: str, max_pixels: int = MAX_PIXELS) -> np.ndarray:
     """An array of real numbers, in this machine's byte order. Nothing in the file is run."""
     try:
-        array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+        with opened(stored) as stream:
+            _check_header(stream, max_pixels)
+            array = np.lib.format.read_array(stream, allow_pickle=False)
+            if stream.read(len(SIGNATURE)) == SIGNATURE:
+                raise CnnError("it holds several arrays, one after another", "Save each alone.")
+    except CnnError as error:
+        raise CnnError(f"cannot read {name}: {error.message}", error.hint) from error
     except MemoryError as error:
         raise CnnError(f"{name} is damaged, or too large for memory ({error})") from error
     except Exception as error:
@@ -26,6 +34,17 @@ def read_array(data: bytes, name: str) -> np.ndarray:
     if not array.size:
         raise CnnError(f"{name} is an empty array")
     return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def _check_header(stream: BinaryIO, max_pixels: int) -> None:
+    npy = np.lib.format
+    is_first_version = npy.read_magic(stream) == (1, 0)
+    shape = (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(stream)[
+        0
+    ]
+    # An array may have thousands of channels, so every four count as a pixel, as in a TIFF.
+    check_size(prod(shape[:2]), 1, -(-prod(shape[2:]) // 4), max_pixels)
+    stream.seek(0)
 
 
 def write_array(shape: tuple[int, ...], strips: Iterable[np.ndarray], stream: BinaryIO) -> None:

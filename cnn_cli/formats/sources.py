@@ -1,13 +1,16 @@
 """Anything that can be filtered, whether a picture, an array or a text matrix, as frames."""
 
 import os
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from cnn_cli.errors import CnnError
 from cnn_cli.formats import arrays, pictures, text
-from cnn_cli.formats.picture import Picture, with_channels
+from cnn_cli.formats.picture import Picture, with_channels, with_opaque_alpha
+from cnn_cli.formats.rows import whole
 from cnn_cli.formats.stored import Stored, contents
 from cnn_cli.geometry import by
 
@@ -52,12 +55,39 @@ def read_source(stored: Stored | np.ndarray, name: str, expected: str, max_pixel
         format = expected
     if format in PICTURE_FORMATS:
         return Source(pictures.open_picture(stored, name, max_pixels), format)
-    data = contents(stored)
     if format == "npy":
-        return _from_array(arrays.read_array(data, name), name)
+        return _from_array(arrays.read_array(stored, name, max_pixels), name)
+    data = contents(stored)
     if b"\0" in data[:4096]:
         raise CnnError(f"{name} is not a picture, a .npy array or a matrix in UTF-8 text")
     return Source(Picture([text.parse_file(text.decode(data, name), name)]), format)
+
+
+def joined(sources: Iterable[Source], name: str, max_pixels: int) -> Source:
+    """Pictures that came one after another, as the frames of one."""
+    found: list[Source] = []
+    count = 0
+    for source in sources:
+        found.append(source)
+        count += sum(len(frame) * frame.shape[1] for frame in source.picture.frames)
+        if count > max_pixels:
+            hint = "Raise --max-pixels, or send them on one at a time with -o -."
+            raise CnnError(f"{name} has over {max_pixels:,} pixels in all its frames", hint)
+    pictures = [source.picture for source in found]
+    if len({(each.profile, each.colour_chunks) for each in pictures}) > 1:
+        hint = "One file has one profile; send them on one at a time with -o -."
+        raise CnnError(f"the frames of {name} differ in their colour profiles", hint)
+    has_alpha = any(each.has_alpha for each in pictures)
+    frames = [
+        whole(frame if each.has_alpha == has_alpha else with_opaque_alpha(frame))
+        for each in pictures
+        for frame in each.frames
+    ]
+    is_timed = any(each.delays for each in pictures)
+    delays = tuple(delay for each in pictures for delay in each.timing) if is_timed else ()
+    first = replace(pictures[0], page_dpis=(), calibration=None)
+    picture = replace(first, frames=frames, has_alpha=has_alpha, delays=delays)
+    return found[0]._replace(picture=picture)
 
 
 def _from_array(array: np.ndarray, name: str) -> Source:
