@@ -15,6 +15,7 @@ from cnn_cli.filtering.job import Job
 from cnn_cli.formats.atomic import is_special, names_folder
 from cnn_cli.formats.inputs import STDIN, Input, Inputs, gather
 from cnn_cli.formats.notation import looks_typed
+from cnn_cli.formats.results import mark_if_inside
 from cnn_cli.formats.sources import PICTURE_FORMATS, SUFFIX_FORMATS, TYPED, sniff
 from cnn_cli.formats.text import SEPARATORS
 
@@ -50,7 +51,7 @@ def plan(arguments: Sequence[str], files_from: str | None, job: Job) -> tuple[li
     if job.output == "":
         raise UsageError("-o is empty", "Is a shell variable unset?")
     folder = output_folder(job)
-    inputs = gather(arguments, files_from, leave_out=folder)
+    inputs = gather(arguments, files_from, [folder] if folder else [])
     if inputs.folders and job.output is None:
         raise UsageError(f"{inputs.folders[0]} is a folder", "Name a folder for results: -o out/")
     if job.relative_to is not None and folder is None:
@@ -59,13 +60,22 @@ def plan(arguments: Sequence[str], files_from: str | None, job: Job) -> tuple[li
     _check_names(tasks, job)
     if folder and len(tasks) > 1:
         _check_writable(folder, tasks, job)
-    return _protect_inputs(tasks, job), inputs
+    tasks = _protect_inputs(tasks, job)
+    if folder and (sources := _source_folders(tasks)):
+        mark_if_inside(folder, {*sources, *inputs.folders, *filter(None, [job.relative_to])})
+    return tasks, inputs
 
 
 def output_folder(job: Job) -> Path | None:
     if job.output is None or job.output == STDIN:
         return None
     return Path(job.output) if names_folder(job.output) else None
+
+
+def _source_folders(tasks: list[Task]) -> set[str]:
+    """Those that hold the files to be filtered."""
+    names = (it.input.name for it in tasks if it.data is None and not it.input.problem)
+    return {os.path.dirname(name) for name in names if os.path.isfile(name)}
 
 
 def _task(input: Input, job: Job, folder: Path | None) -> Task:

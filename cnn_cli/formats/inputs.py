@@ -12,7 +12,9 @@ from typing import BinaryIO, NamedTuple
 
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.formats.pictures import SUFFIXES
+from cnn_cli.formats.results import MARK, left_out
 from cnn_cli.formats.stored import PIECE_BYTES, Stored
+from cnn_cli.formats.walk import SYSTEM_NAMES, Folder, natural_order, read_tree
 
 STDIN = "-"
 WALKED_SUFFIXES = frozenset({*SUFFIXES, ".npy"})
@@ -62,15 +64,14 @@ class Inputs:
     """The arguments that were folders."""
     skipped: int = 0
     """Entries of those folders that are hidden, link loops, or of another kind."""
+    notes: list[str] = field(default_factory=list)
+    """For the user: each folder of pictures that was left out, and why."""
 
 
 def gather(
-    arguments: Sequence[str],
-    files_from: str | None = None,
-    leave_out: Path | None = None,
-    suffixes: Collection[str] = WALKED_SUFFIXES,
+    arguments: Sequence[str], files_from: str | None = None, outputs: Sequence[Path] = ()
 ) -> Inputs:
-    """The files named, in order. `leave_out` is the output folder, which is not walked."""
+    """The files named, in order. `outputs` are this run's folders for results, and not inputs."""
     if not arguments and files_from is None:
         raise UsageError("no input is given", "Name a file or a folder, or - for stdin.")
     if "" in arguments:
@@ -79,17 +80,21 @@ def gather(
         raise UsageError("stdin (-) can be read only once")
     names = [name for argument in arguments for name in _expanded(argument)]
     names += [] if files_from is None else _listed(files_from)
-    inputs = Inputs()
+    inputs, real_outputs = Inputs(), {os.path.realpath(it) for it in outputs}
+    marked = [it for it in real_outputs if os.path.exists(os.path.join(it, MARK))]
+    # If nothing else is named, they are meant.
+    if wanted := [name for name in names if not _is_stray(name, marked)]:
+        if strays := sorted(set(names) - set(wanted)):
+            inputs.notes.append(
+                f"Left out earlier results and system files: {len(strays):,}, as {strays[0]}."
+            )
+        names = wanted
     for name in names:
-        if not os.path.isdir(name):
+        if os.path.isdir(name):
+            inputs.folders.append(name)
+            inputs.files += _walked(name, real_outputs, inputs)
+        else:
             inputs.files.append(_single(name, suggests=len(names) <= _MOST_SUGGESTED))
-            continue
-        inputs.folders.append(name)
-        found = list(_walk(Path(name), Path(), (), leave_out, suffixes))
-        files = [each for each in found if each]
-        inputs.skipped += len(found) - len(files)
-        empty = Input(name, Path(name), Path(), CnnError(f"{name} holds no pictures"))
-        inputs.files += files or [empty]
     return inputs
 
 
@@ -118,12 +123,6 @@ def _read_to_end(stream: BinaryIO, name: object) -> bytes:
     return taken.getvalue()
 
 
-def natural_order(name: str) -> tuple[list[str | int], str]:
-    """A sort key that puts img2 before img10."""
-    parts = re.split(r"([0-9]+)", name.casefold())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
-
-
 def _expanded(argument: str) -> list[str]:
     """Windows leaves wildcards to the program, and allows neither of them in a name."""
     if sys.platform != "win32" or not {"*", "?"} & set(argument):
@@ -150,34 +149,44 @@ def _listed(files_from: str) -> list[str]:
     return [f"./{name}" if name == STDIN else name for name in names if name.strip()]
 
 
-def _walk(
-    root: Path,
-    relative: Path,
-    ancestors: tuple[Path, ...],
-    leave_out: Path | None,
-    suffixes: Collection[str],
-) -> Iterator[Input | None]:
-    """The files under a folder, and None for each entry that is skipped."""
-    folder = root / relative
-    real = folder.resolve()
-    if ancestors and leave_out and real == leave_out.resolve():
-        return
-    if any(ancestor.is_relative_to(real) for ancestor in ancestors):
-        yield None
-        return
+def _is_stray(name: str, outputs: Collection[str]) -> bool:
+    """Whether a wildcard is likely to have caught it: a system's folder, or this run's results."""
+    if os.path.basename(name.rstrip("/")) in SYSTEM_NAMES:
+        return True
+    return any(f"{os.path.realpath(name)}{os.sep}".startswith(it + os.sep) for it in outputs)
+
+
+def _walked(name: str, outputs: Collection[str], inputs: Inputs) -> list[Input]:
+    """The files under a folder, or one input that fails with the reason why there are none."""
+    top, earlier_notes = Path(name), len(inputs.notes)
     try:
-        names = sorted(os.listdir(folder), key=natural_order)
-    except OSError as error:
-        problem = CnnError(f"cannot read {folder}: {error.strerror}")
-        yield Input(str(folder), folder, relative, problem)
-        return
-    for name in names:
-        path = folder / name
-        if name.startswith(".") or name == "__MACOSX":
-            yield None
-        elif os.path.isdir(path):
-            yield from _walk(root, relative / name, (*ancestors, real), leave_out, suffixes)
-        elif path.suffix.lower() in suffixes and (os.path.isfile(path) or path.is_symlink()):
-            yield Input(str(path), path, relative / name)
-        else:
-            yield None
+        tree = read_tree(str(top), WALKED_SUFFIXES)
+    except CnnError as error:
+        return [Input(name, top, Path(), CnnError(f"{name}: {error.message}"))]
+    if files := list(_flattened(tree, Path(), outputs, inputs)):
+        return files
+    problem = CnnError(f"{name} holds no pictures")
+    if len(inputs.notes) > earlier_notes:
+        problem = CnnError(f"{name} holds no pictures outside the folders for cnn's own results")
+    return [Input(name, top, Path(), problem)]
+
+
+def _flattened(
+    folder: Folder, relative: Path, outputs: Collection[str], inputs: Inputs
+) -> Iterator[Input]:
+    if folder.problem:
+        yield Input(folder.path, Path(folder.path), relative, folder.problem)
+    earlier = [it for it in folder.results if os.path.realpath(it) not in outputs]
+    inputs.skipped += folder.hidden + len(folder.others) + len(earlier)
+    inputs.notes += [left_out(str(Path(it))) for it in folder.results]
+    for entry in folder.entries:
+        if isinstance(entry, str):
+            yield Input(str(path := Path(entry)), path, relative / path.name)
+        elif not outputs or os.path.realpath(entry.path) not in outputs:
+            yield from _flattened(entry, relative / entry.name, outputs, inputs)
+        elif entry.count:
+            example = next(Path(path) for it in entry.walk() for path in it.pictures)
+            inputs.notes.append(
+                f"Left out the pictures in {Path(entry.path)}, since the results go there: "
+                f"{entry.count:,}, as {example}. To include them, choose another folder."
+            )

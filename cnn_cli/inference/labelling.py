@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.formats.atomic import check_folder
 from cnn_cli.formats.inputs import Input, Inputs, gather
 from cnn_cli.formats.models import Model
-from cnn_cli.formats.results import holds_results, make_results_folder
+from cnn_cli.formats.results import make_results_folder
 from cnn_cli.inference.predict import Guess, Scored, likeliest, score
 from cnn_cli.parallel.cards import take_card
 from cnn_cli.parallel.team import Team
@@ -42,31 +42,14 @@ class Labelled(NamedTuple):
 
 
 def find_inputs(arguments: Sequence[str], files_from: str | None, job: Job) -> Inputs:
-    """The files named, without those that a walk meets in a folder of results, new or old."""
-    for folder in filter(None, (job.heatmap, job.sort_into)):
+    outputs = [folder for folder in (job.heatmap, job.sort_into) if folder]
+    for folder in outputs:
         check_folder(folder)
-    found = gather(arguments, files_from, leave_out=job.sort_into or job.heatmap)
-    heatmaps = job.heatmap and job.heatmap.resolve()
-    if job.heatmap and any(Path(folder).resolve() == heatmaps for folder in found.folders):
+    found = gather(arguments, files_from, outputs)
+    if job.heatmap and job.heatmap.resolve() in (Path(it).resolve() for it in found.folders):
         hint = f"Use a folder of their own, such as {job.heatmap / 'heatmaps'}."
         raise UsageError(f"heatmaps in {job.heatmap} would be mixed with the inputs", hint)
-    is_heatmaps = cache(lambda folder: folder.resolve() == heatmaps)
-    is_earlier = cache(holds_results)
-    files = [it for it in found.files if not any(map(is_heatmaps, _walked(it)))]
-    found.files = [it for it in files if not any(map(is_earlier, _walked(it)))]
-    found.skipped += len(files) - len(found.files)
-    if found.folders and not found.files:
-        raise CnnError(
-            f"the only pictures in {found.folders[0]} are cnn's own results",
-            "To label those, name their folder.",
-        )
     return found
-
-
-def _walked(source: Input) -> Sequence[Path]:
-    """The folders between a file and the one that was named."""
-    depth = len(source.relative.parts) - 1
-    return source.path.parents[:depth] if source.path and depth > 0 else ()
 
 
 def label(

@@ -25,7 +25,8 @@ def picture(name, level=60):
 
 
 def files(folder="."):
-    return sorted(p.relative_to(folder).as_posix() for p in Path(folder).rglob("*") if p.is_file())
+    found = (p for p in Path(folder).rglob("*") if p.is_file() and p.name != ".cnn-results")
+    return sorted(p.relative_to(folder).as_posix() for p in found)
 
 
 @pytest.mark.parametrize(

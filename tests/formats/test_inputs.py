@@ -22,7 +22,7 @@ def test_a_folder_is_walked_in_natural_order_without_its_clutter():
     touch("in/.hidden.png", "in/notes.txt", "in/__MACOSX/b.jpg")
     Path("in/sub/loop").symlink_to("..")
     Path("in/sub/above").symlink_to("../..")
-    inputs = gather(["in"], leave_out=Path("in/out"))
+    inputs = gather(["in"], outputs=[Path("in/out")])
     relatives = [file.relative.as_posix() for file in inputs.files]
     assert relatives == ["A.npy", "img2.PNG", "img10.png", "sub/b.jpg"]
     assert inputs.skipped == 5

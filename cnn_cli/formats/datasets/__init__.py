@@ -15,7 +15,7 @@ from cnn_cli.formats.datasets.idx import read_idx_folder
 from cnn_cli.formats.datasets.named import NAMED, read_named
 from cnn_cli.formats.datasets.npz import read_npz
 from cnn_cli.formats.datasets.pixel_table import holds_pixels, read_pixel_table
-from cnn_cli.formats.datasets.tree import Folder, read_tree
+from cnn_cli.formats.walk import Folder, read_tree
 from cnn_cli.progress import Notice, Tell
 
 __all__ = ["Dataset", "Files", "Listing", "Split", "find_dataset"]

@@ -18,7 +18,7 @@ from cnn_cli.formats.datasets.table import (
     label_heading,
     tidy_label,
 )
-from cnn_cli.formats.datasets.tree import MAX_FILES
+from cnn_cli.formats.walk import MAX_FILES
 from cnn_cli.progress import Notice, Tell
 
 MAX_COLUMNS = 1_000

@@ -7,8 +7,8 @@ from itertools import islice
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.datasets.classes import composed
 from cnn_cli.formats.datasets.table import unguarded
-from cnn_cli.formats.datasets.tree import suffix_of, visible
 from cnn_cli.formats.pictures import SUFFIXES
+from cnn_cli.formats.walk import suffix_of, visible
 
 _MOST_FOLDERS = 200
 
@@ -69,7 +69,7 @@ class Finder:
         if folder not in self._listings:
             listing = self._listings[folder] = {}
             with suppress(OSError, UnicodeEncodeError):
-                for entry in visible(folder):
+                for entry in visible(folder)[0]:
                     key = composed(entry.name).casefold()
                     listing.setdefault(key, []).append(entry)
                     if names_picture(key):

@@ -7,8 +7,8 @@ from collections.abc import Collection
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.datasets.classes import Labelled, composed, make_listing, split_called
 from cnn_cli.formats.datasets.dataset import SPLITS, UNSURE, Listing
-from cnn_cli.formats.datasets.tree import Folder, suffix_of
-from cnn_cli.formats.results import MARK
+from cnn_cli.formats.results import left_out
+from cnn_cli.formats.walk import Folder, suffix_of
 from cnn_cli.progress import Notice, Tell
 
 _UNREAD_PICTURES = {
@@ -18,8 +18,11 @@ _UNREAD_PICTURES = {
 
 
 def list_folders(name: str, root: Folder, for_training: bool, tell: Tell) -> Listing:
-    for path in (path for folder in root.walk() for path in folder.results):
-        tell(Notice(f"Left out {path}: it holds cnn's results. To use it, delete its {MARK}."))
+    for folder in root.walk():
+        if folder.problem:
+            raise folder.problem
+        for path in folder.results:
+            tell(Notice(left_out(path)))
     top = root
     while not (folders := _split_folders(top, tell)) and _is_wrapper(top):
         top = top.filled[0]
