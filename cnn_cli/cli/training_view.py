@@ -7,6 +7,7 @@ from cnn_cli.cli.terminal import notice, on_terminal, print_json
 from cnn_cli.geometry import by
 from cnn_cli.progress import Notice, Progress
 from cnn_cli.training.events import EpochEnded, Event, Finished, Started, Stepped
+from cnn_cli.training.invariance import explain
 
 if TYPE_CHECKING:
     from cnn_cli.cli.loss_chart import LossChart
@@ -46,6 +47,8 @@ class TrainingView(ProgressView):
                 f"--optimizer {recipe.rule.optimizer} --lr {recipe.rate:g} "
                 f"--batch-size {recipe.batch} --augment {recipe.augmentation}"
             )
+            for line in explain(recipe.doubts, dataset.labels):
+                notice(line)
 
     def _draw(self, event: Stepped) -> None:
         if not self._chart:

@@ -14,6 +14,7 @@ from cnn_cli.nn.presets import resolve
 from cnn_cli.runtime.learner import Rule
 from cnn_cli.runtime.weights import Weights, initial_weights
 from cnn_cli.training.augment import Augmentation, parse_augmentation
+from cnn_cli.training.invariance import Doubt, find_doubts
 from cnn_cli.training.request import Request
 
 
@@ -27,9 +28,11 @@ class Recipe(NamedTuple):
     augmentation: Augmentation
     balanced: bool
     """Whether every class is drawn equally often."""
+    doubts: tuple[Doubt, ...] = ()
+    """What `--augment auto` left out."""
 
     def unaugmented(self) -> "Recipe":
-        return self._replace(augmentation=Augmentation())
+        return self._replace(augmentation=Augmentation(), doubts=())
 
 
 class _Kind(NamedTuple):
@@ -39,13 +42,17 @@ class _Kind(NamedTuple):
     augment: str
     augment_few: str
     """For a small data set, which a network would otherwise learn by heart."""
+    tested: int
+    """On how many pictures the augmentation is tested: more where the run is longer."""
     patient_seconds: float
     patient_samples: int
     """A run of either length gets the larger network."""
 
 
-_SMALL_GREY = _Kind(110_000, (2, 30), "shift:1", "shift,rotate:12,zoom:0.12,shear:0.15", 8, 250_000)
-_OTHER = _Kind(600_000, (8, 40), "flip,shift", "flip,shift,zoom", 400, 1_200_000)
+_SMALL_GREY = _Kind(
+    110_000, (2, 30), "shift:1", "shift,rotate:12,zoom:0.12,shear:0.15", 400, 8, 250_000
+)
+_OTHER = _Kind(600_000, (8, 40), "flip,shift", "flip,shift,zoom", 3000, 400, 1_200_000)
 _MANY = 20_000
 _SMOOTHING = 0.02
 """Of the labels: enough to help accuracy, yet a sure answer still gets about 0.98."""
@@ -106,8 +113,14 @@ def fine_tuning_recipe(
     return usual._replace(rate=request.rate or rate, batch=batch)
 
 
-def choose_recipe(request: Request, network: Network, train: Split) -> Recipe:
-    """The settings for training `network` from its first weights."""
+def choose_recipe(
+    request: Request, network: Network, train: Split, test_augmentation: bool = True
+) -> Recipe:
+    """The settings for training `network` from its first weights.
+
+    Without `test_augmentation`, `--augment auto` keeps every candidate, as it did in the runs
+    that left checkpoints of format 1.
+    """
     shape, count, sizes = network.input.shape, len(train), np.bincount(train.labels)
     kind = _kind_of(shape)
     fewest, most = kind.epochs
@@ -116,9 +129,10 @@ def choose_recipe(request: Request, network: Network, train: Split) -> Recipe:
     is_firm = kind is _OTHER and count >= _MANY
     decay *= _FIRM_DECAY if is_firm and request.optimizer == "adamw" else 1
     normed = any(isinstance(placed.layer, BatchNorm) for placed in network.placed)
-    augment = request.augment
-    if augment.lower() == "auto":
-        augment = kind.augment if count >= _MANY else kind.augment_few
+    is_auto = request.augment.lower() == "auto"
+    usual = kind.augment if count >= _MANY else kind.augment_few
+    candidates = parse_augmentation(usual if is_auto else request.augment, shape.extent)
+    doubts = find_doubts(candidates, train, kind.tested) if is_auto and test_augmentation else ()
     rate = normed_rate if normed else plain_rate
     return Recipe(
         epochs=request.epochs or (None if request.seconds else epochs),
@@ -131,8 +145,9 @@ def choose_recipe(request: Request, network: Network, train: Split) -> Recipe:
             second_decay=0.99,
             smoothing=_FIRM_SMOOTHING if is_firm else _SMOOTHING,
         ),
-        augmentation=parse_augmentation(augment, shape.extent),
+        augmentation=candidates._replace(**{it.name: 0 for it in doubts}),
         balanced=bool(sizes.max() >= _UNBALANCED * sizes.min()),
+        doubts=doubts,
     )
 
 

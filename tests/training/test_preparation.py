@@ -104,7 +104,8 @@ def test_rotation_zoom_and_shear_keep_the_centre():
 @pytest.mark.parametrize(("shape", "flipped"), [((28, 28, 1), False), ((32, 32, 3), True)])
 def test_small_grey_pictures_are_not_flipped(shape, flipped):
     network = Network(resolve("auto", Shape(*shape)), Shape(*shape), 10)
-    assert bool(choose_recipe(Request(), network, THOUSAND).augmentation.flip) == flipped
+    recipe = choose_recipe(Request(), network, THOUSAND, test_augmentation=False)
+    assert bool(recipe.augmentation.flip) == flipped
 
 
 def test_auto_fits_any_size():
@@ -115,7 +116,8 @@ def test_auto_fits_any_size():
             for request in (Request(), Request(seconds=60)):
                 network = Network(choose_layers(request, shape, 1000), shape, 7)
                 assert network.output.shape == (1, 1, 7)
-                assert choose_recipe(request, network, THOUSAND).augmentation.shift <= min(size) / 6
+                recipe = choose_recipe(request, network, THOUSAND, test_augmentation=False)
+                assert recipe.augmentation.shift <= min(size) / 6
 
 
 def test_any_augment_text_is_refused_or_gives_finite_warps():
