@@ -1,13 +1,16 @@
 """A data set made ready to train on: split and measured."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.formats.datasets import Dataset, Split
 from cnn_cli.formats.models import Model, Preprocessing
-from cnn_cli.progress import Tell
+from cnn_cli.progress import Notice, Tell
+from cnn_cli.runtime.near_copies import Copies, exact_copies, near_copies
 from cnn_cli.training.duplicates import report_duplicates, under_two_labels
 
 USUAL_HELD_OUT = 0.1
@@ -20,10 +23,12 @@ def hold_out(
     rng: np.random.Generator,
     tell: Tell,
     start: Model | None = None,
+    find_copies: Callable[[Sequence[Split]], Copies] = near_copies,
 ) -> Dataset:
     """With that fraction of each class set aside for validation, unless the data has its own.
 
-    None of them is one that `start` trained on, and at least half of its others stay to train on.
+    Copies stay on one side. None set aside is a copy of a picture that `start` trained on, and at
+    least half of its others stay to train on. With `exact_copies`, the split is version 1.0's.
     """
     if fraction and dataset.validation is not None:
         raise UsageError(f"{dataset.name} has its own validation split", "Leave out --val.")
@@ -37,41 +42,107 @@ def hold_out(
         )
     if fraction == 0:
         dataset = replace(dataset, validation=None)
-    report_duplicates(dataset, tell)
-    if fraction == 0 or dataset.validation is not None:
+    is_wanted = fraction != 0 and dataset.validation is None
+    splits = [split for split in (train, dataset.validation, dataset.test) if split]
+    copies = (find_copies if is_wanted or len(splits) > 1 else exact_copies)(splits)
+    report_duplicates(dataset, copies.groups, tell)
+    digests = np.concatenate([split.digests for split in splits])
+    seen = start.has_seen(digests) if start else np.zeros(len(digests), bool)
+    dataset = _unscored(dataset, np.isin(copies.groups, copies.groups[seen]) & ~seen, tell)
+    if not is_wanted:
         return dataset
     wanted = np.minimum((counts * (fraction or USUAL_HELD_OUT) + 0.5).astype(int), counts - 1)
-    seen = start.has_seen(train.digests) if start else np.zeros(len(train), bool)
+    groups = _kept_together(dataset, copies, wanted, tell)
+    seen = np.isin(groups, copies.groups[seen]) | seen[: len(train)]
     unseen = np.bincount(train.labels[~seen], minlength=len(counts))
     wanted = np.where(unseen < counts, np.minimum(wanted, unseen // 2), wanted)
-    held = _choose_held(train, wanted.tolist(), seen, rng)
+    held = _choose_held(train, groups, wanted, seen, rng)
     if not held.any():
         return dataset
     return replace(dataset, train=train.subset(~held), validation=train.subset(held))
 
 
+def _unscored(dataset: Dataset, is_known: np.ndarray, tell: Tell) -> Dataset:
+    """Without the validation and test pictures that a mask over all the splits picks."""
+    start, changed = len(dataset.train), dict[str, Any]()
+    for name, split in ("validation", dataset.validation), ("test", dataset.test):
+        if split and (known := is_known[start : (start := start + len(split))]).any():
+            copies = f"{known.sum():,} {name} pictures that are near copies"
+            tell(Notice(f"Not scoring {copies} of those that the first model trained on."))
+            changed[name] = split.subset(~known) or None
+    return replace(dataset, **changed)
+
+
+def _kept_together(dataset: Dataset, copies: Copies, wanted: np.ndarray, tell: Tell) -> np.ndarray:
+    """Each training picture's group, as the index of its first picture.
+
+    A group that leaves its class too few others to validate on may be one long burst, or only what
+    the class looks like. It is taken for the latter, and undone, if its pictures are plain or if
+    most classes are so.
+    """
+    train = dataset.train
+    groups, is_rich = (each[: len(train)] for each in copies)
+    _, shares, sizes = _shares(groups, train.labels)
+    is_whole = np.bincount(train.labels)[train.labels] - sizes[shares] < wanted[train.labels]
+    if 2 * len(np.unique(train.labels[is_whole])) <= len(wanted):
+        is_whole &= ~is_rich
+    if not is_whole.any():
+        return groups
+    exact = exact_copies([train]).groups
+    is_undone = np.isin(groups, groups[is_whole]) & (groups != exact)
+    if len(labels := np.unique(train.labels[is_undone & is_whole])):
+        others = f" and {len(labels) - 1:,} more" * (len(labels) > 1)
+        alike = f"Nearly all pictures of '{dataset.labels[labels[0]]}'{others} look the same"
+        tell(Notice(f"{alike}, so validation cannot tell how the model does on different ones."))
+    return np.where(is_undone, exact, groups)
+
+
+def _shares(groups: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each group's part in each class: its first picture, which part a picture is in, its size."""
+    keys = groups * (int(labels.max()) + 1) + labels
+    return np.unique(keys, return_index=True, return_inverse=True, return_counts=True)[1:]
+
+
 def _choose_held(
-    train: Split, wanted: list[int], barred: np.ndarray, rng: np.random.Generator
+    train: Split,
+    groups: np.ndarray,
+    wanted: np.ndarray,
+    barred: np.ndarray,
+    rng: np.random.Generator,
 ) -> np.ndarray:
-    """A mask of pictures. `wanted` is how many of each class; identical ones go together."""
-    _, group_of, sizes = np.unique(train.digests, return_inverse=True, return_counts=True)
+    """A mask of pictures. `wanted` is how many of each class; those of a group go together."""
     # Validation could only be wrong about a picture that has two labels.
-    is_open = np.ones(len(sizes), bool)
-    is_open[group_of[under_two_labels(train.digests, train.labels)]] = False
-    is_open[group_of[barred]] = False
-    is_held = np.zeros(len(sizes), bool)
-    shuffled = rng.permutation(len(train))
-    groups = group_of[shuffled]
+    is_open = np.ones(len(train), bool)
+    is_open[groups[under_two_labels(train.digests, train.labels)]] = False
+    is_open[groups[barred]] = False
     # A group takes the place of its first picture, so that copies do not raise its chances.
-    is_first = np.zeros(len(train), bool)
-    is_first[np.unique(group_of, return_index=True)[1]] = True
-    taken = is_first[shuffled] & is_open[groups]
-    candidates = groups[taken], train.labels[shuffled[taken]], sizes[groups[taken]]
-    for group, label, size in zip(*(each.tolist() for each in candidates), strict=True):
-        if size <= wanted[label]:
-            wanted[label] -= size
+    shuffled = rng.permutation(len(train))
+    candidates = shuffled[(groups[shuffled] == shuffled) & is_open[shuffled]]
+    firsts, _, sizes = _shares(groups, train.labels)
+    starts = np.searchsorted(groups[firsts], np.arange(len(train) + 1)).tolist()
+    labels, counts = train.labels[firsts].tolist(), sizes.tolist()
+    left, is_held = wanted.tolist(), np.zeros(len(train), bool)
+
+    def take_if(group: int, fits: Callable[[int, int], bool]) -> None:
+        parts = range(starts[group], starts[group + 1])
+        if all(fits(labels[part], counts[part]) for part in parts):
             is_held[group] = True
-    return is_held[group_of]
+            for part in parts:
+                left[labels[part]] -= counts[part]
+
+    for group, label in zip(candidates.tolist(), train.labels[candidates].tolist(), strict=True):
+        if left[label]:
+            take_if(group, lambda label, count: count <= left[label])
+
+    # Bursts may all be larger than a class's share. Then it gives its smallest, up to half of it.
+    is_near = np.zeros(len(train), bool)
+    is_near[groups[train.digests != train.digests[groups]]] = True
+    spare = candidates[is_near[candidates] & ~is_held[candidates]]
+    halves = np.bincount(train.labels[~barred], minlength=len(wanted)) // 2
+    for group in spare[np.argsort(np.bincount(groups)[spare], kind="stable")].tolist():
+        if 2 * left[label := train.labels[group]] > wanted[label]:
+            take_if(group, lambda it, count: wanted[it] - left[it] + count <= halves[it])
+    return is_held[groups]
 
 
 def measure(dataset: Dataset, rng: np.random.Generator) -> Preprocessing:

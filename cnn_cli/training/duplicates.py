@@ -1,4 +1,4 @@
-"""Identical pictures that flatter a score, or that contradict each other."""
+"""Copies that flatter a score, and identical pictures that contradict each other."""
 
 from itertools import combinations
 
@@ -19,18 +19,27 @@ def under_two_labels(digests: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return pairs[np.sort(np.unique(digests[pairs[:, 0]], return_index=True)[1])]
 
 
-def report_duplicates(dataset: Dataset, tell: Tell) -> None:
+def report_duplicates(dataset: Dataset, groups: np.ndarray, tell: Tell) -> None:
+    """`groups` has a number for each picture of the splits, which its copies share."""
     given = {"training": dataset.train, "validation": dataset.validation, "test": dataset.test}
     splits = {kind: split for kind, split in given.items() if split}
+    ends = np.cumsum([len(split) for split in splits.values()])
+    group_of = dict(zip(splits, np.split(groups, ends[:-1]), strict=True))
     for (kind, split), (later_kind, later) in combinations(splits.items(), 2):
-        copies = np.flatnonzero(np.isin(later.digests, split.digests))
-        examples = [
-            f"{_name(later, later_kind, copy)} is "
-            f"{_name(split, kind, (split.digests == later.digests[copy]).argmax())}"
-            for copy in copies[:_EXAMPLES]
-        ]
-        finding = f"{later_kind} pictures that are also {kind} pictures, which flatters the score"
-        _report(finding, len(copies), examples, tell)
+        is_told = np.zeros(len(later), bool)
+        for relation, verb, keys, later_keys in (
+            ("also", "is", split.digests, later.digests),
+            ("near copies of", "is like", group_of[kind], group_of[later_kind]),
+        ):
+            copies = np.flatnonzero(np.isin(later_keys, keys) & ~is_told)
+            is_told[copies] = True
+            examples = [
+                f"{_name(later, later_kind, copy)} {verb} "
+                f"{_name(split, kind, (keys == later_keys[copy]).argmax())}"
+                for copy in copies[:_EXAMPLES]
+            ]
+            finding = f"{later_kind} pictures that are {relation} {kind} pictures"
+            _report(f"{finding}, which flatters the score", len(copies), examples, tell)
 
     def labelled(index: int) -> str:
         kinds = iter(splits)
