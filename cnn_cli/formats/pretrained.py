@@ -1,21 +1,21 @@
 """ImageNet networks from huggingface.co, kept in the cache folder as ordinary model files."""
 
-import hashlib
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import os
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import safetensors.numpy
 
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.cache import cache_root
+from cnn_cli.formats.downloads import PATIENCE_SECONDS, DownloadError, download
 from cnn_cli.formats.models import Model, Preprocessing, load_model, save_model
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
 from cnn_cli.nn.presets import resolve
-from cnn_cli.progress import Notice, Progress, Tell
+from cnn_cli.progress import Notice, Tell
 
 
 class Published(NamedTuple):
@@ -58,10 +58,6 @@ _SHAPE = Shape(224, 224, 3)
 _PREPROCESSING = Preprocessing((0.485, 0.456, 0.406), (0.229, 0.224, 0.225), 255.0, "crop")
 
 
-class DownloadError(CnnError):
-    """A pretrained network is not in the cache, and cannot be fetched."""
-
-
 def cache_file(name: str) -> Path:
     return cache_root() / "models" / f"{name}.safetensors"
 
@@ -90,59 +86,20 @@ def load_pretrained(name: str, tell: Tell) -> Model:
 
 
 def _fetch(published: Published, name: str, tell: Tell) -> bytes:
-    hint = f"Check the connection, or copy {cache_file(name)} from a machine that has it."
-    try:
-        data = _download(published, f"Fetching {name}", tell)
-    except Exception as error:  # The library, its HTTP client and Xet share no base class.
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        reason = f"HTTP {status}" if status else str(error).partition("\n")[0] or repr(error)
-        message = f"cannot download {name} from huggingface.co ({reason.rstrip('.')})"
-        raise DownloadError(message, hint) from error
-    if hashlib.sha256(data).hexdigest() != published.sha256:
-        raise DownloadError(f"the download of {name} does not match its checksum", hint)
-    return data
-
-
-def _download(published: Published, task: str, tell: Tell) -> bytes:
-    from tempfile import TemporaryDirectory
-
-    import huggingface_hub as hub
-    from huggingface_hub.utils.tqdm import tqdm
-
-    class Bar(tqdm):
-        def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options | {"disable": True})
-
-        def update(self, n: Any = 1) -> None:
-            self.n += n
-            if self.total:
-                tell(Progress(task, self.n, self.total))
-
-    repository, revision, file, _ = published
-    with _discreet(), TemporaryDirectory() as folder:
-        # Unlike the download, which retries for minutes, this fails at once without a network.
-        hub.get_hf_file_metadata(hub.hf_hub_url(repository, file, revision=revision), token=False)
-        path = hub.hf_hub_download(
-            repository, file, revision=revision, local_dir=folder, token=False, tqdm_class=Bar
-        )
-        return Path(path).read_bytes()
-
-
-@contextmanager
-def _discreet() -> Iterator[None]:
-    """No telemetry and no log lines; a notebook's own use of the library is left as it was."""
-    from huggingface_hub import constants
-    from huggingface_hub.utils.logging import get_logger
-
-    logger = get_logger()
-    level, silent = logger.level, constants.HF_HUB_DISABLE_TELEMETRY
-    logger.setLevel("CRITICAL")
-    constants.HF_HUB_DISABLE_TELEMETRY = True
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
-        constants.HF_HUB_DISABLE_TELEMETRY = silent
+    """The variables are those of Hugging Face's own clients, and mean the same."""
+    repository, revision, file, sha256 = published
+    copy = f"or copy {cache_file(name)} from a machine that has it."
+    if os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
+        raise DownloadError(f"cannot download {name}: HF_HUB_OFFLINE is set", f"Unset it, {copy}")
+    hub = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+    seconds = os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT", "")
+    return download(
+        f"{hub}/{repository}/resolve/{revision}/{file}",
+        f"sha256:{sha256}",
+        f"Check the connection, {copy}",
+        tell,
+        int(seconds) if seconds.isdecimal() else PATIENCE_SECONDS,
+    )
 
 
 def _convert(name: str, configuration: bytes, tensors: bytes) -> Model:

@@ -4,8 +4,6 @@ import gzip
 import hashlib
 import io
 import tarfile
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +14,7 @@ from cnn_cli.formats.datasets import find_dataset
 from cnn_cli.formats.datasets.named import NAMED
 from cnn_cli.progress import Progress
 from tests.formats.test_datasets import idx
+from tests.formats.web_server import serving
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (100, 32, 32), np.uint8)
 LABELS = np.arange(100) % 10
@@ -41,37 +40,25 @@ FILES = {
 }
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.asked.append(self.path)
-        body = FILES[self.path[1:]]
-        fault = self.server.faults.pop(0) if self.server.faults else None
-        self.send_response(503 if fault == "busy" else 200)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write({"busy": b"", "cut": body[:99], "wrong": body[::-1], None: body}[fault])
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture(autouse=True)
 def server(monkeypatch, tmp_path):
+    def answer(path):
+        body = FILES[path[1:]]
+        fault = server.faults.pop(0) if server.faults else None
+        sent = {"busy": b"", "cut": body[:99], "wrong": body[::-1], None: body}[fault]
+        return 503 if fault == "busy" else 200, {"Content-Length": len(body)}, sent
+
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("platformdirs.user_cache_path", lambda _: tmp_path / "cache")
-    monkeypatch.setattr("pooch.core.time.sleep", lambda _: None)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.asked, server.faults = [], []
-        address = f"http://127.0.0.1:{server.server_port}/"
+    with serving(monkeypatch, answer) as server:
+        server.faults = []
         for name, source in NAMED.items():
-            checksums = {file: hashlib.sha256(FILES[file]).hexdigest() for file in source.checksums}
-            monkeypatch.setitem(NAMED, name, source._replace(address=address, checksums=checksums))
-        thread = threading.Thread(target=server.serve_forever, args=(0.01,))
-        thread.start()
+            sums = {
+                file: f"md5:{hashlib.md5(FILES[file]).hexdigest()}" for file in source.checksums
+            }
+            local = source._replace(address=f"{server.address}/", checksums=sums)
+            monkeypatch.setitem(NAMED, name, local)
         yield server
-        server.shutdown()
-        thread.join()
 
 
 @pytest.mark.parametrize(
@@ -124,9 +111,9 @@ def test_a_cache_that_cannot_be_mended_is_not_used(server, damage):
         file.parent.mkdir(parents=True)
         file.write_bytes(FILES[file.name][:-9])
         server.faults = ["busy"] * 3
-    with pytest.raises(CnnError, match="cannot download") as caught:
+    with pytest.raises(CnnError, match=r"cannot (download|write|make)") as caught:
         find_dataset("cifar10", print)
-    assert str(file.parent) in caught.value.hint
+    assert str(file.parent) in caught.value.message + caught.value.hint
 
 
 def test_a_path_is_never_a_name(server):

@@ -1,9 +1,3 @@
-import hashlib
-import os
-import subprocess
-import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +9,7 @@ from cnn_cli.formats import pretrained
 from cnn_cli.formats.pretrained import PRETRAINED, DownloadError, load_pretrained
 from cnn_cli.runtime.scoring import Evaluator
 from cnn_cli.runtime.weights import to_store
+from tests.formats.web_server import serving
 
 
 def ignore(_):
@@ -84,74 +79,26 @@ def test_resnet18_names_a_cat_and_no_two_classes_alike(cnn, samples):
     assert (result.status, result.err) == (0, "")
 
 
-@pytest.fixture
-def hub():
-    """A local stand-in that answers every request with its `status` and the same few bytes."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            server.requests.append(f"{self.path} {self.headers}".lower())
-            self.send_response(server.status)
-            self.send_header("Content-Length", "5")
-            self.send_header("ETag", hashlib.sha256(b"wrong").hexdigest())
-            self.send_header("X-Repo-Commit", "a" * 40)
-            self.send_header("X-HF-Warning", "unauthenticated; Please log in.")
-            self.end_headers()
-
-        def do_GET(self):
-            self.do_HEAD()
-            self.wfile.write(b"wrong")
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests = []
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
-
-
 @pytest.mark.parametrize(
-    ("answer", "words", "requests"),
-    [
-        ("offline", "offline mode", 0),
-        ("hang up", "cannot download", 1),
-        (403, "HTTP 403", 1),
-        (503, "HTTP 503", 1),
-        (200, "checksum", 3),
-    ],
+    ("offline", "words", "requests"), [("0", "answered 404", 1), ("true", "HF_HUB_OFFLINE", 0)]
 )
-def test_a_failed_fetch_is_one_line_with_no_retry_token_or_telemetry(
-    answer, words, requests, hub, samples, tmp_path
+def test_a_failed_fetch_is_one_line_and_sends_no_token(
+    offline, words, requests, cnn, samples, tmp_path, monkeypatch
 ):
-    hub.status = answer
-    if answer == "hang up":
-        hub.RequestHandlerClass.do_HEAD = lambda _: hub.requests.append("")
-    settings = {
-        "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
-        "HF_HOME": str(tmp_path / "hub"),
-        "HF_HUB_OFFLINE": str(answer == "offline"),
-        "HF_TOKEN": "hf_madeup",
-        "NO_PROXY": "127.0.0.1",
-        "no_proxy": "127.0.0.1",
-    }
-    script = (
-        "import pathlib, platformdirs\n"
-        "platformdirs.user_cache_path = pathlib.Path\n"
-        "from cnn_cli.cli.main import main; main()"
-    )
-    command = [sys.executable, "-c", script, "predict", samples / "chelsea.png", "-m", "resnet18"]
-    result = subprocess.run(
-        command, env=os.environ | settings, cwd=tmp_path, capture_output=True, text=True
-    )
-    fetching, error = result.stderr.splitlines()
-    assert (result.returncode, result.stdout) == (1, "")
+    monkeypatch.setattr(pretrained, "cache_root", lambda: tmp_path)
+    with serving(monkeypatch, lambda _: (404, {}, b"")) as hub:
+        monkeypatch.setenv("HF_ENDPOINT", f"{hub.address}/mirror/")
+        monkeypatch.setenv("HF_HUB_OFFLINE", offline)
+        monkeypatch.setenv("HF_TOKEN", "hf_madeup")
+        result = cnn("predict", samples / "chelsea.png", "-m", "resnet18")
+    fetching, error = result.err.splitlines()
+    assert (result.status, result.out) == (1, "")
     assert fetching.startswith("Fetching resnet18")
     assert words in error
-    assert "Check the connection" in error
-    assert len(hub.requests) == requests
-    assert not any(word in str(hub.requests) for word in ("hf_madeup", "torch/", "agent/"))
+    assert str(pretrained.cache_file("resnet18")) in error
+    assert len(hub.asked) == requests
+    assert all(it.startswith("/mirror/microsoft/resnet-50/resolve/") for it in hub.asked)
+    assert "hf_madeup" not in str(hub.asked)
     assert not list(tmp_path.rglob("*.safetensors"))
 
 

@@ -1,5 +1,6 @@
 """Well-known data sets, downloaded once into the cache folder."""
 
+import os
 import tarfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,15 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cnn_cli.errors import CnnError
+from cnn_cli.formats.atomic import make_folder, write_whole
 from cnn_cli.formats.cache import cache_root
 from cnn_cli.formats.datasets.arrays import Stored, StoredSplits
 from cnn_cli.formats.datasets.cifar import read_cifar
 from cnn_cli.formats.datasets.idx import read_idx
-from cnn_cli.progress import Notice, Progress, Tell
-
-_RETRIES = 2
-_CHUNK_BYTES = 1 << 16
+from cnn_cli.formats.downloads import download, matches
+from cnn_cli.progress import Notice, Tell
 
 
 class Source(NamedTuple):
@@ -94,59 +93,15 @@ def _read_archive(path: Path) -> StoredSplits:
 
 def _download(source: Source, folder: Path, tell: Tell) -> None:
     """Files that are there with the right checksum are left alone."""
-    import pooch
-    import requests
-
-    pooch.get_logger().setLevel("ERROR")
-    store = pooch.Pooch(folder, source.address, dict(source.checksums), retry_if_failed=_RETRIES)
-    if not all((folder / file).exists() for file in source.checksums):
+    missing = {
+        file: checksum
+        for file, checksum in source.checksums.items()
+        if not (os.path.isfile(folder / file) and matches((folder / file).read_bytes(), checksum))
+    }
+    if missing:
         tell(Notice(f"Downloading {folder.name} into {folder}; later runs skip this."))
-    for file in source.checksums:
-        bar = _Bar(f"Downloading {file}", tell)
-        try:
-            store.fetch(file, downloader=pooch.HTTPDownloader(bar, _CHUNK_BYTES))
-            continue
-        except requests.HTTPError as error:
-            cause = f"the server answered {getattr(error.response, 'status_code', 'wrongly')}"
-        except requests.RequestException:
-            cause = "the connection failed"
-        except OSError as error:
-            cause = error.strerror or f"{folder} cannot be written"
-        except ValueError:
-            cause = "what arrived has the wrong checksum"
-        finally:
-            bar.close()
-        raise CnnError(
-            f"cannot download {source.address}{file}: {cause}",
-            f"Try again, or put {', '.join(source.checksums)} from there in {folder}",
-        )
-
-
-class _Bar:
-    """The part of tqdm that pooch calls."""
-
-    def __init__(self, task: str, tell: Tell) -> None:
-        self._task, self._tell = task, tell
-        self._done = self._total = 0
-
-    @property
-    def total(self) -> int:
-        return self._total
-
-    @total.setter
-    def total(self, total: int) -> None:
-        """Each try sets it, to 0 if the server does not say."""
-        self._done, self._total = 0, total
-
-    def update(self, count: int) -> None:
-        self._done += count
-        if self._done < self._total:
-            self._tell(Progress(self._task, self._done, self._total))
-
-    def reset(self) -> None:
-        self._done = 0
-
-    def close(self) -> None:
-        if self._total:
-            self._tell(Progress(self._task, self._total, self._total))
-        self._total = 0
+        make_folder(folder)
+    hint = f"Try again, or put {', '.join(source.checksums)} from there in {folder}"
+    for file, checksum in missing.items():
+        with write_whole(folder / file) as stream:
+            stream.write(download(source.address + file, checksum, hint, tell))
