@@ -14,11 +14,10 @@ from onnx import TensorProto, helper, numpy_helper
 
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.models import DAMAGE
+from cnn_cli.formats.onnx.counting import check_counts
 from cnn_cli.formats.onnx.metadata import check_version
 
 MAX_BYTES = 2**31
-MAX_NODES = 10_000
-MAX_ARRAYS = 100_000
 MAX_STORED = 500_000_000
 OLDEST_OPSET, NEWEST_OPSET = 6, 29
 """The versions of ONNX's operators whose meaning has been checked against ours."""
@@ -125,10 +124,6 @@ class Graph:
                 f"opset {self.opset} is not supported",
                 f"Export it at an opset from {OLDEST_OPSET} to {NEWEST_OPSET}.",
             )
-        if len(file.graph.node) > MAX_NODES:
-            raise CnnError(f"it has more than {MAX_NODES:,} nodes")
-        if max(len(file.graph.initializer), len(file.graph.input)) > MAX_ARRAYS:
-            raise CnnError(f"it has more than {MAX_ARRAYS:,} arrays")
         self.initializers = {tensor.name: tensor for tensor in file.graph.initializer}
         if file.graph.sparse_initializer:
             raise UnsupportedError("sparse weights are not supported")
@@ -208,7 +203,8 @@ def _load(path: Path) -> onnx.ModelProto:
             raise CnnError("larger than the 2 GiB that an ONNX file can be")
         if not path.is_file():
             raise CnnError("not a plain file")
-        file = onnx.load_model_from_string(path.read_bytes())
+        check_counts(data := path.read_bytes())
+        file = onnx.load_model_from_string(data)
     except OSError as error:
         raise CnnError(str(error.strerror or error)) from error
     except DecodeError as error:
