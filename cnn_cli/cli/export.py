@@ -16,6 +16,15 @@ from cnn_cli.cli.terminal import notice, print_json
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.geometry import by
 
+_OTHER_FORMATS = """
+    safetensors pt pth ptl pte pt2 torchscript jit ckpt pkl pickle joblib npy npz mat t7
+    tflite lite litert tf tfjs pb pbtxt savedmodel keras h5 hdf5 mlmodel mlmodelc mlpackage coreml
+    ort onnxtxt onnxtext onnxjson textproto txtpb prototxt engine plan trt caffemodel weights
+    param params ncnn mnn tnn rknn hef dlc blob nb om kmodel pdmodel pdparams nnef gguf ggml
+    msgpack mlir vmfb pmml yaml yml zst 7z
+"""
+"""Those of models and their weights, and others that the standard library may not know."""
+
 
 def export(
     name: Annotated[
@@ -90,6 +99,20 @@ def _target(name: str, output: str | None) -> tuple[Path | None, bool]:
         return Path(name).parent / file, True
     if names_folder(output):
         return Path(output, file), True
-    if Path(output).suffix.lower() == ".safetensors":
-        raise UsageError(f"-o {output} names a model file, and export writes ONNX", "Use .onnx.")
+    if _names_another_format(suffix := Path(output).suffix.lower()):
+        raise UsageError(
+            f"-o {output} names a {suffix} file, and export writes only ONNX", "Use .onnx."
+        )
     return Path(output), False
+
+
+def _names_another_format(suffix: str) -> bool:
+    """The ending of a name from `mktemp`, or of `model.v2`, names no format at all."""
+    import mimetypes
+
+    from cnn_cli.formats.pictures import SUFFIXES
+
+    common = mimetypes.MimeTypes()
+    known = common.types_map[True] | common.encodings_map | common.suffix_map | SUFFIXES
+    is_known = suffix in known or suffix[1:] in _OTHER_FORMATS.split()
+    return is_known and suffix not in (".onnx", ".bin")

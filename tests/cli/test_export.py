@@ -64,7 +64,7 @@ def test_a_foreign_file_is_given_what_it_lacks(cnn):
 @pytest.mark.parametrize(
     ("line", "status", "words"),
     [
-        ("export -o model.safetensors", 2, "names a model file"),
+        ("export -o model.safetensors", 2, "only ONNX"),
         ("export -o - --json", 2, "--json does not go"),
         ("export -o nowhere/m.onnx", 1, "cannot write"),
         ("export --labels a,b", 2, "has its own labels"),
@@ -85,3 +85,19 @@ def test_errors(cnn, line, status, words):
 def test_shape_takes_open_sizes_and_pretrained_names(cnn):
     assert "9x8x3" in cnn("shape", "theirs.onnx", "--input", "9x8").out
     assert json.loads(cnn("shape", "resnet18", "--json").out)["params"] == 11_689_512
+
+
+@pytest.mark.parametrize("suffix", ["tflite", "PT", "onnx.gz", "mlpackage", "json", "webp", "h5"])
+def test_the_suffix_of_another_format_is_refused(cnn, suffix):
+    result = cnn("export", "-o", f"m.{suffix}")
+    assert (result.status, "only ONNX" in result.err, Path(f"m.{suffix}").exists()) == (
+        2,
+        True,
+        False,
+    )
+
+
+@pytest.mark.parametrize("name", ["m", "m.ONNX", "m.v2", "m.onnx.tmp", "tmp.Xq3kT0aZbc"])
+def test_a_name_that_claims_no_other_format_is_written(cnn, name):
+    assert cnn("export", "-o", name).status == 0
+    assert Path(name).read_bytes() == cnn("export", "-o", "-").stdout
