@@ -40,7 +40,10 @@ def doctor(as_json: Json = False, threads: Threads = None) -> None:
             print(_line(finding), flush=True)
     failed = [it for it in found if not it.ok]
     if as_json:
-        print_json({"ok": not failed, **machine, "checks": [_record(it) for it in found]})
+        ok = not (failed or machine["no_libvips"])
+        print_json({"ok": ok, **machine, "checks": [_record(it) for it in found]})
+    if machine["no_libvips"]:
+        raise CnnError(machine["no_libvips"])
     if failed:
         names = " and ".join(dict.fromkeys(it.backend for it in failed))
         raise CnnError(
@@ -68,6 +71,7 @@ def _print_machine(machine: dict[str, Any]) -> None:
         ("cnn", f"{machine['cnn']}, Python {machine['python']}"),
         ("system", machine["system"]),
         ("libraries", " ".join(f"{name}=={it}" for name, it in machine["libraries"].items())),
+        ("libvips", machine["libvips"] or f"FAILED: {machine['no_libvips']}"),
         ("cpu", "{cpu}; usable cores: {cores}; {vector_bits}-bit vectors".format_map(machine)),
         *(("gpu", text) for text in gpus or [f"none: {machine['no_gpu']}"]),
         ("cache", f"{machine['cache']}: {', '.join(cached) or 'empty'}"),

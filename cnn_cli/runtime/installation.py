@@ -17,7 +17,7 @@ from cnn_cli.errors import CnnError
 
 
 def describe() -> dict[str, Any]:
-    """Plain values, ready for JSON. `no_gpu` says why `gpus` is empty."""
+    """Plain values, ready for JSON. `no_gpu` and `no_libvips` say why those are missing."""
     try:
         gpus, no_gpu = _gpus(array_module(gpu=True)), None
     except CnnError as error:
@@ -27,6 +27,7 @@ def describe() -> dict[str, Any]:
         "python": platform.python_version(),
         "system": platform.platform(),
         "libraries": _libraries(),
+        **_libvips(),
         "cpu": host().cpu,
         "cores": usable_cores(),
         "vector_bits": 32 * host().lanes,
@@ -46,6 +47,15 @@ def _libraries() -> dict[str, str]:
             with suppress(metadata.PackageNotFoundError):
                 versions[name] = metadata.version(name)
     return versions
+
+
+def _libvips() -> dict[str, str | None]:
+    """The version that loads need not be that of pyvips-binary."""
+    try:
+        from cnn_cli.formats.libvips import VERSION
+    except ImportError as error:
+        return {"libvips": None, "no_libvips": str(error)}
+    return {"libvips": VERSION, "no_libvips": None}
 
 
 def _gpus(cupy: Any) -> list[dict[str, Any]]:
