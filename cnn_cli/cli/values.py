@@ -1,4 +1,8 @@
-"""Typed words to values, without the Pydantic import that would triple a short command's time."""
+"""Every use of Typer's private parts, so a new release of Typer is checked against this file.
+
+Typer converts typed words to values with Pydantic, whose import would triple a short command's
+time. So plain types are converted here.
+"""
 
 import math
 import operator
@@ -18,6 +22,11 @@ _BOUNDS = (
     ("lt", operator.lt, "below"),
 )
 _OTHER_CHECKS = ("parser", "pattern", "min_length", "max_length", "exists", "resolve_path", "clamp")
+
+
+def complete_if_asked(command: Any) -> None:
+    """Print the completions and exit, if a shell started this process to ask for them."""
+    command._main_shell_completion({}, "cnn")
 
 
 def convert_plainly(command: Any) -> None:
