@@ -7,7 +7,15 @@ def main() -> None:
 
         run_command()
     except KeyboardInterrupt:
-        raise SystemExit(130) from None
+        from signal import SIGINT
+
+        from cnn_cli import interrupts
+
+        # Python's own handler raised it, before ours was set.
+        if not interrupts.received:
+            interrupts.received.add(SIGINT)
+            interrupts.die_after_ctrl_c()
+        raise SystemExit(interrupts.INTERRUPTED) from None
 
 
 if __name__ == "__main__":

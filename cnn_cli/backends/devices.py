@@ -3,6 +3,8 @@
 import os
 from typing import Any
 
+from cnn_cli.backends.cpu_quota import quota_in_cores
+
 Array = Any
 """A NumPy or a CuPy array."""
 
@@ -58,10 +60,12 @@ def allowed_cores() -> set[int]:
 
 
 def limit_cores(count: int) -> None:
-    """Leave the rest to the other processes of this job."""
+    """Use no more than this many. BLAS heeds it only if NumPy is not yet loaded."""
     global _core_limit
     _core_limit = count
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", str(count))
 
 
 def usable_cores() -> int:
-    return _core_limit or len(allowed_cores())
+    cores = _core_limit or len(allowed_cores())
+    return min(cores, quota_in_cores() or cores)

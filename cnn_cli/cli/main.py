@@ -10,11 +10,13 @@ from typing import Annotated, cast
 import typer
 
 from cnn_cli import __version__
+from cnn_cli.backends.cpu_quota import quota_in_cores
+from cnn_cli.backends.devices import limit_cores, usable_cores
 from cnn_cli.cli.terminal import report
-from cnn_cli.cli.values import convert_plainly
+from cnn_cli.cli.values import complete_if_asked, convert_plainly
 from cnn_cli.errors import CnnError, UsageError
-from cnn_cli.interrupts import handle_interrupts
-from cnn_cli.parallel.launcher import launched
+from cnn_cli.interrupts import INTERRUPTED, die_after_ctrl_c, handle_interrupts
+from cnn_cli.parallel.launcher import launched, under_mpirun
 
 COMMANDS = (
     "convolve",
@@ -30,7 +32,7 @@ COMMANDS = (
 )
 """Each is a module here with a function of the same name, and optionally Typer `SETTINGS`."""
 
-INTERRUPTED, CLOSED_PIPE = 130, 141
+CLOSED_PIPE = 141
 
 
 def _print_version(asked: bool) -> None:
@@ -116,7 +118,7 @@ def _invoke(arguments: list[str]) -> int:
     command = typer.main.get_command(build(arguments))
     convert_plainly(command)
     try:
-        command._main_shell_completion({}, "cnn")
+        complete_if_asked(command)
         with command.make_context("cnn", arguments) as context:
             command.invoke(context)
     except typer.Exit as finished:
@@ -144,6 +146,8 @@ def _explain(exception: Exception) -> CnnError:
         case MemoryError():
             message = f"out of memory: {exception}".removesuffix(": ")
             return CnnError(message, "Try a smaller input or --batch-size.")
+        case ImportError():
+            return CnnError(f"the install is broken: {exception}")
         case OSError(filename=filename, strerror=reason) if reason:
             return CnnError(f"{filename}: {reason}" if filename else reason)
     return CnnError(
@@ -153,6 +157,10 @@ def _explain(exception: Exception) -> CnnError:
 
 
 def main() -> None:
+    place = launched()
+    # A launcher takes death by a signal for a crash: MPICH's kills the rest, and returns 2 or 11.
+    if not (place or under_mpirun()):
+        die_after_ctrl_c()
     handle_interrupts()
     for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
         # Python gives None for one that a daemon or `>&-` has closed.
@@ -161,8 +169,10 @@ def main() -> None:
     # That of file names is UTF-8 on Windows, where a pipe would get a legacy code page.
     encoding = sys.getfilesystemencoding()
     cast(TextIOWrapper, sys.stdout).reconfigure(encoding=encoding, errors="backslashreplace")
-    if place := launched():
+    if place:
         from cnn_cli.cli.ranks import run_as_rank
 
         sys.exit(run_as_rank(place, run, sys.argv[1:]))
+    if quota_in_cores():
+        limit_cores(usable_cores())
     sys.exit(run(sys.argv[1:]))

@@ -12,6 +12,7 @@ from typing import cast
 
 from cnn_cli.cli.terminal import report
 from cnn_cli.errors import CnnError
+from cnn_cli.interrupts import INTERRUPTED
 from cnn_cli.parallel.launcher import Place, world
 from cnn_cli.parallel.mpi import MpiTeam
 
@@ -36,7 +37,7 @@ def run_as_rank(place: Place, run: Callable[[list[str]], int], arguments: list[s
             report(error)
         return error.status
     except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+        return INTERRUPTED
     said, status = StringIO(), 1
     try:
         with ExitStack() as stack:

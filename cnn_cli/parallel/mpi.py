@@ -1,14 +1,15 @@
 """A team of processes, over mpi4py."""
 
-import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NoReturn
 
+from cnn_cli.backends.cpu_quota import quota_in_cores
 from cnn_cli.backends.devices import allowed_cores, limit_cores
 from cnn_cli.errors import CnnError
+from cnn_cli.parallel.launcher import Place
 from cnn_cli.parallel.team import Item, Team, Value
 from cnn_cli.threads import forbid_forks
 
@@ -18,7 +19,8 @@ _NAP_SECONDS = 0.002
 _OR_ALONE = "or set CNN_MPI=0 if each process has a job of its own."
 
 
-def join(size: int) -> "MpiTeam":
+def join(place: Place) -> "MpiTeam":
+    size = place.size if place.is_size_known else "several"
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
@@ -26,18 +28,20 @@ def join(size: int) -> "MpiTeam":
             f"cnn was started as one of {size} processes, and mpi4py or its MPI library is missing",
             f"In cnn's folder run pip install '.[mpi]' (or '.[mpich]', with an MPI), {_OR_ALONE}",
         ) from error
-    if MPI.COMM_WORLD.size != size:
+    seen = MPI.COMM_WORLD.size
+    if seen < place.size or (place.is_size_known and seen > place.size):
         raise CnnError(
-            f"the launcher started {size} processes, but mpi4py's MPI sees {MPI.COMM_WORLD.size}",
+            f"the launcher started {size} processes, but mpi4py's MPI sees {seen}",
             f"Use that MPI's own mpirun or the right srun --mpi, {_OR_ALONE}",
         )
     team = MpiTeam(MPI, MPI.COMM_WORLD)
     # A launcher may have bound each rank to cores of its own, or left them all to share.
     mine = allowed_cores()
     users = Counter(core for cores in team.on_host.gather(mine) for core in cores)
-    cores = max(int(sum(1 / users[core] for core in mine) + 1e-6), 1)
-    limit_cores(cores)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", str(cores))
+    cores = int(sum(1 / users[core] for core in mine) + 1e-6)
+    if quota := quota_in_cores():
+        cores = min(cores, quota // team.on_host.size)
+    limit_cores(max(cores, 1))
     # Some networks' drivers do not survive a fork.
     forbid_forks()
     return team

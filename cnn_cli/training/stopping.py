@@ -6,7 +6,7 @@ import time
 from contextlib import ExitStack
 from typing import Any
 
-from cnn_cli.interrupts import interrupt
+from cnn_cli.interrupts import interrupt, received
 
 _ECHO_SECONDS = 1.0
 """A launcher passes on the signal that the terminal has already sent."""
@@ -27,7 +27,8 @@ class StopRequest(ExitStack):
     def made(self) -> bool:
         return self._since is not None
 
-    def _note(self, *_: Any) -> None:
+    def _note(self, number: int, _frame: Any) -> None:
+        received.add(number)
         if self._since is None:
             self._since = time.monotonic()
         elif time.monotonic() - self._since > _ECHO_SECONDS:

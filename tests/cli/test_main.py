@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import typer
 from cnn_cli import __version__
 from cnn_cli.cli.main import COMMANDS
 from cnn_cli.cli.values import convert_plainly
+from tests.training.bars import save_bars
 
 CNN = [sys.executable, "-m", "cnn_cli"]
 
@@ -88,8 +90,10 @@ def test_a_terminal_gets_long_lines_broken_between_words(cnn, monkeypatch):
     assert max(map(len, shown.splitlines())) <= 40 < len(logged)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_stops_cleanly(stop, tmp_path):
+@pytest.mark.parametrize(
+    ("stop", "status"), [(signal.SIGINT, -signal.SIGINT), (signal.SIGTERM, 130)]
+)
+def test_a_signal_stops_cleanly(stop, status, tmp_path):
     os.mkfifo(pipe := tmp_path / "arch.txt")
     process = subprocess.Popen(
         [*CNN, "shape", "--h", "8", "--arch", pipe],
@@ -101,13 +105,31 @@ def test_a_signal_stops_cleanly(stop, tmp_path):
         # More than a pipe holds, so this waits until the command is reading.
         stream.write(b" " * 90_000)
         process.send_signal(stop)
-    assert (process.communicate()[1], process.returncode) == (b"", 130)
+    assert (process.communicate()[1], process.returncode) == (b"", status)
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+def test_ctrl_c_saves_a_training_run_and_stops_the_shells_loop(tmp_path):
+    save_bars(tmp_path / "bars.npz", 200)
+    train = *CNN, "train", "bars.npz", "--arch", "dense", "--epochs", "99999", "--json"
+    with subprocess.Popen(
+        ["bash", "-c", 'for i in 1 2; do "$@"; touch went-on; break; done', "bash", *train],
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as shell:
+        shell.stdout.readline()
+        os.killpg(shell.pid, signal.SIGINT)
+        shell.communicate()
+    assert shell.returncode == -signal.SIGINT
+    assert sorted(os.listdir(tmp_path)) == ["bars.npz", "model.checkpoint.npz", "model.safetensors"]
 
 
 def test_an_interrupt_during_the_first_imports_is_quiet(tmp_path):
     (tmp_path / "typer.py").write_text("raise KeyboardInterrupt")
     finished = subprocess.run(CNN, cwd=tmp_path, capture_output=True)
-    assert (finished.returncode, finished.stderr) == (130, b"")
+    assert (finished.returncode, finished.stderr) == (-signal.SIGINT, b"")
 
 
 def test_an_interrupt_while_taking_a_lock_waits_until_it_can_be_released():

@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cnn_cli.backends.devices import usable_cores
 from cnn_cli.formats.models import load_model
 from cnn_cli.parallel.team import ALONE
 from tests.conftest import ROOT
@@ -111,7 +112,7 @@ def test_two_ranks_learn_the_digits_as_well_as_one_and_speak_once():
     assert (status, [it["epoch"] for it in epochs]) == (0, [*range(1, len(epochs) + 1)])
     assert done["test_accuracy"] >= 0.975
     assert err.count("Saved") == err.count("Wrote report.html") == 1
-    assert f"on 2 x {max(len(os.sched_getaffinity(0)) // 2, 1)} CPU" in err
+    assert f"on 2 x {max(usable_cores() // 2, 1)} CPU" in err
     assert not Path("model.1.safetensors").exists()
 
 
@@ -173,6 +174,17 @@ def test_jobs_too_small_to_divide_are_done_once():
     assert mpirun(2, "pool", "1 2; 3 4") == (0, "4\n", "")
     assert mpirun(2, "pool", "-", stdin="1 2\n3 5\n") == (0, "5\n", "")
     assert mpirun(2, "shape", "--h", 32, "--f", 5) == (0, "28\n", "")
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize(
+    ("line", "answer"), [(("pool", "1 2; 3 4"), "4\n"), (("shape", "--h=32", "--f=5"), "28\n")]
+)
+def test_ranks_that_are_not_told_their_number_are_ranks(ranks, line, answer):
+    if "HYDRA" not in subprocess.check_output([MPIRUN, "--version"], text=True):
+        pytest.skip("-pmi-port is MPICH's")
+    command = [MPIRUN, "-pmi-port", "-n", str(ranks), sys.executable, "-m", "cnn_cli", *line]
+    assert subprocess.check_output(command, text=True, timeout=HUNG) == answer
 
 
 @pytest.mark.parametrize(
