@@ -1,7 +1,7 @@
 import json
 import sys
 from dataclasses import replace
-from unittest.mock import patch
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -118,16 +118,10 @@ def test_the_checks_use_every_cpu_kernel():
     assert used == backend.library.kernels.keys()
 
 
-@pytest.fixture(params=["raise OSError('cannot load library')", "version = [8, 14, 1].__getitem__"])
-def unusable_libvips(request, tmp_path, monkeypatch):
-    (tmp_path / "pyvips.py").write_text(request.param)
-    monkeypatch.syspath_prepend(tmp_path)
-    others = {name: it for name, it in sys.modules.items() if "vips" not in name}
-    with patch.dict(sys.modules, others, clear=True):
-        yield
-
-
-def test_an_unusable_libvips_fails_with_the_cure(cnn, monkeypatch, unusable_libvips):
+@pytest.mark.parametrize("pyvips", [None, SimpleNamespace(version=[8, 14, 1].__getitem__)])
+def test_a_missing_or_old_libvips_fails_with_the_cure(cnn, monkeypatch, pyvips):
+    monkeypatch.setitem(sys.modules, "pyvips", pyvips)
+    monkeypatch.delitem(sys.modules, "cnn_cli.formats.libvips", raising=False)
     monkeypatch.setattr(self_check, "findings", lambda *_: [])
     outcome = cnn("doctor", "--json")
     assert (outcome.status, json.loads(outcome.out)["ok"]) == (1, False)
