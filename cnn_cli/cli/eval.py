@@ -28,6 +28,7 @@ def eval(
     mean: shared.Mean = None,
     std: shared.Std = None,
     pixel_range: shared.PixelRange = None,
+    bgr: shared.Bgr = None,
     framing: shared.Framing = None,
     size: shared.Size = None,
     as_json: Json = False,
@@ -57,7 +58,7 @@ def eval(
         from cnn_cli.cli.report import check_destination, write_report
 
         check_destination(report)
-    supplied = shared.supplied_by(labels, mean, std, pixel_range, framing, size)
+    supplied = shared.supplied_by(labels, mean, std, pixel_range, framing, size, bgr)
     with ProgressView() as view:
         model = open_model(model_name, view.tell, supplied)
         found = find_dataset(data, view.tell, for_training=False)

@@ -41,6 +41,7 @@ def inspect(
     mean: model_options.Mean = None,
     std: model_options.Std = None,
     pixel_range: model_options.PixelRange = None,
+    bgr: model_options.Bgr = None,
     framing: model_options.Framing = None,
     size: model_options.Size = None,
 ) -> None:
@@ -66,7 +67,7 @@ def inspect(
         from cnn_cli.inference.drawing import Saver
         from cnn_cli.inference.inspection import plan_sheets, write_sheets
 
-    supplied = model_options.supplied_by(None, mean, std, pixel_range, framing, size)
+    supplied = model_options.supplied_by(None, mean, std, pixel_range, framing, size, bgr)
     source = None if image is None else gather([image]).files[0]
     saver = Saver(folder, {os.path.realpath(image or model_name)}, force, skip_existing)
     with ProgressView() as view:

@@ -27,8 +27,15 @@ Labels = Annotated[
 Mean = Annotated[str | None, _for_onnx("--mean", "X|R,G,B", "subtracted from each pixel (0).")]
 Std = Annotated[str | None, _for_onnx("--std", "X|R,G,B", "divides each pixel, after --mean (1).")]
 PixelRange = Annotated[
-    Literal["0-1", "0-255"] | None,
-    _for_onnx("--pixel-range", "0-1|0-255", "the pixels' scale, before --mean (0-1)."),
+    str | None,
+    typer.Option(
+        "--pixel-range",
+        metavar="LOW-HIGH",
+        help="Black and white in arrays and deep pictures, or in another program's ONNX file.",
+    ),
+]
+Bgr = Annotated[
+    bool | None, typer.Option("--bgr/--rgb", help="ONNX: whether it takes blue first, or red.")
 ]
 Framing = Annotated[
     Literal["resize", "crop", "digit"] | None,
@@ -46,8 +53,10 @@ def supplied_by(
     pixel_range: str | None = None,
     framing: str | None = None,
     size: str | None = None,
+    bgr: bool | None = None,
 ) -> "Supplied":
     """The values of the options above, for `open_model`. Calling it loads NumPy."""
+    from cnn_cli.formats import units
     from cnn_cli.formats.supplied import Supplied, read_labels
 
     deviations = None if std is None else _numbers("--std", std)
@@ -57,9 +66,10 @@ def supplied_by(
         None if labels is None else read_labels(labels),
         None if mean is None else _numbers("--mean", mean),
         deviations,
-        None if pixel_range is None else float(pixel_range.removeprefix("0-")),
+        None if pixel_range is None else units.PixelRange.parse(pixel_range),
         framing,
         None if size is None else parse_input_size("--size", size),
+        bgr,
     )
 
 

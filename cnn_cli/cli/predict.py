@@ -54,6 +54,7 @@ def predict(
     mean: model_options.Mean = None,
     std: model_options.Std = None,
     pixel_range: model_options.PixelRange = None,
+    bgr: model_options.Bgr = None,
     framing: model_options.Framing = None,
     size: model_options.Size = None,
 ) -> None:
@@ -91,7 +92,7 @@ def predict(
         gpu=gpu,
         threads=threads,
     )
-    supplied = model_options.supplied_by(labels, mean, std, pixel_range, framing, size)
+    supplied = model_options.supplied_by(labels, mean, std, pixel_range, framing, size, bgr)
     team = world()
     found = team.from_leader(lambda: find_inputs(inputs or [], files_from, job))
     show = _print_record if as_json else _print_rows if as_csv else _print_lines

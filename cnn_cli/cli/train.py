@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from cnn_cli.cli.model_options import DEFAULT_MODEL
+from cnn_cli.cli.model_options import DEFAULT_MODEL, Bgr, PixelRange
 from cnn_cli.cli.options import Gpu, Json, Threads, parse_pair
 from cnn_cli.geometry import MAX_SIZE
 from cnn_cli.parallel.launcher import world
@@ -63,6 +63,8 @@ def train(
     size: Annotated[
         str | None, typer.Option(metavar="N|HxW", help="Resize the pictures first.")
     ] = None,
+    pixel_range: PixelRange = None,
+    bgr: Bgr = None,
     val: Annotated[
         float | None,
         typer.Option(
@@ -120,6 +122,8 @@ def train(
         weight_decay=weight_decay,
         augment=augment,
         size=None if size is None else parse_pair("--size", size),
+        pixel_range=pixel_range,
+        bgr=bgr,
         held_out=val,
         patience=patience,
         seed=seed,

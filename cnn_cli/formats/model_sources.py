@@ -15,14 +15,14 @@ def open_model(name: str, tell: Tell, supplied: Supplied = NOTHING) -> Model:
     """A pretrained network, a model file or an ONNX file. `./resnet18` is a file."""
     if name in PRETRAINED:
         supplied.refuse(name)
-        return load_pretrained(name, tell)
+        return supplied.applied_to(load_pretrained(name, tell))
     if is_onnx(Path(name)):
         from cnn_cli.formats.onnx.importing import load_onnx
 
         return load_onnx(name, tell, supplied)
     model = load_model(name)
     supplied.refuse(name)
-    return model
+    return supplied.applied_to(model)
 
 
 def open_network(name: str, size: tuple[int, ...] | None, option: str) -> Network:

@@ -16,14 +16,16 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from cnn_cli import __version__
-from cnn_cli.errors import CnnError
+from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.formats import format_1
 from cnn_cli.formats.atomic import is_special, write_whole
+from cnn_cli.formats.units import PixelRange, Units, Values
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import Activation, Layer, Residual
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """docs/model-file.md says when to raise it, and what must go on working."""
 FRAMINGS = ("resize", "crop", "digit")
 MAX_HEADER_BYTES = 100_000_000
@@ -50,9 +52,32 @@ class Preprocessing:
     std: tuple[float, ...]
     """One of each a channel, for pixels in 0-1."""
     scale: float
-    """What the stored training pixels were divided by to reach 0-1."""
+    """From black to white, in the training data's values."""
     framing: str
     """How a picture is fitted to the input: one of FRAMINGS."""
+    values: Values = Values()  # noqa: RUF009
+    stated: PixelRange | None = None
+    """What --pixel-range says of this run's inputs. It is not stored."""
+
+    @property
+    def units(self) -> Units:
+        return Units(self.scale, self.values, self.stated)
+
+    def reading(self, stated: PixelRange) -> "Preprocessing":
+        """For inputs in that range. It may be the one that the training data was in, unsaid."""
+        if not self.units.are_described_by(stated):
+            if self.values.kind == "signed":
+                raise UsageError(
+                    f"the model trained on signed values, which --pixel-range {stated} cannot hold",
+                    "Give the range of its training data, or prepare the values as those were.",
+                )
+            return replace(self, stated=stated)
+        gain = self.scale / stated.scale
+        offset = (self.values.black - stated.black) / stated.scale
+        mean = tuple(it * gain + offset for it in self.mean)
+        std = tuple(it * gain for it in self.std)
+        values = Values(stated.black, "real", dimmest=0)
+        return Preprocessing(mean, std, stated.scale, self.framing, values, stated)
 
     @classmethod
     def unchanged(cls, channels: int) -> "Preprocessing":
@@ -68,7 +93,9 @@ class Model:
     preprocessing: Preprocessing
     trained_on: str
     seen: bytes = b""
-    """The fingerprints of the pictures that it trained on."""
+    """The fingerprints of the pictures that it trained on, and of their files."""
+    seen_count: int = 0
+    """How many pictures those are."""
 
     @property
     def seen_digests(self) -> np.ndarray:
@@ -83,7 +110,12 @@ class Model:
         return [replace(self, network=front), replace(self, network=back, preprocessing=steps)]
 
     def has_seen(self, digests: np.ndarray) -> np.ndarray:
-        return np.isin(digests.astype(_FINGERPRINT), self.seen_digests)
+        """For a digest of each picture, or a row of digests of which any will do."""
+        known = np.isin(digests.astype(_FINGERPRINT), self.seen_digests)
+        return known.any(axis=1) if known.ndim == 2 else known
+
+    def remembering(self, digests: np.ndarray) -> "Model":
+        return replace(self, seen=fingerprints(np.append(digests, self.seen_digests)))
 
 
 def fingerprints(digests: np.ndarray) -> bytes:
@@ -108,8 +140,7 @@ def save_model(model: Model, path: str | Path) -> Path | None:
             "scale": float(steps.scale),
             "framing": steps.framing,
         },
-        "trained_on": model.trained_on,
-        "seen": base64.b64encode(model.seen).decode(),
+        **history_of(model),
     }
     # Nothing is written that would not open.
     _build(record, weights)
@@ -127,6 +158,32 @@ def save_model(model: Model, path: str | Path) -> Path | None:
         if not is_special(path):
             os.fsync(stream.fileno())
     return kept
+
+
+def history_of(model: Model) -> dict[str, Any]:
+    """What it trained on, under the keys that a model file and an export share."""
+    return {
+        "values": model.preprocessing.values._asdict(),
+        "trained_on": model.trained_on,
+        "seen": base64.b64encode(model.seen).decode(),
+        "seen_count": model.seen_count,
+    }
+
+
+def with_history(model: Model, record: dict[str, Any]) -> Model:
+    """The reverse of `history_of`, for a record of any format."""
+    steps = model.preprocessing
+    if record["format"] == 1:
+        record = record | format_1.later_keys(steps.scale, steps.mean, steps.std, record["seen"])
+    stored = record["values"]
+    numbers = {key: float(stored[key]) for key in Values._fields if key != "kind"}
+    return replace(
+        model,
+        preprocessing=replace(steps, values=Values(kind=stored["kind"], **numbers)),
+        trained_on=str(record["trained_on"]),
+        seen=base64.b64decode(record["seen"]),
+        seen_count=int(record["seen_count"]),
+    )
 
 
 def written_out(layers: Sequence[Layer], between: str = "\n") -> str:
@@ -213,8 +270,7 @@ def _build(record: dict[str, Any], weights: dict[str, np.ndarray]) -> Model:
     stored = record["preprocessing"]
     mean, std = (tuple(map(float, stored[key])) for key in ("mean", "std"))
     preprocessing = Preprocessing(mean, std, float(stored["scale"]), stored["framing"])
-    seen = base64.b64decode(record["seen"])
-    model = Model(network, weights, labels, preprocessing, str(record["trained_on"]), seen)
+    model = with_history(Model(network, weights, labels, preprocessing, ""), record)
     check_model(model)
     return model
 
@@ -238,9 +294,10 @@ def check_model(model: Model) -> None:
         and all(abs(mean) < _LARGEST for mean in steps.mean)
         and all(1 / _LARGEST < divisor < _LARGEST for divisor in (*steps.std, steps.scale))
         and steps.framing in FRAMINGS
+        and steps.values.are_possible
     ):
         raise ValueError("its preprocessing is impossible")
-    if len(model.seen) % np.dtype(_FINGERPRINT).itemsize:
+    if len(model.seen) % np.dtype(_FINGERPRINT).itemsize or model.seen_count < 0:
         raise ValueError("its fingerprints are cut short")
     if max(network.input.shape.size, sum(op.y.shape.size for op in network.ops)) > MAX_VALUES:
         raise CnnError(f"its layers make more than {MAX_VALUES:,} values of one picture")

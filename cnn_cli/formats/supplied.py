@@ -4,12 +4,15 @@ import csv
 import json
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.formats.inputs import read_file
+from cnn_cli.formats.models import Model
 from cnn_cli.formats.text import decode
+from cnn_cli.formats.units import PixelRange
 
 MAX_LABEL_BYTES = 20_000_000
 
@@ -21,21 +24,29 @@ class Supplied(NamedTuple):
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
     """One value, or one a channel, on the scale of `pixel_range`."""
-    pixel_range: float | None = None
-    """The value of white, before `mean` and `std` apply: 1 or 255."""
+    pixel_range: PixelRange | None = None
+    """Black and white: in a foreign graph before `mean` and `std`, and else in the inputs."""
     framing: str | None = None
     size: tuple[int, ...] | None = None
     """Height, width and perhaps channels."""
+    bgr: bool | None = None
+    """Whether the graph takes blue first."""
 
     def refuse(self, name: str) -> None:
-        """Raise if anything is given, for a model that says it all itself."""
+        """Raise if anything but a pixel range is given, for a model that says it all itself."""
         for field, value in self._asdict().items():
-            if value is not None:
+            if value is not None and field != "pixel_range":
                 raise UsageError(
-                    f"--{field.replace('_', '-')} does not go with {name}, which has its own "
-                    "labels and preprocessing",
+                    f"--{'rgb' if value is False else field} does not go with {name}, which has "
+                    "its own labels and preprocessing",
                     "It is for ONNX files from other programs.",
                 )
+
+    def applied_to(self, model: Model) -> Model:
+        """A model that has its own preprocessing, reading values in the range given."""
+        if self.pixel_range is None:
+            return model
+        return replace(model, preprocessing=model.preprocessing.reading(self.pixel_range))
 
 
 NOTHING = Supplied()
@@ -63,19 +74,26 @@ def _split(line: str, name: str) -> tuple[str, ...]:
 
 
 def _from_json(text: str, name: str) -> tuple[str, ...]:
-    """A list, or an object keyed by class number, such as a Hugging Face config's `id2label`."""
     try:
-        labels = json.loads(text)
-        if isinstance(labels, dict):
-            numbered = labels.get("id2label", labels)
-            labels = [numbered[str(index)] for index in range(len(numbered))]
-        if not isinstance(labels, list) or not all(type(each) in (str, int) for each in labels):
-            raise ValueError
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        labels = labels_in(json.loads(text))
+    except (ValueError, RecursionError):
+        labels = None
+    if labels is None:
         raise CnnError(
             f"{name} is not a JSON list of labels", 'Write ["cat", "dog"], or one label a line.'
-        ) from error
-    return _complete(list(map(str, labels)), name)
+        )
+    return _complete(list(labels), name)
+
+
+def labels_in(parsed: Any) -> tuple[str, ...] | None:
+    """A list, or a mapping from class numbers, such as a Hugging Face config's `id2label`."""
+    if isinstance(parsed, dict):
+        parsed = parsed.get("id2label", parsed)
+    if isinstance(parsed, dict):
+        parsed = [parsed.get(index, parsed.get(str(index))) for index in range(len(parsed))]
+    if isinstance(parsed, list) and all(type(each) in (str, int) for each in parsed):
+        return tuple(map(str, parsed))
+    return None
 
 
 def _complete(names: list[str], name: str) -> tuple[str, ...]:

@@ -5,12 +5,13 @@ units unless they are plainly on another of the usual scales. What is neither is
 """
 
 import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from cnn_cli.errors import CnnError
+from cnn_cli.errors import CnnError, UsageError
 
 KINDS = ("8-bit", "whole", "real", "signed")
 """Each can hold the values of those before it."""
@@ -25,6 +26,7 @@ _USUAL_DIMMEST = 0.25
 _FAR = 8
 """Values this many times brighter or dimmer than any in training are not like them."""
 _LARGEST = float(np.finfo(np.float32).max)
+_NUMBER = r"\s*([-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)\s*"
 
 
 class UnknownUnitsError(CnnError):
@@ -34,6 +36,18 @@ class UnknownUnitsError(CnnError):
 class PixelRange(NamedTuple):
     black: float
     white: float
+
+    @classmethod
+    def parse(cls, text: str) -> "PixelRange":
+        """Either number may be negative, as in -1-1 or -1000--200."""
+        found = re.fullmatch(f"{_NUMBER}[-,]{_NUMBER}", text)
+        black, white = map(float, found.groups()) if found else (0, 0)
+        if not 1 / _LARGEST < white - black <= abs(black) + abs(white) < _LARGEST:
+            raise UsageError(
+                f"--pixel-range takes the values of black and of white, lower first, not '{text}'",
+                "For example 0-1, 0-4095 or -1-1.",
+            )
+        return cls(black, white)
 
     @property
     def scale(self) -> float:
@@ -77,7 +91,6 @@ def levels_of(pixels: np.ndarray, name: str = "it") -> Levels:
         sample = values
     sample = sample[sample != 0].astype(np.float32)
     strays = max(int(len(sample) * _STRAY_SHARE), min(_STRAY_VALUES, len(sample) // 2))
-    strays = min(strays, (len(sample) - 1) // 2)
     ends = np.sort(sample)[[strays, -1 - strays]].tolist() if len(sample) else [0.0, 0.0]
     lowest, level = min(ends[0], 0.0), max(ends[1], 0.0)
     is_whole = np.count_nonzero(sample != np.rint(sample)) <= strays

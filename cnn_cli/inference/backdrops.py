@@ -40,7 +40,7 @@ def backdrop_of(source: Input, data: bytes, framed: np.ndarray, steps: Preproces
     if not is_digit:
         return Backdrop(pixels, *(_places(pixels, framed, steps.framing, axis) for axis in (0, 1)))
     extent = pixels.shape[0], pixels.shape[1]
-    box = frame_digit(*opaque(picture, steps.scale, is_digit)).box
+    box = frame_digit(*opaque(picture, steps.units, is_digit)).box
     return Backdrop(pixels, *_digit_places(box * extent / picture.pixels.shape[:2], framed, extent))
 
 

@@ -1,6 +1,6 @@
 """Scoring a model on labelled data: which pictures, under which of the model's labels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -10,13 +10,15 @@ import numpy as np
 from cnn_cli.backends.devices import usable_cores
 from cnn_cli.errors import CnnError, suggest
 from cnn_cli.formats.datasets.classes import composed
-from cnn_cli.formats.datasets.dataset import SPLITS, Dataset, Files, Listing, Split, digest
+from cnn_cli.formats.datasets.dataset import SPLITS, Dataset, Files, Listing, Split
+from cnn_cli.formats.digests import file_digests
 from cnn_cli.formats.inputs import Input, read_file
 from cnn_cli.formats.models import Model
+from cnn_cli.formats.units import PixelRange
 from cnn_cli.inference.evaluation import Evaluation, judge
 from cnn_cli.inference.predict import score
 from cnn_cli.progress import Notice, Progress, Tell
-from cnn_cli.runtime.preprocessing import MOST_READERS, array_scale, fit
+from cnn_cli.runtime.preprocessing import MOST_READERS, fit, from_black
 from cnn_cli.runtime.scorer import Scorer
 from cnn_cli.threads import in_order
 
@@ -42,23 +44,33 @@ def evaluate(
     title = "all" if title == UNSEEN and not model.seen else title
     names = _Names(model.labels, found, pictures.labels)
     total = len(pictures.labels)
-    if title == UNSEEN:
-        pictures = _unseen(pictures, model, threads or usable_cores(), tell)
-    count = len(pictures.labels)
-    if not count:
-        raise CnnError(
-            f"the model trained on all {total:,} pictures of {found.name}",
-            "Score it on others, or on these with --split all.",
-        )
-    tell(Notice(_announcement(found.name, title, count, total, bool(model.seen))))
     device = {"gpu": gpu, "threads": threads, "notify": lambda text: tell(Notice(text))}
-    if isinstance(pictures, Files):
-        evaluation = _score_files(model, pictures, names, title, device, tell)
-    else:
-        rows = _array_batches(model, pictures, device, tell)
+
+    def announce(count: int) -> None:
+        if not count:
+            raise CnnError(
+                f"the model trained on all {total:,} pictures of {found.name}",
+                "Score it on others, or on these with --split all.",
+            )
+        tell(Notice(_announcement(found.name, title, count, total, bool(model.seen))))
+
+    if isinstance(pictures, Split):
+        assert isinstance(found, Dataset)
+        span = _range_of(pictures, found, model)
+        seen = model.has_seen(pictures.all_digests())
+        if title == UNSEEN:
+            pictures, seen = pictures.subset(~seen), seen[~seen]
+        announce(len(pictures))
+        rows = _array_batches(model, pictures, span, device, tell)
         verdicts = np.concatenate([names.judge(pictures.labels[at], each) for at, each in rows])
-        seen = int(model.has_seen(pictures.digests).sum())
-        evaluation = Evaluation(title, names.labels, verdicts, pictures, seen)
+        evaluation = Evaluation(title, names.labels, verdicts, pictures, int(seen.sum()))
+    elif title == UNSEEN:
+        # Which files hold a trained picture in a new form shows only once they are decoded.
+        pictures = _unknown_files(pictures, model, threads or usable_cores(), tell)
+        evaluation = _score_files(model, pictures, names, title, device, tell, announce)
+    else:
+        announce(total)
+        evaluation = _score_files(model, pictures, names, title, device, tell, lambda _: None)
     if evaluation.caveat:
         tell(Notice(f"warning: {evaluation.caveat}"))
     return evaluation
@@ -99,24 +111,30 @@ def _announcement(name: str, title: str, count: int, total: int, remembers: bool
     return f"Scoring all of {name}: {pictures}.{unknown}"
 
 
-def _unseen(pictures: Split | Files, model: Model, threads: int, tell: Tell) -> Split | Files:
-    """Files are read and hashed, but not decoded."""
-    if isinstance(pictures, Split):
-        return pictures.subset(~model.has_seen(pictures.digests))
-    paths, digests = pictures.paths, np.zeros(len(pictures.paths), np.uint64)
-    for index, each in enumerate(in_order(_digest_of, paths, min(threads, MOST_READERS))):
+def _unknown_files(files: Files, model: Model, threads: int, tell: Tell) -> Files:
+    """Without those that the model trained on, which are read and hashed but not decoded."""
+    paths, digests = files.paths, np.zeros((len(files.paths), 2), np.uint64)
+    for index, each in enumerate(in_order(_digests_of, paths, min(threads, MOST_READERS))):
         digests[index] = each
         tell(Progress("Finding new pictures", index + 1, len(paths)))
     unseen = ~model.has_seen(digests)
-    return Files(list(compress(paths, unseen)), pictures.labels[unseen])
+    return Files(list(compress(paths, unseen)), files.labels[unseen])
 
 
-def _digest_of(path: str) -> int:
+def _digests_of(path: str) -> tuple[int, int]:
     try:
-        return digest(read_file(Path(path)))
+        return file_digests(read_file(Path(path)))
     except CnnError:
         # Scoring will meet the same error, and name the file.
-        return 0
+        return 0, 0
+
+
+def _range_of(split: Split, found: Dataset, model: Model) -> PixelRange:
+    """The pictures of one array are in the same units."""
+    try:
+        return model.preprocessing.units.range_for(found.levels(split), np.dtype(found.saved_as))
+    except CnnError as error:
+        raise CnnError(f"{found.name}: {error.message}", error.hint) from error
 
 
 class _Names:
@@ -154,8 +172,15 @@ def _some(names: Sequence[str]) -> str:
 
 
 def _score_files(
-    model: Model, files: Files, names: _Names, title: str, device: dict[str, Any], tell: Tell
+    model: Model,
+    files: Files,
+    names: _Names,
+    title: str,
+    device: dict[str, Any],
+    tell: Tell,
+    announce: Callable[[int], None],
 ) -> Evaluation:
+    """`announce` hears how many were to be scored, once that is known."""
     inputs = [Input(path, Path(path), Path(Path(path).name)) for path in files.paths]
     paths, verdicts, digests = [], [], []
     for index, each in enumerate(score(model, inputs, digests=True, **device)):
@@ -164,26 +189,29 @@ def _score_files(
         else:
             paths.append(each.source.name)
             verdicts.append(names.judge(files.labels[index, None], each.outcome[None]))
-            digests.append(each.digest)
+            digests.append(each.digests)
         tell(Progress(_SCORING, index + 1, len(inputs)))
-    if not paths:
-        raise CnnError("none of the pictures to score could be read")
-    seen = int(model.has_seen(np.array(digests, np.uint64)).sum())
     unreadable = len(inputs) - len(paths)
-    return Evaluation(title, names.labels, np.concatenate(verdicts), paths, seen, unreadable)
+    seen = model.has_seen(np.array(digests, np.uint64))
+    kept = ~seen if title == UNSEEN else np.ones(len(seen), bool)
+    announce(int(kept.sum()) + unreadable)
+    if not kept.any():
+        raise CnnError("none of the pictures to score could be read")
+    scored = np.concatenate(verdicts)[kept], list(compress(paths, kept))
+    return Evaluation(title, names.labels, *scored, int(seen[kept].sum()), unreadable)
 
 
 def _array_batches(
-    model: Model, split: Split, device: dict[str, Any], tell: Tell
+    model: Model, split: Split, span: PixelRange, device: dict[str, Any], tell: Tell
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """Arrays are framed already, as they are in training, so digits are not framed again."""
     shape, steps = model.network.input.shape, model.preprocessing
     framing = "crop" if steps.framing == "crop" and split.images.shape[1:] != shape else "resize"
-    scale = array_scale(split.images, steps)
     scorer = Scorer(model, expected=len(split), **device)
     for first in range(0, len(split), scorer.batch):
         at = slice(first, first + scorer.batch)
-        pixels = [fit(split.images[row], shape, framing, scale) for row in split.rows[at]]
+        images, scale = from_black(split.images[split.rows[at]], span)
+        pixels = [fit(image, shape, framing, scale) for image in images]
         probabilities = scorer.probabilities(pixels)
         if not np.isfinite(probabilities).all():
             raise CnnError("the model's output is not finite", "Check the scale of the data.")

@@ -9,8 +9,10 @@ import numpy as np
 from cnn_cli.backends.devices import usable_cores
 from cnn_cli.errors import CnnError
 from cnn_cli.formats import arrays
+from cnn_cli.formats.digests import file_digests, picture_digest
 from cnn_cli.formats.inputs import Input
 from cnn_cli.formats.models import Model
+from cnn_cli.formats.picture import Picture
 from cnn_cli.runtime.preprocessing import MOST_READERS, prepare_array, read_input
 from cnn_cli.runtime.scorer import Scorer
 from cnn_cli.threads import in_order
@@ -25,8 +27,8 @@ class Scored(NamedTuple):
     source: Input
     outcome: np.ndarray | CnnError
     """A probability for each class, or the reason that there are none."""
-    digest: int | None = None
-    """Of the file's bytes, if it was asked for."""
+    digests: tuple[int, ...] = ()
+    """Of the picture's pixels and of its file, if they were asked for."""
     piped: bytes | None = None
     """The input's bytes, if it cannot be read a second time."""
     features: np.ndarray | None = None
@@ -81,11 +83,13 @@ def is_array(source: Input, data: bytes) -> bool:
     return data.startswith(arrays.SIGNATURE) or source.relative.suffix.lower() == ".npy"
 
 
-def model_input(source: Input, data: bytes, model: Model) -> np.ndarray:
+def model_input(
+    source: Input, data: bytes, model: Model, on_decoded: Callable[[Picture], None] = lambda _: None
+) -> np.ndarray:
     """The pixels that the model is given for a file that holds `data`."""
     if not is_array(source, data):
         shape, steps = model.network.input.shape, model.preprocessing
-        return read_input(data, source.label, shape, steps.framing, steps.scale)
+        return read_input(data, source.label, shape, steps.framing, steps.units, on_decoded)
     array = arrays.read_array(data, source.label)
     try:
         return prepare_array(array, model)
@@ -95,15 +99,13 @@ def model_input(source: Input, data: bytes, model: Model) -> np.ndarray:
 
 def _load(source: Input, model: Model, digests: bool) -> Scored:
     """Its `outcome` is the model's input, for now."""
+    decoded: list[Picture] = []
     try:
         data = source.read()
         piped = None if source.path and source.path.is_file() else data
-        loaded = Scored(source, model_input(source, data, model), piped=piped)
+        pixels = model_input(source, data, model, decoded.append)
     except CnnError as error:
         # It is copied because its traceback would keep a whole picture alive.
         return Scored(source, CnnError(error.message, error.hint))
-    if not digests:
-        return loaded
-    from cnn_cli.formats.datasets.dataset import digest
-
-    return loaded._replace(digest=digest(data))
+    known = (*map(picture_digest, decoded), *file_digests(data)) if digests else ()
+    return Scored(source, pixels, known, piped)

@@ -11,7 +11,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.datasets.dataset import digest
+from cnn_cli.formats.digests import file_digests, picture_digest
+from cnn_cli.formats.units import Units
 from cnn_cli.nn.ops import Shape
 from cnn_cli.parallel.team import Team
 from cnn_cli.runtime.preprocessing import MOST_READERS, read_input
@@ -31,13 +32,14 @@ class Form(NamedTuple):
 
     shape: Shape
     framing: str
-    scale: float
+    units: Units
 
 
 class Decoded(NamedTuple):
     pixels: np.ndarray
     """A picture a file: uint8 if all are, else float32 with white at the form's scale."""
-    digests: list[int]
+    digests: list[tuple[int, int, int]]
+    """Of each picture's pixels, and then the two of its file."""
     problems: list[CnnError | None]
     """One for each file. A file with a problem has no pixels and no digest."""
 
@@ -77,21 +79,25 @@ def dismiss(team: Team) -> None:
 
 
 def decode_chunk(paths: Sequence[str], form: Form) -> Decoded:
-    pictures, digests = [], []
+    pictures, of_files = [], []
+    of_pixels: list[int] = []
     problems: list[CnnError | None] = []
     for path in paths:
         try:
             data = read_whole(path)
-            pictures.append(read_input(data, path, *form))
-            digests.append(digest(data))
+            pictures.append(
+                read_input(data, path, *form, lambda it: of_pixels.append(picture_digest(it)))
+            )
+            of_files.append(file_digests(data))
             problems.append(None)
         except CnnError as error:
             # Its traceback would keep the picture alive.
             problems.append(CnnError(error.message, error.hint))
     if any(picture.dtype != np.uint8 for picture in pictures):
-        scale = np.float32(form.scale)
+        scale = np.float32(form.units.scale)
         pictures = [widened(it, scale) if it.dtype == np.uint8 else it * scale for it in pictures]
     pixels = np.array(pictures) if pictures else np.empty((0, *form.shape), np.uint8)
+    digests = [(first, *rest) for first, rest in zip(of_pixels, of_files, strict=True)]
     return Decoded(pixels, digests, problems)
 
 

@@ -12,7 +12,7 @@ import PIL
 
 from cnn_cli import __version__
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.datasets.dataset import digest
+from cnn_cli.formats.digests import digest
 from cnn_cli.parallel.team import ALONE, Team
 from cnn_cli.progress import Notice, Progress, Tell
 from cnn_cli.runtime import picture_cache
@@ -21,7 +21,7 @@ from cnn_cli.runtime.picture_cache import RECORD, Entry
 
 MAX_BYTES_WITHOUT_CACHE = 2_000_000_000
 
-_VERSION = 2
+_VERSION = 3
 """Raise it when `read_input` gives other pixels."""
 _COPIED_BYTES = 1 << 24
 _TASK = "Reading pictures"
@@ -33,7 +33,7 @@ class Gathered(NamedTuple):
     rows: np.ndarray
     """Each file's place in `images`, or -1 if it has a problem."""
     digests: np.ndarray
-    """One for each row of `images`."""
+    """For each row of `images`, the three that `Decoded` has."""
     problems: list[CnnError]
 
 
@@ -76,7 +76,7 @@ def _gather(paths: Sequence[str], readers: Readers, tell: Tell) -> Gathered:
         entry = update.write(family)
     row_of = {stamp: row for row, stamp in enumerate(entry.records["stamp"].tolist())}
     rows = np.array([row_of.get(stamp, -1) for stamp, _ in stamped], np.int32)
-    return Gathered(entry.images, rows, entry.records["digest"], update.problems)
+    return Gathered(entry.images, rows, entry.records["digests"], update.problems)
 
 
 def _stamp(path: str, start: int) -> tuple[int, int]:
@@ -151,7 +151,7 @@ class _Update:
                 if images.dtype != dtype and dtype == np.uint8:
                     raise _Deeper
                 fits = images.dtype == dtype
-                yield Entry(images if fits else widened(images, self.form.scale), records)
+                yield Entry(images if fits else widened(images, self.form.units.scale), records)
 
     def _copied(self) -> Iterator[Entry]:
         step = _COPIED_BYTES // self.form.shape.size + 1

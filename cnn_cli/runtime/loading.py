@@ -6,13 +6,14 @@ import numpy as np
 
 from cnn_cli.errors import UsageError
 from cnn_cli.formats.datasets import Dataset, Files, Listing, Split
+from cnn_cli.formats.units import EIGHT_BIT, PixelRange, Units, Values, levels_of_many
 from cnn_cli.geometry import by
 from cnn_cli.nn.ops import Shape
 from cnn_cli.parallel.team import ALONE, Team
 from cnn_cli.progress import Notice, Progress, Tell
 from cnn_cli.runtime.decoding import Form
 from cnn_cli.runtime.gathering import gather_pictures
-from cnn_cli.runtime.preprocessing import fit
+from cnn_cli.runtime.preprocessing import fit, from_black
 from cnn_cli.runtime.survey import none_readable, survey
 
 MAX_RESIZED_BYTES = 4_000_000_000
@@ -25,12 +26,30 @@ def native_shape(found: Dataset | Listing) -> Shape:
     return survey(found).shape
 
 
+def units_of(found: Dataset | Listing, stated: PixelRange | None, start: Units | None) -> Units:
+    """The data's units: as the model that training starts from reads it, or else as it looks."""
+    if isinstance(found, Dataset):
+        levels, dtype = found.levels(found.train), np.dtype(found.saved_as)
+    else:
+        _, dtype, levels = survey(found)
+    is_files = isinstance(found, Listing)
+    known = start.range_for(levels, dtype, is_files) if start else stated
+    if is_files and dtype == np.uint8:
+        return Units(stated=stated)
+    units = Units.measured(levels, known)
+    values = units.values._replace(brightest=max(units.values.brightest, bool(stated)))
+    if start and known == start.own:
+        values = values.joined(start.values)
+    return Units(units.scale, values, stated, dtype.kind)
+
+
 def load(
     found: Dataset | Listing,
     shape: Shape,
     *,
     threads: int,
     tell: Tell,
+    units: Units | None = None,
     framing: str | None = None,
     team: Team = ALONE,
 ) -> Dataset:
@@ -38,10 +57,33 @@ def load(
 
     Files are fitted by `framing` instead, if it is given.
     """
+    units = units or units_of(found, None, None)
     if isinstance(found, Dataset):
-        return _fit_arrays(found, shape, tell)
-    form = Form(shape, framing or "resize", survey(found).scale)
-    return _read_files(found, form, threads, tell, team)
+        return _fit_arrays(_in_units(found, units), shape, tell)
+    # The levels follow the sample, and would make the cache useless whenever a file is added.
+    form = Form(shape, framing or "resize", units._replace(values=Values(units.values.black)))
+    return _with_values(_read_files(found, form, threads, tell, team), units)
+
+
+def _with_values(dataset: Dataset, sampled: Units) -> Dataset:
+    """The sample of files may have missed the dimmest and the brightest."""
+    if not sampled.settled or not len(train := dataset.train):
+        return dataset
+    levels = levels_of_many(train.images, rows=train.rows)
+    loaded = Units.measured(levels, PixelRange(0, dataset.scale)).values
+    # Resizing makes fractions of whole numbers.
+    return replace(dataset, values=sampled.values.joined(loaded._replace(kind=sampled.values.kind)))
+
+
+def _in_units(dataset: Dataset, units: Units) -> Dataset:
+    """With black at 0. Only what is in 0-255 stays uint8."""
+
+    def convert(split: Split) -> Split:
+        images = from_black(split.images, units.own)[0]
+        return replace(split, images=images.astype(np.float32, copy=False))
+
+    dataset = replace(dataset, scale=units.scale, values=units.values)
+    return dataset if units.own == EIGHT_BIT else dataset.mapped(convert)
 
 
 def _read_files(listing: Listing, form: Form, threads: int, tell: Tell, team: Team) -> Dataset:
@@ -58,14 +100,15 @@ def _read_files(listing: Listing, form: Form, threads: int, tell: Tell, team: Te
 
     def split(files: Files, rows: np.ndarray) -> Split:
         names = np.array(files.paths, object)
-        return Split(images, rows, files.labels, digests[rows], names).subset(rows >= 0)
+        whole = Split(images, rows, files.labels, digests[rows, 0], names, digests[rows, 1:])
+        return whole.subset(rows >= 0)
 
     shares = np.split(rows, np.cumsum([len(part.paths) if part else 0 for part in parts[:2]]))
     validation, test = (
         (part and split(part, share)) or None
         for part, share in zip(parts[1:], shares[1:], strict=True)
     )
-    scale = 255.0 if images.dtype == np.uint8 else form.scale
+    scale = 255.0 if images.dtype == np.uint8 else form.units.scale
     train = split(listing.train, shares[0])
     return Dataset(listing.name, listing.labels, train, validation, test, scale, form.framing)
 
@@ -97,5 +140,4 @@ def _fit_arrays(dataset: Dataset, shape: Shape, tell: Tell) -> Dataset:
                 tell(Progress("Resizing pictures", index + 1, len(split)))
         return replace(split, images=images, rows=np.arange(len(split), dtype=np.int32))
 
-    validation, test = (split and convert(split) for split in (dataset.validation, dataset.test))
-    return replace(dataset, train=convert(dataset.train), validation=validation, test=test)
+    return dataset.mapped(convert)

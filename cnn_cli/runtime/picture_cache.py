@@ -26,7 +26,7 @@ MOST_BYTES = 10_000_000_000
 """In all, unless the entry in use is larger by itself."""
 KEPT_SECONDS = 30 * 24 * 3600
 
-RECORD = np.dtype([("stamp", "<u8"), ("digest", "<u8")])
+RECORD = np.dtype([("stamp", "<u8"), ("digests", "<u8", 3)])
 _ABANDONED_SECONDS = 600
 _FOOTER = struct.Struct("<QII")
 """The number of pictures, the bytes in a value, and the checksum of all before."""

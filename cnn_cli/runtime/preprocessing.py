@@ -1,12 +1,15 @@
 """Any picture or array as a model's input: HxWxC, at the size that it was trained on."""
 
+from collections.abc import Callable
+
 import numpy as np
 from PIL import Image
 
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.models import Model, Preprocessing
-from cnn_cli.formats.picture import Picture, luma, white, with_channels
+from cnn_cli.formats.models import Model
+from cnn_cli.formats.picture import Picture, luma, with_channels
 from cnn_cli.formats.pictures import read_picture
+from cnn_cli.formats.units import PixelRange, Units, levels_of
 from cnn_cli.geometry import Pair, by
 from cnn_cli.nn.ops import Shape
 from cnn_cli.runtime.digit import frame_digit
@@ -20,23 +23,29 @@ _CROPPED_SHARE = 0.95
 """How much of the shorter side the ImageNet networks are tested on."""
 _REDUCING_GAP = 3.0
 """Blocks are averaged first, down to this many times the size, which the result does not show."""
-_BRIGHT = 20
-_MOST_DEVIATIONS = 8
-"""How far above the training data's mean a pixel on the same scale may be."""
 
 
-def read_input(data: bytes, name: str, shape: Shape, framing: str, scale: float) -> np.ndarray:
+def read_input(
+    data: bytes,
+    name: str,
+    shape: Shape,
+    framing: str,
+    units: Units,
+    on_decoded: Callable[[Picture], None] = lambda _: None,
+) -> np.ndarray:
     """A picture file as training and prediction both see it: uint8, or float32 with white at 1.
 
-    `scale` is the value of white in a floating-point picture. An error names `name`.
+    An error names `name`.
     """
     # A digit may be a small part of its picture.
     enough = {"resize": max(shape.extent), "crop": _before_crop(max(shape.extent)), "digit": 0}
     picture = read_picture(data, name, MAX_PIXELS, enough[framing])
     try:
-        return fit_picture(picture, shape, framing, scale)
+        pixels = fit_picture(picture, shape, framing, units)
     except CnnError as error:
         raise CnnError(f"{name}: {error.message}", error.hint) from error
+    on_decoded(picture)
+    return pixels
 
 
 def to_unit(pixels: np.ndarray) -> np.ndarray:
@@ -45,7 +54,7 @@ def to_unit(pixels: np.ndarray) -> np.ndarray:
 
 
 def prepare_array(array: np.ndarray, model: Model) -> np.ndarray:
-    """An array that is on the scale of the model's training data, ready for `model`."""
+    """One picture's array, ready for `model`: float32 with white at 1."""
     height, width, channels = shape = model.network.input.shape
     pixels = with_channels(array)
     if pixels.shape != shape and pixels.shape == (channels, height, width):
@@ -56,7 +65,13 @@ def prepare_array(array: np.ndarray, model: Model) -> np.ndarray:
             f"Save it as HxW or HxWx{channels}.",
         )
     steps = model.preprocessing
-    return to_unit(fit(pixels, shape, steps.framing, array_scale(pixels, steps)))
+    pixels, scale = from_black(pixels, steps.units.range_of(pixels))
+    return to_unit(fit(pixels, shape, steps.framing, scale))
+
+
+def from_black(pixels: np.ndarray, span: PixelRange) -> tuple[np.ndarray, float]:
+    """The pixels with black at 0, and their value of white."""
+    return np.subtract(pixels, span.black, dtype=np.float32) if span.black else pixels, span.scale
 
 
 def fit(pixels: np.ndarray, shape: Shape, framing: str, scale: float) -> np.ndarray:
@@ -77,59 +92,35 @@ def fit(pixels: np.ndarray, shape: Shape, framing: str, scale: float) -> np.ndar
     return np.ascontiguousarray(rounded, np.uint8)
 
 
-def fit_picture(picture: Picture, shape: Shape, framing: str, scale: float) -> np.ndarray:
+def fit_picture(picture: Picture, shape: Shape, framing: str, units: Units) -> np.ndarray:
     """The first frame of `picture`, as `read_input` gives it."""
     if shape.channels in (2, 4) and framing != "digit":
-        return fit(picture.pixels, shape, framing, _white_of(picture, scale))
-    pixels, scale = opaque(picture, scale, framing == "digit")
+        pixels, scale = from_black(picture.pixels, units.range_of(picture.pixels, is_picture=True))
+    else:
+        pixels, scale = opaque(picture, units, framing == "digit")
     return fit(pixels, shape, framing, scale)
 
 
-def opaque(picture: Picture, scale: float, is_digit: bool) -> tuple[np.ndarray, float]:
-    """The first frame without alpha, and its value of white."""
-    pixels, scale = picture.pixels, _white_of(picture, scale)
+def opaque(picture: Picture, units: Units, is_digit: bool) -> tuple[np.ndarray, float]:
+    """The first frame without alpha and with black at 0, and its value of white."""
+    pixels = picture.pixels
+    colour = pixels[..., :-1] if picture.has_alpha else pixels
+    colour, scale = from_black(colour, units.range_of(colour, is_picture=True))
     if not picture.has_alpha:
-        return pixels, scale
+        return colour, scale
     if pixels.dtype == np.uint8 and pixels.shape[2] in (2, 4) and not is_digit:
         # Pillow spares a large picture its copies as floats.
         image = Image.fromarray(pixels)
         paper = Image.new(image.mode.removesuffix("A"), image.size, "white")
         paper.paste(image, mask=image)
         return with_channels(np.asarray(paper)), scale
-    colour, alpha = np.split(np.divide(pixels, scale, dtype=np.float32), [-1], axis=2)
+    # Alpha is a share, which has a scale of its own whatever the colours' units are.
+    alpha = pixels[..., -1:]
+    full = 255 if alpha.dtype == np.uint8 else levels_of(alpha).usual_white or 1
+    colour = np.divide(colour, scale, dtype=np.float32)
+    alpha = np.divide(alpha, full, dtype=np.float32)
     backdrop = _contrasting_backdrop(colour, alpha) if is_digit else np.float32(1)
     return colour * alpha + backdrop * (1 - alpha), 1
-
-
-def array_scale(pixels: np.ndarray, steps: Preprocessing) -> float:
-    """The model's scale, unless the array is plainly on another of 0-1, 0-255 and 0-65535.
-
-    The array may be one picture or a whole data set.
-    """
-    if pixels.dtype == np.uint8:
-        return 255.0 if steps.scale != 1 or pixels.max() > 1 else 1.0
-    level = _white_level(pixels)
-    # Measurements that reach only 5, say, have dim pictures that lie in 0-1 by right.
-    is_bright = steps.scale * (max(steps.mean) + 2 * max(steps.std)) > _BRIGHT
-    if level == 1 and pixels.dtype.kind in "bf" and is_bright:
-        return 1.0
-    # Standardised or signed training data reaches past its scale, and so may this.
-    reach = steps.scale * max(2, max(steps.mean) + _MOST_DEVIATIONS * max(steps.std))
-    is_deeper = steps.scale in (1, 255) and level in (255, 65535) and pixels.max() > reach
-    return level if level and is_deeper else steps.scale
-
-
-def _white_of(picture: Picture, scale: float) -> float:
-    if picture.pixels.dtype.kind == "u":
-        return white(picture.pixels.dtype)
-    return 1.0 if _white_level(picture.pixels) == 1 else scale
-
-
-def _white_level(pixels: np.ndarray) -> float | None:
-    # Labelling ordinary pictures need not wait for the data sets' readers to load.
-    from cnn_cli.formats.datasets.arrays import Stored, white_level
-
-    return white_level(Stored("it", pixels))
 
 
 def _before_crop(side: int) -> int:

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 from functools import lru_cache
-from statistics import median_low
+from statistics import median_low, mode
 from typing import NamedTuple
 
 import numpy as np
@@ -11,27 +11,29 @@ import numpy as np
 from cnn_cli.backends.devices import usable_cores
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.datasets import Files, Listing
-from cnn_cli.formats.datasets.arrays import Stored, white_level
-from cnn_cli.formats.picture import white
 from cnn_cli.formats.pictures import read_picture
+from cnn_cli.formats.units import Levels, Values, combined, levels_of
 from cnn_cli.nn.ops import Shape
 from cnn_cli.runtime.decoding import on_readers, read_whole
 from cnn_cli.runtime.preprocessing import MAX_PIXELS
 
 _FEWEST, _MOST, _MOST_BYTES = 7, 63, 20_000_000
 _READERS = 2
+_PHOTO = Levels("8-bit", 0, 255 * Values().dimmest, 255, 255)
+"""An 8-bit file has black and white whatever it shows."""
 
 
 class Look(NamedTuple):
     shape: Shape
     """Upright, without alpha, and with one channel if it is grey, however it was saved."""
-    scale: float
-    is_float: bool
+    dtype: np.dtype
+    """Uint8, uint16 or float32."""
+    levels: Levels
 
 
 @lru_cache(1)
 def survey(listing: Listing) -> Look:
-    """The median size. The value of white is that of floating-point pictures, if there are any."""
+    """The median size, the commonest type, and the levels of the pictures of that type."""
     files = next(it for it in (listing.train, listing.validation, listing.test) if it and it.paths)
     waiting, problems = _in_turn(files), []
     looks: list[Look] = []
@@ -46,9 +48,9 @@ def survey(listing: Listing) -> Look:
         raise none_readable(listing, problems[0])
     heights, widths, channels = zip(*(look.shape for look in looks), strict=True)
     count = channels[0] if len(set(channels)) == 1 else 3
-    floats = [look.scale for look in looks if look.is_float]
-    scale = max(floats) if floats else median_low(look.scale for look in looks)
-    return Look(Shape(median_low(heights), median_low(widths), count), scale, bool(floats))
+    dtype = mode(look.dtype for look in looks)
+    levels = combined([look.levels for look in looks if look.dtype == dtype])
+    return Look(Shape(median_low(heights), median_low(widths), count), dtype, levels)
 
 
 def none_readable(listing: Listing, example: CnnError) -> CnnError:
@@ -78,10 +80,10 @@ def _look(path: str) -> Look | CnnError:
     try:
         picture = read_picture(read_whole(path), path, MAX_PIXELS)
         pixels = picture.pixels[..., :-1] if picture.has_alpha else picture.pixels
-        is_float = pixels.dtype.kind != "u"
-        scale = (white_level(Stored(path, pixels)) or 1.0) if is_float else white(pixels.dtype)
+        levels = _PHOTO if pixels.dtype == np.uint8 else levels_of(pixels, path)
     except CnnError as error:
         return CnnError(error.message, error.hint)
     height, width, channels = pixels.shape
     is_grey = all((row == row[:, :1]).all() for row in pixels)
-    return Look(Shape(height, width, 1 if is_grey else channels), scale, is_float)
+    dtype = pixels.dtype if pixels.dtype.kind == "u" else np.dtype(np.float32)
+    return Look(Shape(height, width, 1 if is_grey else channels), dtype, levels)

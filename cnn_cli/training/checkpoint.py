@@ -4,6 +4,7 @@ import json
 import math
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from zipfile import ZIP_STORED, ZipFile
@@ -19,7 +20,7 @@ from cnn_cli.runtime.score import Score
 from cnn_cli.training.events import EpochEnded
 from cnn_cli.training.state import Best, Position, State
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """docs/model-file.md says when to raise it, and what must go on working."""
 MAX_RECORD_BYTES = 100_000_000
 
@@ -27,6 +28,7 @@ _SECONDS_APART = 30.0
 """Within an epoch."""
 _WORK_PER_WRITE = 30
 """Training gets at least this many times as long as writing does."""
+_UNSET_IN_FORMAT_1 = ("--pixel-range", "--bgr")
 _BEST = "best/"
 _FLAT = ("values", "first_moments", "second_moments")
 
@@ -35,11 +37,22 @@ def checkpoint_path(model: Path) -> Path:
     return model.with_name(f"{model.name.removesuffix('.safetensors')}.checkpoint.npz")
 
 
+def first_format(model: Path) -> int:
+    """The format in which the run that left this model's checkpoint began."""
+    # Reading it in earnest will say what is wrong with it.
+    with suppress(Exception), ZipFile(checkpoint_path(model)) as archive:
+        record = _read_record(archive)
+        return int(record.get("first_format", record["format"]))
+    return FORMAT_VERSION
+
+
 class Checkpoint:
     """`identity` holds all that decides the weights, under names that the user would know."""
 
-    def __init__(self, model: Path, identity: dict[str, Any], tell: Tell) -> None:
-        self.path, self._tell = checkpoint_path(model), tell
+    def __init__(
+        self, model: Path, identity: dict[str, Any], tell: Tell, first_format: int = FORMAT_VERSION
+    ) -> None:
+        self.path, self._tell, self._first_format = checkpoint_path(model), tell, first_format
         self._identity = json.loads(json.dumps(identity))
         self._written, self._cost = time.monotonic(), 0.0
         self._has_failed = False
@@ -54,6 +67,7 @@ class Checkpoint:
         started, best = time.monotonic(), state.best
         record = {
             "format": FORMAT_VERSION,
+            "first_format": self._first_format,
             "written_by": f"cnn {__version__}",
             "identity": self._identity,
             **_record(state),
@@ -79,9 +93,7 @@ class Checkpoint:
             return None
         try:
             with ZipFile(self.path) as archive:
-                if archive.getinfo("record.npy").file_size > MAX_RECORD_BYTES:
-                    raise ValueError("the record is too long")
-                record = json.loads(_array(archive, "record").item())
+                record = _read_record(archive)
                 check_format(record, FORMAT_VERSION, f"{self.path}: checkpoint")
                 self._check(record["identity"])
                 state = _state(record, _arrays(archive, self.path.stat().st_size))
@@ -106,7 +118,8 @@ class Checkpoint:
     def _check(self, identity: dict[str, Any]) -> None:
         for name, now in self._identity.items():
             # An option that a later release adds is not in an earlier one's checkpoint.
-            then = identity.get(name, now if name.startswith("--") else None)
+            is_free = name.startswith("--") and name not in _UNSET_IN_FORMAT_1
+            then = identity.get(name, now if is_free else None)
             if then == now:
                 continue
             if not name.startswith("--"):
@@ -117,6 +130,12 @@ class Checkpoint:
                 f"{self.path} is from a run with {difference}",
                 "Repeat that run's command with --resume, or leave it out to start again.",
             )
+
+
+def _read_record(archive: ZipFile) -> dict[str, Any]:
+    if archive.getinfo("record.npy").file_size > MAX_RECORD_BYTES:
+        raise ValueError("the record is too long")
+    return json.loads(_array(archive, "record").item())
 
 
 def _array(archive: ZipFile, name: str) -> np.ndarray:

@@ -9,20 +9,24 @@ import numpy as np
 
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.formats.datasets import Dataset, Listing, find_dataset
-from cnn_cli.formats.datasets.dataset import digest
+from cnn_cli.formats.digests import digest
 from cnn_cli.formats.model_sources import open_model
 from cnn_cli.formats.models import Model, Preprocessing
 from cnn_cli.formats.pretrained import PRETRAINED, DownloadError
+from cnn_cli.formats.supplied import Supplied
+from cnn_cli.formats.units import PixelRange, Units, UnknownUnitsError
 from cnn_cli.geometry import by
 from cnn_cli.nn.grammar import describe
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
 from cnn_cli.parallel.team import Team
 from cnn_cli.progress import Notice, Tell
-from cnn_cli.runtime.loading import load, native_shape, resized_bytes
+from cnn_cli.runtime.loading import load, native_shape, resized_bytes, units_of
+from cnn_cli.runtime.near_copies import exact_copies, near_copies
 from cnn_cli.runtime.weights import Weights
-from cnn_cli.training import limits
+from cnn_cli.training import format_1, limits
 from cnn_cli.training.augment import parse_augmentation
+from cnn_cli.training.checkpoint import FORMAT_VERSION
 from cnn_cli.training.data import USUAL_HELD_OUT, hold_out, measure
 from cnn_cli.training.inheriting import inherit_network, inherit_weights
 from cnn_cli.training.recipes import choose_batch, choose_layers, choose_weights
@@ -47,6 +51,10 @@ class Job(NamedTuple):
     start: Model | None
     """The model that the weights came from."""
     start_name: str | None
+    digests: list[np.ndarray]
+    """Of the training pictures and any for validation, as the run's checkpoints know them."""
+    first_format: int
+    """Of the run's first checkpoint. A run keeps the split and augmentation that it began with."""
 
     @property
     def has_new_head(self) -> bool:
@@ -55,7 +63,7 @@ class Job(NamedTuple):
     @property
     def new_share(self) -> float:
         """This run's part of all the pictures that the model will have seen of these classes."""
-        earlier = len(self.start.seen_digests) if self.start and not self.has_new_head else 0
+        earlier = self.start.seen_count if self.start and not self.has_new_head else 0
         return len(self.dataset.train) / (len(self.dataset.train) + earlier)
 
     def identity(self) -> dict[str, Any]:
@@ -67,7 +75,8 @@ class Job(NamedTuple):
         }
         settings["--size"] = self.request.size and by(self.request.size)
         splits = filter(None, (self.dataset.train, self.dataset.validation))
-        data = [digest(array) for it in splits for array in (it.digests, it.labels)]
+        parts = zip(self.digests, (split.labels for split in splits), strict=True)
+        data = [digest(array.tobytes()) for part in parts for array in part]
         start = self.start and [digest(it.tobytes()) for _, it in sorted(self.weights.items())]
         layers = digest(f"{describe(self.network.layers)} {by(self.network.input.shape)}".encode())
         return settings | {
@@ -77,15 +86,19 @@ class Job(NamedTuple):
         }
 
 
-def prepare(request: Request, threads: int, team: Team, tell: Tell) -> Job:
+def prepare(
+    request: Request, threads: int, team: Team, tell: Tell, first_format: int = FORMAT_VERSION
+) -> Job:
     if "" in (request.data, request.start):
         raise UsageError("the name of the data or the model is empty", "Is a shell variable unset?")
     if request.size:
         limits.check_size(request.size)
+    stated = None if request.pixel_range is None else PixelRange.parse(request.pixel_range)
+    request = replace(request, pixel_range=stated and str(stated))
     found = team.leader_first(lambda: find_dataset(request.data, tell))
     native, classes = native_shape(found), len(found.labels)
     count = len(found.train.labels)
-    name, start = team.leader_first(lambda: _starting_model(request, native, found, tell))
+    name, start = team.leader_first(lambda: _starting_model(request, stated, native, found, tell))
     if start:
         shape = start.network.input.shape
         if request.size or not request.start:
@@ -99,36 +112,82 @@ def prepare(request: Request, threads: int, team: Team, tell: Tell) -> Job:
 
     # A model that finds the digit in a picture has to go on seeing pictures that way.
     is_digit = start and start.preprocessing.framing == "digit" and isinstance(found, Listing)
+    units, is_like_start = _choose_units(stated, found, name, start)
+    framing = "digit" if is_digit else None
     dataset = load(
-        found, shape, threads=threads, tell=tell, framing="digit" if is_digit else None, team=team
+        found, shape, threads=threads, tell=tell, units=units, framing=framing, team=team
     )
+    if units.stated and isinstance(found, Listing) and dataset.train.images.dtype == np.uint8:
+        tell(Notice("--pixel-range changes nothing: these are all 8-bit picture files."))
+    # Arrays are known as they were found, before any resizing.
+    unchanged = found if isinstance(found, Dataset) else dataset
     rng = np.random.default_rng(request.seed)
-    dataset = hold_out(dataset, request.held_out, rng, tell, start)
-    dataset = _only_unseen(dataset, start, tell) if start else dataset
+
+    def divide(whole: Dataset) -> Dataset:
+        copies = exact_copies if first_format == 1 else near_copies
+        divided = hold_out(whole, request.held_out, rng, tell, start, copies)
+        return _only_unseen(divided, start, tell) if start else divided
+
+    start = start and _recognising(start, unchanged)
+    if first_format == 1:
+        dataset, digests = format_1.split_by_bytes(dataset, unchanged, divide)
+    else:
+        dataset = divide(dataset)
+        # A file's own digest, unlike its pixels', is the same with every decoder.
+        digests = [it.fingerprinted()[:, -1] for it in (dataset.train, dataset.validation) if it]
     _note_unvalidated(dataset, tell)
     if request.patience and dataset.validation is None:
         raise UsageError("--patience needs validation pictures, and there are none")
     weights = choose_weights(request, network)
-    if not start:
-        return Job(request, dataset, network, weights, measure(dataset, rng), None, None)
-    weights |= inherit_weights(start, network, dataset.labels)
-    steps = replace(start.preprocessing, scale=dataset.scale, framing=dataset.framing)
+    if start:
+        weights |= inherit_weights(start, network, dataset.labels)
     if name in PRETRAINED and dataset.train.images.dtype != np.uint8:
         # Deep pictures often use a small part of their range, and would all look black.
-        steps = measure(dataset, rng)
-    return Job(request, dataset, network, weights, steps, start, name)
+        is_like_start = False
+    steps = start.preprocessing if start and is_like_start else measure(dataset, rng)
+    steps = Preprocessing(steps.mean, steps.std, dataset.scale, dataset.framing, dataset.values)
+    return Job(request, dataset, network, weights, steps, start, name, digests, first_format)
+
+
+def _choose_units(
+    stated: PixelRange | None, found: Dataset | Listing, name: str | None, start: Model | None
+) -> tuple[Units, bool]:
+    """Also whether the data is read as `start` reads it, and so keeps its normalisation."""
+    own = units_of(found, stated, None)
+    if not start:
+        return own, False
+    if name in PRETRAINED:
+        return own, True
+    try:
+        reader = start.preprocessing.units
+        return units_of(found, reader.stated, reader), True
+    except UnknownUnitsError as error:
+        if set(start.labels) != set(found.labels):
+            return own, False
+        raise CnnError(f"{found.name}: {error.message}", error.hint) from error
+
+
+def _recognising(start: Model, dataset: Dataset) -> Model:
+    """`start`, knowing by their pixels all of these pictures that it knows in any way."""
+    if not start.seen:
+        return start
+    known = [it.digests[start.has_seen(it.all_digests())] for it in dataset.splits]
+    return start.remembering(np.concatenate(known))
 
 
 def _starting_model(
-    request: Request, native: Shape, found: Dataset | Listing, tell: Tell
+    request: Request, stated: PixelRange | None, native: Shape, found: Dataset | Listing, tell: Tell
 ) -> tuple[str | None, Model | None]:
     name = request.start
     if name and not request.is_auto:
         raise UsageError("--arch does not go with --from, whose model has its own layers")
     if not name and request.is_auto and _are_photos(request, native, found):
         name = _FOR_PHOTOS
+    if request.bgr is not None and not request.start:
+        raise UsageError("--bgr and --rgb go with --from and another program's ONNX file")
+    supplied = Supplied(pixel_range=stated, bgr=request.bgr)
     try:
-        return name, open_model(name, tell) if name else None
+        return name, open_model(name, tell, supplied) if name else None
     except DownloadError as error:
         command = shlex.join(["cnn", "train", request.data, "--arch", "scratch"])
         raise CnnError(

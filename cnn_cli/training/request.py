@@ -20,6 +20,9 @@ class Request:
     weight_decay: float | None = None
     augment: str = "auto"
     size: tuple[int, int] | None = None
+    pixel_range: str | None = None
+    bgr: bool | None = None
+    """Whether `start` is an ONNX file that takes blue first."""
     held_out: float | None = None
     patience: int | None = None
     seed: int = 0

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,11 @@ import numpy as np
 from cnn_cli.backends.devices import usable_cores
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.atomic import is_special
-from cnn_cli.formats.models import Model, fingerprints, save_model
+from cnn_cli.formats.models import Model, save_model
 from cnn_cli.parallel.team import ALONE, Team
 from cnn_cli.progress import Notice
 from cnn_cli.training import transfer
-from cnn_cli.training.checkpoint import Checkpoint
+from cnn_cli.training.checkpoint import FORMAT_VERSION, Checkpoint, first_format
 from cnn_cli.training.depth import choose_depth
 from cnn_cli.training.events import EpochEnded, Event, Finished, Started
 from cnn_cli.training.job import Job, prepare
@@ -38,7 +39,8 @@ def train(
     check_devices(request)
     with ExitStack() as stack:
         team.from_leader(lambda: stack.enter_context(claim(output, Path(request.data))))
-        job = prepare(request, request.threads or usable_cores(), team, tell)
+        began = team.from_leader(lambda: first_format(output)) if request.resume else FORMAT_VERSION
+        job = prepare(request, request.threads or usable_cores(), team, tell, began)
         team.from_leader(lambda: check_room(output, job.network.params))
         return on_each_device(
             lambda worker: _Training(job, output, worker, started).carry_out(), request, team, tell
@@ -58,10 +60,14 @@ class _Training:
                 "Give every host the same files at the same path.",
             )
         is_kept = team.leads and not is_special(output)
-        kept = self._checkpoint = Checkpoint(output, identity, worker.tell) if is_kept else None
+        kept = Checkpoint(output, identity, worker.tell, job.first_format) if is_kept else None
+        self._checkpoint = kept
         earlier = team.from_leader(lambda: kept.read() if kept and request.resume else None)
         self._is_resumed, self._state = earlier is not None, earlier or State()
-        recipe = choose_recipe(request, job.network, job.dataset.train)
+        # Ranks on unlike machines might otherwise round their way to different augmentations.
+        recipe = team.from_leader(
+            lambda: choose_recipe(request, job.network, job.dataset.train, job.first_format > 1)
+        )
         self._whole = Course(
             job.network, job.weights, job.dataset, job.preprocessing, recipe, request.seed
         )
@@ -151,15 +157,16 @@ class _Training:
     def _save(self, finished: bool) -> Finished:
         job, best, team = self._job, self._state.best, self._worker.team
         assert best
-        dataset, digests = job.dataset, job.dataset.train.digests
+        dataset, digests = job.dataset, np.unique(job.dataset.train.digests)
         origin = f"{dataset.name}, {len(dataset.train):,} pictures"
         if job.start:
             origin += f", from {Path(job.start_name or '').name}"
-            digests = np.concatenate([digests, job.start.seen_digests])
         weights = job.weights | best.weights
-        model = Model(
-            job.network, weights, dataset.labels, job.preprocessing, origin, fingerprints(digests)
-        )
+        model = Model(job.network, weights, dataset.labels, job.preprocessing, origin)
+        if job.start:
+            model = replace(model, seen=job.start.seen, seen_count=job.start.seen_count)
+        count = model.seen_count + int((~model.has_seen(digests)).sum())
+        model = replace(model.remembering(dataset.train.fingerprinted()), seen_count=count)
         split = dataset.test or (dataset.validation if job.request.assess else None)
         title, course = (
             "test" if dataset.test else "validation",

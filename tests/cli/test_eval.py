@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 from rich.cells import cell_len
 
-from cnn_cli.formats.datasets.dataset import digest
+from cnn_cli.formats.digests import digest
 from cnn_cli.formats.models import Model, Preprocessing, fingerprints, save_model
 from cnn_cli.inference import predict
 from cnn_cli.nn.grammar import parse
@@ -159,12 +159,6 @@ def test_predict_and_eval_put_an_array_on_one_scale(cnn, model_scale, white, dty
     right = pytest.approx(np.exp(logits[0]) / np.exp(logits).sum(), abs=0.01)
     assert float(cnn("predict", "one.npy").out.split()[-1]) == right
     assert np.exp(-scored(cnn, "data.npz")[0]["loss"]) == right
-
-
-def test_a_bright_standardised_array_is_not_taken_for_eight_bits(cnn):
-    colour_model(scale=1)
-    np.save("one.npy", np.broadcast_to([3.0, 0.1, 2.0], (4, 4, 3)))
-    assert cnn("predict", "one.npy").out.split()[1] == "red"
 
 
 @pytest.mark.parametrize("count", [3, 9, 25, 100])

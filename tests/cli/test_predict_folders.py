@@ -202,7 +202,7 @@ def test_labels_stay_inside_the_folder_and_stdin_gets_a_name(cnn):
 def test_digests_are_of_the_files_bytes():
     inputs = gather([picture("a.png"), "gone.png"]).files
     good, bad = score(load_model("model.safetensors"), inputs, digests=True)
-    assert (good.outcome.argmax(), good.digest) == (0, digest(Path("a.png").read_bytes()))
+    assert (good.outcome.argmax(), good.digests[-1]) == (0, digest(Path("a.png").read_bytes()))
     assert "gone.png" in bad.outcome.message
 
 

@@ -17,6 +17,7 @@ from cnn_cli.formats.onnx.exporting import to_onnx
 from cnn_cli.formats.onnx.graph import Graph
 from cnn_cli.formats.onnx.tracing import trace
 from cnn_cli.formats.supplied import Supplied, read_labels
+from cnn_cli.formats.units import PixelRange
 from cnn_cli.runtime.scoring import Evaluator
 from cnn_cli.runtime.weights import to_store
 from tests.backends.cases import Case, between
@@ -256,7 +257,9 @@ def test_weights_that_are_not_numbers_are_refused(saved):
 def test_supplied_preprocessing_comes_before_the_graphs_own(saved):
     file = network("a = Sub(x, c) b = Div(a, half) z = Conv<pads=[1,1,1,1]>(b, w)")
     mean = (120, 110, 100)
-    model = opened(saved(file), mean=mean, std=(60,), pixel_range=255, framing="crop")
+    model = opened(
+        saved(file), mean=mean, std=(60,), pixel_range=PixelRange(0, 255), framing="crop"
+    )
     pixels = pixels_for(model)
     fed = (pixels * 255 - np.float32(mean)[:, None, None]) / 60
     expected = np.exp(log_softmax(np, onnx_runtime(file.SerializeToString(), fed)))
@@ -273,7 +276,7 @@ def test_assumptions_are_told(saved):
     assert "pixels in 0-1" in told()
     assert "labels 0 to 3" in told()
     assert "pixels" not in told(mean=(0.5,))
-    assert not told(pixel_range=1, labels=tuple("abcd"))
+    assert not told(pixel_range=PixelRange(0, 1), labels=tuple("abcd"))
 
 
 @pytest.mark.parametrize(
@@ -311,8 +314,8 @@ def test_a_model_with_its_own_labels_refuses_others(tmp_path):
     (tmp_path / "b.safetensors").write_bytes(to_onnx(model))
     for name in (tmp_path / "a.onnx", tmp_path / "b.safetensors"):
         assert opened(name).labels == model.labels
-        with pytest.raises(UsageError, match="--pixel-range does not go with"):
-            opened(name, pixel_range=1)
+        with pytest.raises(UsageError, match="--bgr does not go with"):
+            opened(name, bgr=True)
     with pytest.raises(UsageError, match="--labels does not go with resnet18"):
         opened("resnet18", labels=("a",))
 

@@ -15,6 +15,7 @@ from scipy.ndimage import gaussian_filter
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.datasets import find_dataset
 from cnn_cli.formats.models import load_model
+from cnn_cli.formats.units import Units
 from cnn_cli.runtime.preprocessing import read_input, to_unit
 
 # Each digit's pen strokes, as points (across, down) on a 6 by 10 grid that a spline passes through.
@@ -144,7 +145,7 @@ def measure(model_file, mnist, count, seed):
     def reads(file, label):
         try:
             pixels = to_unit(
-                read_input(file, "simulation", model.network.input.shape, "digit", 255)
+                read_input(file, "simulation", model.network.input.shape, "digit", Units())
             )
         except CnnError:
             return False

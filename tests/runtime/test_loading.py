@@ -10,7 +10,8 @@ from PIL import Image
 
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.formats.datasets import find_dataset
-from cnn_cli.formats.datasets.dataset import digest
+from cnn_cli.formats.digests import digest
+from cnn_cli.formats.units import Units, levels_of
 from cnn_cli.nn.ops import Shape
 from cnn_cli.progress import Notice
 from cnn_cli.runtime import decoding, gathering, loading, picture_cache
@@ -79,9 +80,11 @@ def test_training_sees_what_prediction_will(photos, shape, deep):
         data, told = loaded(shape)
         assert (data.train.images.dtype, told) == (np.float32 if deep else np.uint8, [])
         split = data.train
-        for path, pixels, number in zip(split.files, pixels_of(data), split.digests, strict=True):
+        for path, pixels, number in zip(
+            split.files, pixels_of(data), split.stored_digests(), strict=True
+        ):
             contents = Path(path).read_bytes()
-            expected = to_unit(read_input(contents, path, shape, data.framing, data.scale))
+            expected = to_unit(read_input(contents, path, shape, data.framing, Units()))
             np.testing.assert_allclose(pixels / np.float32(data.scale), expected, 2e-7 * deep)
             assert number == digest(contents)
 
@@ -150,7 +153,9 @@ def test_only_changed_and_added_files_are_decoded_again(photos, decoded):
 
 def test_the_depth_follows_the_files_not_the_cache(photos, monkeypatch):
     # The sample misses the deep picture.
-    monkeypatch.setattr(loading, "survey", lambda _: Look(SHAPE, 255.0, False))
+    monkeypatch.setattr(
+        loading, "survey", lambda _: Look(SHAPE, np.dtype("u1"), levels_of(photos[0]))
+    )
     loaded()
     save("b/deep.png", (6, 8), np.uint16, 65535)
     np.testing.assert_array_equal(pixels_of(loaded()[0])[:20], photos)
@@ -231,7 +236,7 @@ def test_two_runs_at_once_after_a_killed_one(photos):
 
 def test_arrays_are_resized_as_prediction_resizes_them():
     digits = find_dataset("digits", print)
-    assert load(digits, Shape(28, 28, 1), threads=1, tell=print) is digits
+    assert load(digits, Shape(28, 28, 1), threads=1, tell=print).train is digits.train
     test = load(digits, Shape(9, 12, 3), threads=1, tell=[].append).test
     expected = prepare_array(digits.test.images[7], model(9, 12, 3))
     np.testing.assert_array_equal(to_unit(test.images[test.rows[7]]), expected)

@@ -1,5 +1,4 @@
 import io
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ from cnn_cli.errors import CnnError
 from cnn_cli.formats.datasets import find_dataset
 from cnn_cli.formats.models import Model, Preprocessing
 from cnn_cli.formats.pictures import Picture, read_picture
+from cnn_cli.formats.units import Units
 from cnn_cli.nn.layers import Dense
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
@@ -22,7 +22,7 @@ UNIT = COLOUR / np.float32(255)
 
 def prepare_picture(picture, model):
     steps = model.preprocessing
-    return to_unit(fit_picture(picture, model.network.input.shape, steps.framing, steps.scale))
+    return to_unit(fit_picture(picture, model.network.input.shape, steps.framing, steps.units))
 
 
 def model(*shape, scale=255.0, framing="resize"):
@@ -81,7 +81,7 @@ def test_cropping_is_scaling_the_shorter_side_then_cutting_out_the_middle(sample
     scaled = image.resize([235 * side // min(size) for side in size], Image.Resampling.BICUBIC)
     left, top = (round((side - 224) / 2) for side in scaled.size)
     expected = np.asarray(scaled.crop((left, top, left + 224, top + 224)))
-    pixels = read_input(saved(image), "cat", Shape(224, 224, 3), "crop", 255)
+    pixels = read_input(saved(image), "cat", Shape(224, 224, 3), "crop", Units())
     assert pixels.dtype == np.uint8
     np.testing.assert_allclose(pixels.astype(int), expected, atol=2)
 
@@ -92,7 +92,7 @@ def test_a_large_jpeg_that_is_decoded_small_is_upright_and_like_the_whole(sample
     data = saved(Image.open(samples / "chelsea.png").resize((2000, 1200)), "JPEG", exif=exif)
     expected = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
     expected = np.asarray(expected.resize((48, 64), Image.Resampling.BILINEAR))
-    pixels = read_input(data, "cat", Shape(64, 48, 3), "resize", 255)
+    pixels = read_input(data, "cat", Shape(64, 48, 3), "resize", Units())
     assert np.abs(pixels.astype(int) - expected).mean() < 1
 
 
@@ -125,13 +125,6 @@ def test_transparency_shows_white():
 )
 def test_arrays_reach_the_unit_range(array, scale):
     np.testing.assert_allclose(prepare_array(array, model(5, 7, 3, scale=scale)), UNIT, atol=1e-6)
-
-
-def test_a_dim_array_keeps_the_scale_of_a_model_trained_on_small_values():
-    bright = model(5, 7, 3, scale=255)
-    steps = replace(bright.preprocessing, mean=(1.5 / 255,) * 3, std=(1.4 / 255,) * 3)
-    prepared = prepare_array(UNIT, replace(bright, preprocessing=steps))
-    np.testing.assert_allclose(prepared, UNIT / 255, atol=1e-8)
 
 
 def test_unusable_arrays_are_refused():

@@ -9,11 +9,12 @@ import numpy as np
 import onnx
 import pytest
 import safetensors.numpy
+from PIL import Image
 from safetensors import safe_open
 
 from cnn_cli.formats import models
 from cnn_cli.formats.datasets import find_dataset
-from cnn_cli.formats.datasets.dataset import digest
+from cnn_cli.formats.digests import digest
 from cnn_cli.formats.model_sources import open_model
 from cnn_cli.nn.grammar import LAYER_NAMES
 
@@ -41,7 +42,7 @@ def test_a_model_opens_whole(path):
     steps, (mean, std, scale, framing) = model.preprocessing, expected["preprocessing"]
     assert list(model.network.input.shape) == expected["input"]
     assert (list(model.labels), model.trained_on) == (expected["labels"], expected["trained_on"])
-    assert (steps.scale, steps.framing, len(model.seen_digests)) == (
+    assert (steps.scale, steps.framing, model.seen_count) == (
         scale,
         framing,
         expected["seen"],
@@ -71,8 +72,13 @@ def test_a_model_knows_what_it_trained_on(folder):
     model = models.load_model(folder / "resize.safetensors")
     assert model.has_seen(np.uint64([digest(data), digest(data[1:])])).tolist() == [True, False]
     assert int.from_bytes(hashlib.sha256(data).digest()[4:8], "big") in model.seen_digests
+    pixels = hashlib.sha256(Image.open(folder / "seen.png").tobytes()).digest()
+    assert (int.from_bytes(pixels[4:8], "big") in model.seen_digests) == (folder.name != "format-1")
     model = models.load_model(folder / "digit.safetensors")
-    assert [model.has_seen(it.digests).sum() for it in (digits.train, digits.test)] == [2000, 0]
+    assert [model.has_seen(it.all_digests()).sum() for it in (digits.train, digits.test)] == [
+        2000,
+        0,
+    ]
 
 
 def resume(cnn, folder, change=lambda record: record):

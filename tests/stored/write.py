@@ -94,7 +94,7 @@ def in_pytorch(model, path):
     from tests.torch_network import with_weights
 
     steps, module = model.preprocessing, with_weights(model.network, model.weights)[0].eval()
-    form = model.network.input.shape, steps.framing, steps.scale
+    form = model.network.input.shape, steps.framing, steps.units
     pixels = to_unit(read_input(path.read_bytes(), path.name, *form))
     x = torch.from_numpy((pixels - np.array(steps.mean)) / steps.std).permute(2, 0, 1)[None]
     return module(x).flatten().softmax(0).tolist()
@@ -115,7 +115,7 @@ def expectations(name, files):
         "labels": model.labels,
         "preprocessing": [steps.mean, steps.std, steps.scale, steps.framing],
         "trained_on": model.trained_on,
-        "seen": len(model.seen_digests),
+        "seen": model.seen_count,
         "predictions": predictions,
     }
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +10,13 @@ import numpy as np
 from cnn_cli.errors import CnnError
 from cnn_cli.formats.datasets.classes import check_classes, choose_classes, composed
 from cnn_cli.formats.datasets.dataset import SPLITS, Dataset, Split
+from cnn_cli.formats.units import Units, UnknownUnitsError, levels_of_many
 from cnn_cli.geometry import by
 
 MAX_PICTURES = 10_000_000
 MAX_BYTES = 32_000_000_000
 """Of one array, or of a split's CIFAR batches."""
 
-# Resampling overshoots a little, so floats this far past 0, 1 or 255 are still on that scale.
-_OVERSHOOT = 0.25
 _FEW_CHANNELS = 4
 
 
@@ -48,8 +48,8 @@ def assemble(name: str, stored: StoredSplits, for_training: bool = True) -> Data
     named = {split: (stored[split][1].name, names) for split, (names, _) in labels.items()}
     classes = choose_classes(named, for_training)
     first = next(iter(images.values()))
-    scale = _common_scale(first, images)
-    eight_bit = scale == 255 and all(is_eight_bit(x.array) for x in images.values())
+    units = _common_units(first, images)
+    eight_bit = units.scale == 255 and all(is_eight_bit(x.array) for x in images.values())
     index_of = {label: index for index, label in enumerate(classes)}
     splits = {}
     for split, x in images.items():
@@ -70,7 +70,9 @@ def assemble(name: str, stored: StoredSplits, for_training: bool = True) -> Data
         )
     train = splits.get("train") or next(iter(splits.values())).subset(np.arange(0))
     held_out = splits.get("validation"), splits.get("test")
-    return Dataset(name, classes, train, *held_out, scale, "resize")
+    # A whole set of 0s and 1s is masks, even if a table's reader has made it uint8.
+    saved_as = "float32" if units.scale == 1 else first.array.dtype.name
+    return Dataset(name, classes, train, *held_out, units.scale, "resize", units.values, saved_as)
 
 
 def _channels_last(stored: Stored) -> np.ndarray:
@@ -96,30 +98,20 @@ def _channels_last(stored: Stored) -> np.ndarray:
     )
 
 
-def _common_scale(train: Stored, images: dict[str, Stored]) -> float:
-    """The value of white in the training pictures, which the other splits must not contradict."""
-    scale = white_level(train)
-    for other in images.values():
-        theirs = scale if other is train else white_level(other)
-        if scale and theirs and (scale == 1) != (theirs == 1) and other.array.any():
-            raise CnnError(
-                f"{train.name} is in 0-{scale:g} but {other.name} is in 0-{theirs:g}",
-                "Scale them alike.",
-            )
-    return scale or 1.0
-
-
-def white_level(stored: Stored) -> float | None:
-    """The value of white, or None for signed values, which have none."""
-    name, x = stored
-    low, high = float(x.min()), float(x.max())
-    if not abs(low) + abs(high) < float(np.finfo(np.float32).max):
-        raise CnnError(f"{name} holds NaN or infinite values", "Remove or replace them.")
-    if low < -_OVERSHOOT * high:
-        return None
-    return next(
-        (white for white in (1.0, 255.0, 65535.0) if high <= white * (1 + _OVERSHOOT)), high
-    )
+def _common_units(train: Stored, images: dict[str, Stored]) -> Units:
+    """Those of the training pictures, which the other splits must not contradict."""
+    units = Units.measured(levels_of_many(train.array, train.name))
+    for name, array in (it for it in images.values() if it is not train):
+        levels = levels_of_many(array, name)
+        with suppress(UnknownUnitsError):
+            if units.range_for(levels, array.dtype) == units.own:
+                continue
+        low, white = levels.lowest, levels.usual_white
+        theirs = f"0-{white:g}" if white else f"{low:.3g} to {levels.brightest:.3g}"
+        raise CnnError(
+            f"{train.name} is in {units.own} but {name} is in {theirs}", "Scale them alike."
+        )
+    return units
 
 
 def is_eight_bit(x: np.ndarray) -> bool:

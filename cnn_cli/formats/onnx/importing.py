@@ -1,27 +1,31 @@
 """An ONNX classifier as a model, with what the file lacks supplied or assumed."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from cnn_cli.errors import UsageError
 from cnn_cli.formats.models import Model, Preprocessing, check_model
-from cnn_cli.formats.onnx import metadata
+from cnn_cli.formats.onnx import foreign, metadata
 from cnn_cli.formats.onnx.graph import Graph, UnsupportedError, reading
 from cnn_cli.formats.onnx.nodes import shortest
 from cnn_cli.formats.onnx.steps import Scale
 from cnn_cli.formats.onnx.tracing import Traced, assemble, trace
 from cnn_cli.formats.supplied import NOTHING, Supplied
+from cnn_cli.formats.units import EIGHT_BIT, PixelRange, Values
 from cnn_cli.geometry import by
-from cnn_cli.nn.layers import Activation, Dense, Flatten
+from cnn_cli.nn.layers import Activation, Conv, Dense, Flatten
 from cnn_cli.nn.network import Network
 from cnn_cli.progress import Notice, Tell
+
+_UNIT = PixelRange(0, 1)
 
 
 def load_network(name: str, size: tuple[int, ...] | None, option: str) -> Network:
     """The layers alone, whether or not they classify."""
     with reading(name):
-        return trace(Graph(Path(name)), size, option).network
+        return _trace(Graph(Path(name)), size, option).network
 
 
 def load_onnx(name: str, tell: Tell, supplied: Supplied = NOTHING) -> Model:
@@ -30,19 +34,43 @@ def load_onnx(name: str, tell: Tell, supplied: Supplied = NOTHING) -> Model:
     if ours := metadata.is_ours(graph.metadata):
         supplied.refuse(name)
     with reading(name):
-        traced = trace(graph, supplied.size)
+        traced = _trace(graph, supplied.size)
         if ours:
             model = metadata.restored(_model(traced, NOTHING), graph.metadata)
         else:
-            model = _model(_as_classifier(traced), supplied)
+            classifier = _as_classifier(traced)
+            given, supplied = supplied, foreign.completed(supplied, graph.metadata)
+            if not given.labels and len(supplied.labels or ()) != classifier.network.classes:
+                supplied = supplied._replace(labels=None)
+            model = _model(classifier, supplied)
+            model = _reading_as_given(model, given.pixel_range)
         check_model(model)
         # With no checksum, this is the only damage to the weights that shows.
         for key, array in model.weights.items():
             if not np.isfinite(array).all():
                 raise ValueError(f"{key} holds NaN or infinite values")
-    if not ours:
-        _tell_assumptions(name, traced, model, supplied, tell)
+    if ours:
+        return supplied.applied_to(model)
+    _tell_assumptions(name, traced, model, supplied, tell)
     return model
+
+
+def _trace(graph: Graph, size: tuple[int, ...] | None, option: str = "--size") -> Traced:
+    try:
+        return trace(graph, size, option)
+    except UsageError:
+        if size or not (size := foreign.stated_size(graph.metadata)):
+            raise
+        return trace(graph, size, option)
+
+
+def _reading_as_given(model: Model, given: PixelRange | None) -> Model:
+    """Arrays in 0-1 and 0-255 are converted. With any other range, they are taken to be in it."""
+    if given is None:
+        return model
+    stated = None if given in (_UNIT, EIGHT_BIT) else given
+    steps = replace(model.preprocessing, values=Values(dimmest=0), stated=stated)
+    return replace(model, preprocessing=steps)
 
 
 def _as_classifier(traced: Traced) -> Traced:
@@ -80,14 +108,32 @@ def _model(traced: Traced, supplied: Supplied) -> Model:
         raise UsageError(
             "--mean and --std are too large for pixels in 0-1", "Add --pixel-range 0-255."
         )
-    gain, offset = Scale((supplied.pixel_range or 1) / std, -mean / std).then(traced.normalisation)
+    black, white = supplied.pixel_range or _UNIT
+    gain, offset = Scale((white - black) / std, (black - mean) / std).then(traced.normalisation)
+    if supplied.bgr:
+        if channels not in (3, 4):
+            raise UsageError(f"it does not take colour, but {by(network.input.shape)}, so not BGR")
+        order = [2, 1, 0, 3][:channels]
+        traced, gain, offset = _with_channels_in(order, traced), gain[order], offset[order]
     preprocessing = Preprocessing(
         tuple(map(shortest, 0 - offset / gain)),
         tuple(map(shortest, 1 / gain)),
         255.0,
         supplied.framing or "resize",
     )
-    return Model(network, traced.weights, labels, preprocessing, "unknown data")
+    return Model(traced.network, traced.weights, labels, preprocessing, "unknown data")
+
+
+def _with_channels_in(order: list[int], traced: Traced) -> Traced:
+    """The same network, for an input whose channels come in that order."""
+    layers, arrays = traced.network.layers, tuple(traced.weights.values())
+    if isinstance(layers[0], Conv) and layers[0].groups == 1:
+        arrays = (arrays[0][:, order], *arrays[1:])
+    else:
+        layers = (Conv(len(order), (1, 1), bias=False), *layers)
+        arrays = (np.eye(len(order))[order, :, None, None], *arrays)
+    network, weights = assemble(layers, arrays, traced.network.input.shape)
+    return traced._replace(network=network, weights=weights)
 
 
 def _by_channel(option: str, values: tuple[float, ...], channels: int) -> np.ndarray:

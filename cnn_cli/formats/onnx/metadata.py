@@ -1,12 +1,11 @@
 """What our own ONNX files say beside the graph."""
 
-import base64
 import json
 from dataclasses import replace
 
-from cnn_cli.formats.models import Model, check_format, texts
+from cnn_cli.formats.models import Model, check_format, history_of, texts, with_history
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 IMPLIED = ".view"
 """Ends the name of a reshaping node that ONNX needs and that is no layer of ours."""
 
@@ -17,8 +16,7 @@ def entries(model: Model) -> dict[str, str]:
     ours = {
         "format": FORMAT_VERSION,
         "scale": float(model.preprocessing.scale),
-        "trained_on": model.trained_on,
-        "seen": base64.b64encode(model.seen).decode(),
+        **history_of(model),
     }
     return {
         "labels": json.dumps(model.labels),
@@ -39,12 +37,6 @@ def check_version(metadata: dict[str, str]) -> None:
 def restored(model: Model, metadata: dict[str, str]) -> Model:
     """`model`, which has only what the graph says, with the rest."""
     ours = json.loads(metadata[_KEY])
-    return replace(
-        model,
-        labels=texts(json.loads(metadata["labels"])),
-        preprocessing=replace(
-            model.preprocessing, scale=float(ours["scale"]), framing=metadata["framing"]
-        ),
-        trained_on=str(ours["trained_on"]),
-        seen=base64.b64decode(ours["seen"]),
-    )
+    steps = replace(model.preprocessing, scale=float(ours["scale"]), framing=metadata["framing"])
+    labels = texts(json.loads(metadata["labels"]))
+    return with_history(replace(model, labels=labels, preprocessing=steps), ours)
