@@ -1,6 +1,7 @@
 import gzip
 import io
 import struct
+from pathlib import Path
 from zipfile import ZIP_BZIP2, ZipFile
 
 import numpy as np
@@ -176,7 +177,7 @@ def test_other_data_is_told_what_is_accepted(tmp_path):
         ("{}-{}-idx{}-ubyte.gz", "t10k", gzip.compress),
         ("{}-{}-idx{}-ubyte.gz", "t10k", bytes),
         ("{}-{}.idx{}-ubyte", "t10k", bytes),
-        ("raw/emnist-letters-{}-{}-idx{}-ubyte", "test", bytes),
+        ("raw/my-letters-{}-{}-idx{}-ubyte", "test", bytes),
     ],
 )
 def test_idx_folders(tmp_path, pattern, test, pack):
@@ -241,3 +242,22 @@ def test_cifar_batches(tmp_path, batches, names_file, coarse):
     assert [data.labels[label] for label in data.test.labels] == ["frog", "cat", "ship"]
     (folder / f"{batches[0]}.bin").write_bytes(records[:-1])
     assert f"{batches[0]}.bin is cut short" in refusal(folder)
+
+
+def test_emnist_is_turned_upright(tmp_path):
+    by_column = GREY[..., 0].transpose(0, 2, 1)
+    for split in "train", "test":
+        stem = tmp_path / f"emnist-letters-{split}"
+        Path(f"{stem}-images-idx3-ubyte.gz").write_bytes(gzip.compress(idx(by_column)))
+        Path(f"{stem}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(idx(LABELS)))
+    rows = np.column_stack([LABELS, by_column.reshape(12, -1)])
+    np.savetxt(f"{stem}.csv", rows, "%d", ",")
+    folder, table = load_dataset(str(tmp_path)), load_dataset(f"{stem}.csv")
+    for split in folder.train, folder.test, table.train:
+        np.testing.assert_array_equal(split.images, GREY)
+
+
+def test_two_test_sets_of_idx_files_are_not_mixed(tmp_path):
+    for name in "t10k-images-idx3", "test-images-idx3", "test-labels-idx1":
+        (tmp_path / f"{name}-ubyte").touch()
+    assert "could each be the test split" in refusal(tmp_path)

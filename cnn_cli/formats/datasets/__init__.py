@@ -4,17 +4,19 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from cnn_cli.errors import CnnError, suggest
+from cnn_cli.errors import CnnError, UsageError, suggest
 from cnn_cli.formats.datasets import table
 from cnn_cli.formats.datasets.arrays import StoredSplits, assemble
 from cnn_cli.formats.datasets.cifar import read_cifar_folder
 from cnn_cli.formats.datasets.dataset import Dataset, Files, Listing, Split
+from cnn_cli.formats.datasets.emnist import upright
 from cnn_cli.formats.datasets.file_table import list_table
 from cnn_cli.formats.datasets.folders import list_folders
 from cnn_cli.formats.datasets.idx import read_idx_folder
 from cnn_cli.formats.datasets.named import NAMED, read_named
 from cnn_cli.formats.datasets.npz import read_npz
-from cnn_cli.formats.datasets.pixel_table import holds_pixels, read_pixel_table
+from cnn_cli.formats.datasets.pixel_layout import holds_pixels
+from cnn_cli.formats.datasets.pixel_table import read_pixel_table
 from cnn_cli.formats.walk import Folder, read_tree
 from cnn_cli.progress import Notice, Tell
 
@@ -32,14 +34,20 @@ _REMEDIES = {
 }
 
 
-def find_dataset(data: str, tell: Tell, *, for_training: bool = True) -> Dataset | Listing:
+def find_dataset(
+    data: str, tell: Tell, *, for_training: bool = True, label_column: str | None = None
+) -> Dataset | Listing:
     """What a DATA argument names: arrays, or a list of files. `./mnist` is a folder.
 
     Data for training needs a training split with two classes or more, and no class only elsewhere.
+    `label_column` is a table's heading, or a column's number from 1.
     """
+    is_table = Path(data).suffix.lower() in table.SUFFIXES and not os.path.isdir(data)
+    if label_column is not None and not is_table:
+        raise UsageError(f"--label-column needs a table, and {data} is not one", "Name a CSV.")
     try:
         if data != "digits" and data not in NAMED:
-            return _find_path(data, tell, for_training)
+            return _find_path(data, tell, for_training, label_column)
         if os.path.isdir(data):
             tell(Notice(f"Using the standard {data} data set; for the folder, write ./{data}"))
         if data == "digits":
@@ -51,7 +59,9 @@ def find_dataset(data: str, tell: Tell, *, for_training: bool = True) -> Dataset
         raise CnnError(f"{data}: {error.message}", error.hint) from error
 
 
-def _find_path(data: str, tell: Tell, for_training: bool) -> Dataset | Listing:
+def _find_path(
+    data: str, tell: Tell, for_training: bool, label_column: str | None
+) -> Dataset | Listing:
     if not os.path.exists(data):
         nearest = suggest(data, ["digits", *NAMED, *map(str, Path(data).parent.glob("*"))])
         hint = nearest if nearest.startswith("Did") else _ACCEPTED
@@ -61,15 +71,16 @@ def _find_path(data: str, tell: Tell, for_training: bool) -> Dataset | Listing:
     if path.is_dir():
         root = read_tree(str(path))
         if len(root.filled) < 2 and (splits := _read_arrays(root)):
-            return assemble(name, splits, for_training)
+            return assemble(name, upright(splits, tell), for_training)
         return list_folders(name, root, for_training, tell)
     if suffix == ".npz":
         return assemble(name, read_npz(path), for_training)
     if suffix in table.SUFFIXES:
         rows = table.read_table(path)
         if holds_pixels(rows):
-            return assemble(name, read_pixel_table(rows, tell), for_training)
-        return list_table(path, rows, for_training, tell)
+            splits = read_pixel_table(rows, label_column, tell)
+            return assemble(name, upright(splits, tell, path.name), for_training)
+        return list_table(path, rows, label_column, for_training, tell)
     raise CnnError("not a kind of data that cnn reads", _REMEDIES.get(suffix, _ACCEPTED))
 
 

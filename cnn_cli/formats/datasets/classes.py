@@ -12,9 +12,10 @@ from cnn_cli.formats.datasets.dataset import SPLITS, Files, Listing
 
 MAX_CLASSES = 100_000
 
+# FER-2013 calls its splits Training, PublicTest and PrivateTest.
 _SPLIT = re.compile(
-    r"(.+[-_ ])?((?P<train>train(ing)?)|(?P<validation>val(id(ation)?)?)|(?P<test>test(ing)?))"
-    r"([-_ ]?(set|data|images|\d+))?",
+    r"(.+[-_ ])?((?P<train>train(ing)?)|(?P<validation>val(id(ation)?)?|publictest)"
+    r"|(?P<test>test(ing)?|privatetest))([-_ ]?(set|data|images|\d+))?",
     re.IGNORECASE,
 )
 

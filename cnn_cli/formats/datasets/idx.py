@@ -43,7 +43,12 @@ def _find(folder: Path) -> dict[tuple[str, str], Path]:
     # A file sorts before its gzipped copy, and is the quicker to read.
     for path in sorted(folder.iterdir()) if folder.is_dir() else ():
         if (match := _NAME.fullmatch(path.name)) and path.is_file():
-            files.setdefault((_SPLITS[match["split"].lower()], match["role"].lower()), path)
+            word = match["split"].lower()
+            first = files.setdefault((_SPLITS[word], match["role"].lower()), path)
+            if word not in first.name.lower():
+                raise CnnError(
+                    f"{first.name} and {path.name} could each be the test split", "Move one away."
+                )
             sets.add(f"{match['set']}train")
     if len(sets) > 1:
         raise CnnError(

@@ -1,26 +1,22 @@
-"""A CSV as a spreadsheet saves it: its lines, its separator and its headings."""
+"""A CSV as a spreadsheet saves it: its lines, its separator and its cells."""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from cnn_cli.errors import CnnError
 from cnn_cli.formats import text
 from cnn_cli.formats.datasets.arrays import MAX_PICTURES
-from cnn_cli.formats.datasets.classes import composed
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 MAX_BYTES = 2_000_000_000
 MAX_COLUMNS = 4_000_000
 SAMPLED_ROWS = 50
 
-_LABEL = re.compile(
-    r"(labels?|class(es)?|category|target|y|digit|species|breed|diagnosis)(name|id)?"
-)
-_INDEX = re.compile(r"|id|index|unnamed0|row|no")
+NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 
 class Row(NamedTuple):
@@ -30,6 +26,9 @@ class Row(NamedTuple):
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
+
+
+NO_HEADER = Row(0, [])
 
 
 class Table(NamedTuple):
@@ -85,34 +84,6 @@ def _agreement(lines: Iterable[str], separator: str) -> int:
     """How many lines have the commonest number of cells, if that is more than one."""
     counts = Counter(re.sub(r'"[^"]*"', "", line).count(separator) for line in lines)
     return max((lines for count, lines in counts.items() if count), default=0)
-
-
-def heading_key(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading.casefold())
-
-
-def label_heading(headings: Sequence[str], columns: Iterable[int]) -> int | None:
-    """The column whose heading best says that it holds labels; names are better than numbers."""
-    keys = {it: heading_key(headings[it]) for it in columns if it < len(headings)}
-    named = [column for column, key in keys.items() if _LABEL.fullmatch(key)]
-
-    def doubt(column: int) -> tuple[bool, ...]:
-        key = keys[column]
-        return key != "label", key == "y", key.endswith("id"), not key.startswith("label")
-
-    return min(named, key=doubt, default=None)
-
-
-def is_index_heading(heading: str) -> bool:
-    return bool(_INDEX.fullmatch(heading_key(heading)))
-
-
-def tidy_label(cell: str) -> str:
-    """Spreadsheets and data frames may write the class 3 as 3.0, and NumPy as 3.000e+00."""
-    if re.fullmatch(r"-?(\d{1,15}[.,]0{1,2}|[1-9]\d{0,14}|\d(\.\d+)?[eE]\+0\d)", cell):
-        number = float(cell.replace(",", "."))
-        return str(int(number)) if number.is_integer() else cell
-    return composed(unguarded(cell).strip())
 
 
 def unguarded(cell: str) -> str:
