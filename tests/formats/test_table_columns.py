@@ -186,3 +186,12 @@ def test_each_split_takes_its_own_folders_pictures():
     assert paths(found.train) == ["train/1", *files[:17]]
     table = {"id": [2, 3, 2, 3], "label": PETS[:2] * 2, "split": ["train"] * 2 + ["test"] * 2}
     assert paths(find(table, [])[0].test) == ["test/2.jpg", "test/3.jpg"]
+
+
+@pytest.mark.parametrize("spelling", ["{}", "{}.0", "{:04}"])
+def test_ids_and_labels_as_spreadsheets_save_them(spelling):
+    files = [f"img/{n:04}.jpg" for n in IDS]
+    ids, grades = [*map(spelling.format, IDS), "Total"], [*[0, 1] * 11, 0, "\uff11", 12]
+    found, told = find({"id": ids, "grade": grades, "Remarks": ["blurred", *[""] * 24]}, files)
+    assert (paths(found.train), labels(found)) == (files, ["0", "1"] * 12)
+    assert "from line 26" in told

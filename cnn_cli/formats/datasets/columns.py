@@ -1,6 +1,7 @@
 """Which of a table's columns hold the labels and the splits, and what their cells mean."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from cnn_cli.progress import Notice, Tell
 
 _LABEL = re.compile(r"(labels?|class(es)?|category|target)(name|id)?")
 _INDEX = re.compile(r"|id|index|unnamed0|row|no|column\d+")
+_NOTES = re.compile(r"(note|remark|comment)s?")
 _SPLIT = re.compile(r"split|partition|is(train|val|test)\w*")
 _MAYBE_SPLIT = re.compile(r"(sub)?set|usage|datasets?|fold")
 _NO_LABEL = re.compile(r"|NA|N/A|n/a|NaN|nan|<NA>|NULL|\\N|#N/A|#NV|#[A-Z/0]+[!?]")
@@ -135,7 +137,7 @@ def _label_column(values: dict[int, list[str]], header: Row) -> int:
         or [it for it in headed if it in filled]
         # An empty column of labels must not hand its job to another.
         or headed
-        or [it for it in filled if not _identifies_rows(header.cell(it), values[it])]
+        or [it for it in filled if not _cannot_be_labels(header.cell(it), values[it])]
         or filled
     )
     if not columns:
@@ -149,8 +151,10 @@ def _label_column(values: dict[int, list[str]], header: Row) -> int:
     raise undecided(header, columns)
 
 
-def _identifies_rows(heading: str, cells: list[str]) -> bool:
-    """Row numbers, ids and notes cannot be labels. Measurements differ too, but may be meant."""
+def _cannot_be_labels(heading: str, cells: list[str]) -> bool:
+    """Row numbers, ids and notes. Measurements also differ in each row, but may be meant."""
+    if _NOTES.fullmatch(heading_key(heading)):
+        return True
     if len(set(cells)) < len(cells):
         # Data frames that were joined repeat their row numbers.
         return heading.startswith("Unnamed") and _are_numbers(cells)
@@ -164,6 +168,8 @@ def _are_numbers(cells: Iterable[str]) -> bool:
 
 def _tidy(cell: str) -> str:
     """Spreadsheets and data frames may write the class 3 as 3.0, and NumPy as 3.000e+00."""
+    if cell.isdecimal():
+        cell = unicodedata.normalize("NFKC", cell)  # Full-width digits.
     if re.fullmatch(r"-?(\d{1,15}[.,]0{1,2}|[1-9]\d{0,14}|\d(\.\d+)?[eE]\+0\d)", cell):
         number = float(cell.replace(",", "."))
         return str(int(number)) if number.is_integer() else cell

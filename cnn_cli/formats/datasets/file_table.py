@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from cnn_cli.errors import CnnError
@@ -35,10 +35,11 @@ def list_table(
         raise CnnError(f"it has {width:,} columns, and the limit is {MAX_COLUMNS:,}")
     chosen = None if label_column is None else column_called(label_column, header, width)
     column = _file_column([it for it in columns if it != chosen] or columns, header, rows)
+    footer = _take_footer(rows, column, finder)
     for row in rows:
         _check_row(row, header, column, table.separator)
     others, splits = [it for it in range(width) if it != column], defaultdict(list)
-    incomplete = [row.line for row in rows if not row.cell(column)]
+    incomplete = footer + [row.line for row in rows if not row.cell(column)]
     rows = [row for row in rows if row.cell(column)]
     for row, label in zip(rows, read_labels(rows, header, others, chosen, tell), strict=True):
         if label:
@@ -88,6 +89,8 @@ def _naming_files(rows: list[Row], finder: Finder) -> list[int]:
     ]
     found = {it: sum(map(finder.has, columns[it])) for it in named or range(width)}
     if not any(found.values()):
+        if len(rows) < 2 and not named:
+            raise CnnError("it has no rows below its header")
         if not named:
             raise CnnError(
                 "no column names pictures near it, and it is not a table of pixels",
@@ -144,3 +147,14 @@ def _take_header(rows: list[Row], columns: list[int], finder: Finder) -> tuple[R
         start -= 1
     header = rows[start - 1] if start and sum(map(bool, rows[start - 1].cells)) > 1 else NO_HEADER
     return header, [row for row in rows[start:] if row.cells != header.cells]
+
+
+def _take_footer(rows: list[Row], column: int, finder: Finder) -> list[int]:
+    """Remove last rows such as `Total,60`, whose label would be a class, and give their lines."""
+    counts = Counter(pair for row in rows for pair in enumerate(row.cells) if pair[1])
+    lines = []
+    while len(rows) > 1 and all(counts[pair] < 2 for pair in enumerate(rows[-1].cells)):
+        if names_picture(name := rows[-1].cell(column)) or finder.has(name):
+            break
+        lines.append(rows.pop().line)
+    return lines

@@ -2,11 +2,12 @@
 
 import filecmp
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 from cnn_cli.errors import CnnError
@@ -18,6 +19,7 @@ from cnn_cli.formats.walk import suffix_of, visible
 
 _MOST_FOLDERS = 1_000
 _MOST_COMPARED = 10
+_WHOLE = re.compile(r"([0-9]+)(\.0+)?")
 _OTHER_SPLIT, _ANY, _OWN, _HOME = range(4)
 
 
@@ -43,15 +45,15 @@ class Finder:
 
         `split` is the one that the rows are known to be of, and `table` is the table's name.
         """
+        at_home = list(takewhile(bool, (self._find_in(self._home, name) for name in names)))
+        if len(at_home) == len(names):
+            return list(filter(None, at_home))
         distinct = dict.fromkeys(names)
-        at_home = {name: path for name in distinct if (path := self._find_in(self._home, name))}
-        if len(at_home) == len(distinct):
-            return [at_home[name] for name in names]
-        found = defaultdict(dict, {self._home: at_home})
+        found: dict[str, dict[str, str]] = defaultdict(dict)
         for name in distinct:
             for folder, path in self._places(name):
                 found[folder][name] = path
-        fit = {folder: self._fit(folder, split, table) for folder, it in found.items() if it}
+        fit = {folder: self._fit(folder, split, table) for folder in found}
         # A test picture must not stand in for a missing training picture of its number.
         if split and _OWN in fit.values():
             fit = {folder: each for folder, each in fit.items() if each != _OTHER_SPLIT}
@@ -84,10 +86,11 @@ class Finder:
         return _OTHER_SPLIT if splits else _ANY
 
     def _places(self, name: str) -> Iterator[tuple[str, str]]:
-        """Each folder but home that a name leads from to a picture, and that picture."""
-        parts = unguarded(name).replace("\\", "/").removeprefix("./").partition("/")
-        # No listing shows a hidden folder, or the way up.
-        folders = [self._above] if parts[0][:1] == "." else self._holders.get(_key(parts[0]), [])
+        """Each folder that a name leads from to a picture, and that picture."""
+        start = unguarded(name).replace("\\", "/").removeprefix("./").partition("/")[0]
+        # No listing shows the root, a hidden folder or the way up.
+        unlisted = [self._home, self._above] if start[:1] == "." else [self._home]
+        folders = self._holders.get(_key(start), unlisted)
         return ((it, path) for it in folders if (path := self._find_in(it, name)))
 
     @cached_property
@@ -96,7 +99,7 @@ class Finder:
         inner = self._folders(self._home, 1)[:_MOST_FOLDERS]
         deeper = (folder for each in inner for folder in self._folders(each, 2))
         holders = defaultdict(list)
-        for folder in [*inner, *islice(deeper, _MOST_FOLDERS), self._above]:
+        for folder in [self._home, *inner, *islice(deeper, _MOST_FOLDERS), self._above]:
             for key in self._listing(folder):
                 holders[key].append(folder)
         return holders
@@ -145,12 +148,14 @@ class Finder:
                     key = _key(entry.name)
                     listing.setdefault(key, []).append(entry)
                     if names_picture(key):
-                        listing.setdefault(os.path.splitext(key)[0], []).append(entry)
+                        listing.setdefault(_key(os.path.splitext(key)[0]), []).append(entry)
         return self._listings[folder]
 
 
 def _key(name: str) -> str:
-    return composed(name).casefold()
+    """A spreadsheet saves the id 007 as 7, and a data frame may save it as 7.0."""
+    number = _WHOLE.fullmatch(name)
+    return number[1].lstrip("0") or "0" if number else composed(name).casefold()
 
 
 def _alike(first: str, second: str) -> bool:
