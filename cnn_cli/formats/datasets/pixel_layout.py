@@ -31,8 +31,8 @@ class Layout(NamedTuple):
     width: int
     pixels: range
     """Their columns; only one, if a cell holds a whole picture."""
-    count: int
-    """Of a picture's values."""
+    size: int
+    """How many values a picture has."""
     label: int | None
     """None leaves it to the headings."""
 

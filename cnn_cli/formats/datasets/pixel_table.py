@@ -23,8 +23,8 @@ _BLOCK_VALUES = 400_000
 def read_pixel_table(table: Table, label_column: str | None, tell: Tell) -> StoredSplits:
     layout = find_layout(table, label_column, tell)
     header, columns = layout.header, layout.pixels
-    order = _order(header.cells[columns.start : columns.stop], layout.count)
-    step, total = _BLOCK_VALUES // layout.count + 1, len(table.lines)
+    order = _order(header.cells[columns.start : columns.stop], layout.size)
+    step, total = _BLOCK_VALUES // layout.size + 1, len(table.lines)
     read = _read_cells if len(columns) == 1 else _read_columns
     blocks, rows = [], []
     for begin in range(layout.first, total, step):
@@ -105,12 +105,12 @@ def _read_cells(
         if cells and all(map(str.strip, cells)):
             kind = np.float32 if any("." in cell for cell in cells) else np.int32
             parsed = np.loadtxt(cells, kind, comments=None, ndmin=2)
-            if parsed.shape[1] == layout.count:
+            if parsed.shape[1] == layout.size:
                 return bare, parsed
     values = []
     for row, cell in zip(rows, cells, strict=True):
-        if (count := len(cell.split())) != layout.count:
-            raise CnnError(f"line {row.line} has {count:,} pixels, not {layout.count:,}")
+        if (count := len(cell.split())) != layout.size:
+            raise CnnError(f"line {row.line} has {count:,} pixels, not {layout.size:,}")
         values.append([_value(it, row, column) for it in cell.split()])
     return bare, _floats(values)
 
