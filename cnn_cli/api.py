@@ -7,25 +7,27 @@ from typing import Any, cast
 
 import numpy as np
 
+from cnn_cli.cli.convolve import arithmetic_of
+from cnn_cli.cli.filter_run import job_of
 from cnn_cli.cli.keywords import read_keywords
 from cnn_cli.cli.model_options import DEFAULT_MODEL, parse_input_size, supplied_by
-from cnn_cli.cli.options import parse_padding, parse_pair
+from cnn_cli.cli.options import parse_pair
+from cnn_cli.cli.pool import chain_of
 from cnn_cli.cli.progress_view import ProgressView
+from cnn_cli.cli.shape import setup_of
 from cnn_cli.cli.terminal import notice
 from cnn_cli.cli.train_run import train_and_report
 from cnn_cli.cli.training_view import TrainingView
 from cnn_cli.errors import CnnError, UsageError, suggest
 from cnn_cli.filtering import workflow as filtering
-from cnn_cli.filtering.chains import Arithmetic, Chain
-from cnn_cli.filtering.convolution import BORDER_NAMES
+from cnn_cli.filtering.chains import Chain
 from cnn_cli.filtering.destinations import Target, Task, plan
-from cnn_cli.filtering.job import Job
 from cnn_cli.filtering.kernels import Kernel, parse_kernel
-from cnn_cli.filtering.pooling import Pooling
 from cnn_cli.formats.in_memory import Held, as_input, as_numbers
+from cnn_cli.formats.kernel_files import from_array
 from cnn_cli.formats.model_sources import open_model
 from cnn_cli.formats.models import Model
-from cnn_cli.geometry import Padding, Pair, by
+from cnn_cli.geometry import Padding, Pair, by, channels_first_note
 from cnn_cli.inference.predict import likeliest, score
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
@@ -63,37 +65,28 @@ def convolve(
     gray: bool = False,
     depth: int | None = None,
     range: str | None = None,
+    pixel_range: str | tuple[float, float] | None = None,
+    max_pixels: int | None = None,
     gpu: bool = False,
     threads: int | None = None,
 ) -> np.ndarray:
     """Filter an array, a Pillow image or a file, as `cnn convolve -o result.npy` does.
 
-    A kernel is anything that --kernel takes, or a 2-D or 4-D array; the maps of several are stacked
+    A kernel is anything that --kernel takes, or an array; the maps of several are stacked
     as channels. The result is signed floats on the input's scale, or pixels if `depth` is 8 or 16.
     """
-    read_keywords(
-        "convolve", activation=activation, layout=layout, seed=seed, range=range, threads=threads
-    )
-    if isinstance(border, str) and border not in BORDER_NAMES:
-        raise UsageError(f"unknown border '{border}'", suggest(border, BORDER_NAMES))
-    arithmetic = Arithmetic(
-        None if stride is None else _pair("stride", stride),
-        None if dilation is None else _pair("dilation", dilation),
-        None if padding is None else _padding(padding),
-        border,
-        flip,
-        normalize,
-        scale,
-        tuple(np.ravel(bias).tolist()),
-        activation,
-    )
+    given = read_keywords("convolve", **_flags(locals()))
+    arithmetic = arithmetic_of(given)
     # A list of numbers is one kernel; a list that names any is several.
     several = isinstance(then, list | tuple) and any(
         isinstance(it, str | np.ndarray) for it in then
     )
     later = then if several else [] if then is None else [then]
-    first, rest = ([_kernel(it, layout, seed) for it in each] for each in ([kernel, *bank], later))
-    return _filter(image, arithmetic.chains(first, rest), gray, depth, range, gpu, threads)
+    first, rest = (
+        [_kernel(it, given["layout"], given["seed"]) for it in each]
+        for each in ([kernel, *bank], later)
+    )
+    return _filter(image, arithmetic.chains(first, rest), given)
 
 
 def pool(
@@ -108,21 +101,14 @@ def pool(
     gray: bool = False,
     depth: int | None = None,
     range: str | None = None,
+    pixel_range: str | tuple[float, float] | None = None,
+    max_pixels: int | None = None,
     gpu: bool = False,
     threads: int | None = None,
 ) -> np.ndarray:
     """Shrink an array, a Pillow image or a file, as `cnn pool -o result.npy` does."""
-    mode = read_keywords("pool", mode=mode, range=range, threads=threads)["mode"]
-    if global_ and (size, stride, padding) != (None, None, None):
-        raise UsageError("global_ takes no size, stride or padding")
-    pooling = Pooling(
-        mode,
-        None if global_ else _pair("size", 2 if size is None else size),
-        None if stride is None else _pair("stride", stride),
-        _padding(padding or 0),
-        ceil,
-    )
-    return _filter(image, [Chain(pooling.name, (pooling,))], gray, depth, range, gpu, threads)
+    given = read_keywords("pool", **_flags(locals()))
+    return _filter(image, [chain_of(given)], given)
 
 
 def output_shape(
@@ -134,18 +120,16 @@ def output_shape(
     `groups`, `ceil`, `transpose` and `output_padding`.
     """
     shape = Shape(*(*parse_input_size("input", _typed(input)), 1)[:3])
+    if note := channels_first_note(shape):
+        notice(f"note: {note}")
     if unknown := sorted(layer.keys() - _LAYER_SETTINGS):
         raise UsageError(f"a layer has no '{unknown[0]}'", suggest(unknown[0], _LAYER_SETTINGS))
     given = read_keywords("shape", classes=classes, **layer)
     if arch is not None and not layer:
-        return Network(resolve(arch, shape), shape, classes).output.dimensions
+        return Network(resolve(arch, shape), shape, given["classes"]).output.dimensions
     if arch is not None or given["size"] is None:
         raise UsageError("give either arch, or a layer's size and settings")
-    settings = {name: given[name] for name in _LAYER_SETTINGS if given[name]}
-    for name in settings.keys() & {"size", "stride", "dilation"}:
-        settings[name] = parse_pair(name, settings[name])
-    settings["padding"] = _padding(given["padding"] or 0)
-    return Setup(*shape, **settings).output()
+    return setup_of(shape.extent, shape.channels, given).output()
 
 
 @dataclass(frozen=True, repr=False)
@@ -173,7 +157,8 @@ class Classifier:
 
         A list of pictures, or an array with one more axis than a picture, gives a list of results.
         """
-        read_keywords("predict", top=top, threads=threads)
+        given = read_keywords("predict", top=top, gpu=gpu, threads=threads)
+        top, gpu, threads = top and given["top"], given["gpu"], given["threads"]
         many = self._is_batch(pictures)
         listed = list(pictures) if many else [pictures]
         inputs = [as_input(each, f"picture {index}") for index, each in enumerate(listed)]
@@ -232,18 +217,13 @@ def train(
     return Classifier(done.model, tuple(done.history), done.validation, done.test)
 
 
-def _filter(
-    image: Any,
-    chains: list[Chain],
-    gray: bool,
-    depth: int | None,
-    range: str | None,
-    gpu: bool,
-    threads: int | None,
-) -> np.ndarray:
-    if depth not in (None, 8, 16):
-        raise UsageError(f"depth is 8 or 16, not {depth}")
-    job = Job(chains, "-", "npy", depth, range=range, gray=gray, in_memory=True)
+def _flags(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A filter's arguments, without the arrays that no flag could carry."""
+    return {n: it for n, it in arguments.items() if n not in ("image", "kernel", "bank", "then")}
+
+
+def _filter(image: Any, chains: list[Chain], given: dict[str, Any]) -> np.ndarray:
+    job = replace(job_of(chains, given), output="-", format="npy", in_memory=True)
     input = as_input(image, "the image")
     if isinstance(input, Held):
         data = input.read() if input.is_picture else as_numbers(image, input.name)
@@ -252,32 +232,21 @@ def _filter(
         raise UsageError(f"{image} is a folder", "Give one picture at a time.")
     else:
         tasks, _ = plan([input.name], None, job)
-    (outcome,) = filtering.run(tasks, job, filtering.choose_engine(gpu, threads, notice))
-    if outcome.error:
-        raise outcome.error
+    engine = filtering.choose_engine(given["gpu"], given["threads"], notice)
+    (outcome,) = filtering.run(tasks, job, engine)
     for note in outcome.notes:
         notice(f"note: {note}")
+    if outcome.error:
+        raise outcome.error
     return cast(np.ndarray, outcome.results[0].array)
 
 
 def _kernel(given: Any, layout: str, seed: int) -> Kernel:
     if isinstance(given, str | os.PathLike):
         return parse_kernel(os.fspath(given), layout, seed)
-    weights = np.atleast_2d(as_numbers(given, "the kernel")).astype(np.float64)
-    if weights.ndim not in (2, 4):
-        raise UsageError(f"the kernel is {by(weights.shape)}", "A kernel is 2-D or 4-D.")
-    if weights.ndim == 4 and layout == "hwio":
-        weights = weights.transpose(3, 2, 0, 1)
-    return replace(Kernel.of("custom", weights), users_own=True)
+    stored = from_array(as_numbers(given, "the kernel"), "the kernel", layout)
+    return replace(Kernel.of("custom", stored.weights), users_own=True)
 
 
 def _typed(value: Any) -> str:
     return ",".join(map(str, np.ravel(value)))
-
-
-def _pair(name: str, value: Sides) -> Pair:
-    return parse_pair(name, _typed(value))
-
-
-def _padding(value: Padding) -> Padding:
-    return parse_padding("padding", _typed(value))

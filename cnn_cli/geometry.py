@@ -160,6 +160,17 @@ def by(sizes: Sequence[int]) -> str:
     return "x".join(map(str, sizes))
 
 
+def channels_first_note(shape: Sequence[int]) -> str | None:
+    """For a shape that is read as HxWxC, but looks like PyTorch's CxHxW."""
+    if len(shape) != 3:
+        return None
+    first, *rest = shape
+    is_square = first != rest[0] == rest[1]
+    if min(rest) <= 4 or not (is_square or first <= max(4, min(rest) // 4)):
+        return None
+    return f"sizes are HxWxC. PyTorch's {by(shape)} is {by((*rest, first))} here."
+
+
 def side(sides: Pair) -> str:
     """One number for a square, else HxW."""
     return by(sides[: 1 + (sides[0] != sides[1])])

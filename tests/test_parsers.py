@@ -157,7 +157,7 @@ def test_an_endless_file_is_refused():
         ("k.json", b'[[1, null], [true, "2"]]', "not a grid of numbers"),
         ("k.json", b"[]" * 1_000_001, "1,000,000 rows"),
         ("k.json", b"[" * 100_000, "not a grid of numbers"),
-        ("k.npy", npy(np.ones(1)).replace("(1,), }" + " " * 12, f"({10**12},), }}"), "k.npy is"),
+        ("k.npy", npy(np.ones(1)).replace("(1,), }" + " " * 12, f"({10**12},), }}"), "k.npy: it"),
     ],
     ids=lambda value: str(value)[:20],
 )

@@ -2,7 +2,10 @@
 
 import math
 import re
-from typing import Annotated, Literal
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
 
 from cnn_cli.cli import filter_options as shared
 from cnn_cli.cli.filter_options import flag, text_option
@@ -11,10 +14,14 @@ from cnn_cli.cli.startup import lasting_imports
 from cnn_cli.cli.terminal import notice
 from cnn_cli.errors import CnnError, UsageError, suggest
 
+if TYPE_CHECKING:
+    from cnn_cli.filtering.chains import Arithmetic
+
 SETTINGS = {"cls": shared.MatrixCommand}
 
 
 def convolve(
+    context: typer.Context,
     inputs: shared.InputNames = None,
     kernel: Annotated[
         list[str] | None,
@@ -68,6 +75,7 @@ def convolve(
         Literal["relu", "sigmoid", "tanh"] | None, flag("--activation", "Applied last.")
     ] = None,
     range_: shared.Range = None,
+    pixel_range: shared.PixelRange = None,
     gray: shared.Gray = False,
     sheet: Annotated[bool, flag("--sheet", "Draw a bank as one labelled contact sheet.")] = False,
     layout: shared.Layout = "oihw",
@@ -98,45 +106,38 @@ def convolve(
     if not kernel:
         raise UsageError("no kernel is given", "Add one such as -k edge; 'cnn kernels' lists them.")
     with lasting_imports():
-        from cnn_cli.cli.filter_run import run_job
-        from cnn_cli.filtering.chains import Arithmetic
-        from cnn_cli.filtering.job import Job
+        from cnn_cli.cli.filter_run import job_of, run_job
         from cnn_cli.filtering.kernels import parse_kernel
 
-    arithmetic = Arithmetic(
-        stride=None if stride is None else parse_pair("--stride", stride),
-        dilation=None if dilation is None else parse_pair("--dilation", dilation),
-        padding=None if padding is None else parse_padding("--padding", padding),
-        border=None if border is None else _border(border),
-        flip=flip,
-        normalize=normalize,
-        scale=1 if scale is None else _number("--scale", scale),
-        bias=() if bias is None else _numbers("--bias", bias),
-        activation=activation,
-    )
+    arithmetic = arithmetic_of(context.params)
     bank, later = (
         [parse_kernel(spec, layout, seed) for spec in specs] for specs in (kernel, then or [])
     )
     for each in (*bank, *later):
         if each.note:
             notice(each.note)
-    job = Job(
-        arithmetic.chains(bank, later),
-        output,
-        format,
-        int(depth) if depth else None,
-        quality,
-        range_,
-        gray,
-        explain,
-        preview,
-        force,
-        skip_existing,
-        max_pixels,
-        sheet,
-        relative_to,
-    )
+    job = job_of(arithmetic.chains(bank, later), context.params)
     run_job(job, inputs or [], files_from, as_json, gpu, threads)
+
+
+def arithmetic_of(given: dict[str, Any]) -> "Arithmetic":
+    """From the command's parameters, which the API's keywords are read into too."""
+    from cnn_cli.filtering.chains import Arithmetic
+
+    parsers: dict[str, Callable[[str, str], Any]] = {
+        "stride": parse_pair,
+        "dilation": parse_pair,
+        "padding": parse_padding,
+        "border": _border,
+        "scale": _number,
+        "bias": _numbers,
+    }
+    parsed = {
+        name: parse(f"--{name}", given[name])
+        for name, parse in parsers.items()
+        if given[name] is not None
+    }
+    return Arithmetic(**parsed, **{it: given[it] for it in ("flip", "normalize", "activation")})
 
 
 def _number(option: str, text: str) -> float:
@@ -155,11 +156,11 @@ def _numbers(option: str, text: str) -> tuple[float, ...]:
     return tuple(_number(option, word) for word in re.split(r"[\s,;]+", text.strip("[] ")))
 
 
-def _border(text: str) -> str | float:
+def _border(option: str, text: str) -> str | float:
     from cnn_cli.filtering.convolution import BORDER_NAMES
 
     if text.lower() in BORDER_NAMES:
         return text.lower()
     if text[:1].isalpha():
-        raise UsageError(f"unknown --border '{text}'", suggest(text, BORDER_NAMES))
-    return _number("--border", text)
+        raise UsageError(f"unknown {option} '{text}'", suggest(text, BORDER_NAMES))
+    return _number(option, text)

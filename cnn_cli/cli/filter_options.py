@@ -88,6 +88,14 @@ Range = Annotated[
     Literal["clip", "abs", "offset", "stretch"] | None,
     typer.Option("--range", help="How values become pixels (what suits the kernel)."),
 ]
+PixelRange = Annotated[
+    str | None,
+    text_option(
+        "--pixel-range",
+        metavar="LOW-HIGH",
+        help="The input's values of black and white.",
+    ),
+]
 Gray = Annotated[bool, flag("--gray", "Convert to grey first.")]
 Explain = Annotated[bool, flag("--explain", "Show the padded input and each window's working.")]
 Preview = Annotated[bool, flag("--preview", "Draw the result in the terminal too.")]

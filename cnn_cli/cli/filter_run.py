@@ -5,22 +5,36 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
+from typing import Any
 
 import typer
 
 from cnn_cli.cli.terminal import notice, on_terminal, plain, print_json, report
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.filtering import workflow
+from cnn_cli.filtering.chains import Chain
 from cnn_cli.filtering.destinations import Target, Task, is_stream, output_folder, plan
 from cnn_cli.filtering.job import Job
 from cnn_cli.formats.inputs import Inputs
 from cnn_cli.formats.saving import NoRoomError, saving
 from cnn_cli.formats.streams import Piped
 from cnn_cli.formats.text import SEPARATORS
+from cnn_cli.formats.units import PixelRange
 from cnn_cli.parallel.cards import take_card
 from cnn_cli.parallel.launcher import world
 from cnn_cli.parallel.team import ALONE
+
+
+def job_of(chains: list[Chain], given: dict[str, Any]) -> Job:
+    """From the parameters of `convolve` or `pool`, most of which a Job has by the same name."""
+    depth, stated = given["depth"], given["pixel_range"]
+    return replace(
+        Job(chains, **{it.name: given[it.name] for it in fields(Job) if it.name in given}),
+        depth=depth and int(depth),
+        range=given["range_"],
+        pixel_range=None if stated is None else PixelRange.parse(stated),
+    )
 
 
 def run_job(

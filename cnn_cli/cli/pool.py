@@ -1,6 +1,8 @@
 """cnn pool: shrink pictures, arrays and matrices a window at a time."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
 
 from cnn_cli.cli import filter_options as shared
 from cnn_cli.cli.filter_options import flag, text_option
@@ -8,10 +10,14 @@ from cnn_cli.cli.options import FilesFrom, Gpu, Json, Threads, parse_padding, pa
 from cnn_cli.cli.startup import lasting_imports
 from cnn_cli.errors import UsageError
 
+if TYPE_CHECKING:
+    from cnn_cli.filtering.chains import Chain
+
 SETTINGS = {"cls": shared.MatrixCommand}
 
 
 def pool(
+    context: typer.Context,
     inputs: shared.InputNames = None,
     mode: Annotated[
         Literal["max", "avg", "min", "median"], flag("--mode", "What a window becomes.")
@@ -32,6 +38,7 @@ def pool(
     whole: Annotated[bool, flag("--global", "One value for each channel.")] = False,
     output: shared.Output = None,
     range_: shared.Range = None,
+    pixel_range: shared.PixelRange = None,
     gray: shared.Gray = False,
     explain: shared.Explain = False,
     preview: shared.Preview = False,
@@ -55,34 +62,26 @@ def pool(
       cnn pool scan.png --mode median --size 3 --stride 1 --padding same
       cnn pool "1 3 2 1; 2 9 1 1; 1 3 2 3; 5 6 1 2" --explain
     """
-    if whole and (size, stride, padding) != (None, None, None):
-        raise UsageError("--global takes no --size, --stride or --padding")
     with lasting_imports():
-        from cnn_cli.cli.filter_run import run_job
-        from cnn_cli.filtering.chains import Chain
-        from cnn_cli.filtering.job import Job
-        from cnn_cli.filtering.pooling import Pooling
+        from cnn_cli.cli.filter_run import job_of, run_job
 
+    job = job_of([chain_of(context.params)], context.params)
+    run_job(job, inputs or [], files_from, as_json, gpu, threads)
+
+
+def chain_of(given: dict[str, Any]) -> "Chain":
+    """From the command's parameters, which the API's keywords are read into too."""
+    from cnn_cli.filtering.chains import Chain
+    from cnn_cli.filtering.pooling import Pooling
+
+    size, stride, padding = given["size"], given["stride"], given["padding"]
+    if given["whole"] and (size, stride, padding) != (None, None, None):
+        raise UsageError("--global takes no --size, --stride or --padding")
     pooling = Pooling(
-        mode,
-        None if whole else parse_pair("--size", "2" if size is None else size),
+        given["mode"],
+        None if given["whole"] else parse_pair("--size", "2" if size is None else size),
         None if stride is None else parse_pair("--stride", stride),
         0 if padding is None else parse_padding("--padding", padding),
-        ceil,
+        given["ceil"],
     )
-    job = Job(
-        [Chain(pooling.name, (pooling,))],
-        output,
-        format,
-        int(depth) if depth else None,
-        quality,
-        range_,
-        gray,
-        explain,
-        preview,
-        force,
-        skip_existing,
-        max_pixels,
-        relative_to=relative_to,
-    )
-    run_job(job, inputs or [], files_from, as_json, gpu, threads)
+    return Chain(pooling.name, (pooling,))

@@ -10,7 +10,7 @@ from cnn_cli.cli.model_options import MODEL_HELP, parse_input_size
 from cnn_cli.cli.options import Json, parse_padding, parse_pair, parse_sizes
 from cnn_cli.cli.terminal import notice, on_terminal, print_json
 from cnn_cli.errors import CnnError, UsageError
-from cnn_cli.geometry import MAX_SIZE, Pair, Window, by
+from cnn_cli.geometry import MAX_SIZE, Pair, Window, by, channels_first_note
 
 if TYPE_CHECKING:
     from cnn_cli.nn.network import Network
@@ -84,6 +84,9 @@ def shape(
 
     Defaults are in brackets. Sizes are height first.
     """
+    sizes = () if input_size is None else parse_sizes("--input", input_size, ("N", "HxW", "HxWxC"))
+    if note := channels_first_note(sizes):
+        notice(f"note: {note}")
     if model is not None:
         _check_is_model(model)
         _allow_only(context, "a model", {"model", "input_size"})
@@ -94,10 +97,7 @@ def shape(
     if input_size is not None:
         if height or width or channels:
             raise UsageError("--input replaces --h, --w and --c", "Give one or the other.")
-        sizes = parse_sizes("--input", input_size, ("N", "HxW", "HxWxC"))
         height, width, channels = (*sizes, None, None)[:3]
-        if height in (1, 3) and width == channels and (width or 0) > 4:
-            notice(f"note: sizes are HxWxC. PyTorch's {by(sizes)} is {by(sizes[::-1])} here.")
     if height is None and solve != "h":
         raise UsageError(
             "the input's size is missing",
@@ -112,8 +112,6 @@ def shape(
         _allow_only(context, "--window", {*_INPUT, "window"})
         return _show_windows(extent, channels, parse_pair("--window", window), explain, as_json)
 
-    from cnn_cli.nn.sizing import Setup
-
     _allow_only(context, "a single layer", {*_INPUT, *_LAYER, "solve", "out"})
     if size is None and solve != "f":
         hint = "Give --f; --k counts the filters." if filters else "Give --f, --window or --arch."
@@ -122,30 +120,38 @@ def shape(
         raise UsageError("--solve and --out go together", "Try --out 32 --solve p.")
     if solve and {"h": height, "f": size, "s": stride, "p": padding}[solve] is not None:
         raise UsageError(f"--{solve} is the unknown of --solve {solve}", "Leave it out.")
-    if ceil if transpose else output_padding is not None:
-        raise UsageError(
-            "--ceil does not go with --transpose"
-            if transpose
-            else "--output-padding needs --transpose"
-        )
-    setup = Setup(
-        *extent,
-        channels=channels,
-        filters=filters or 1,
-        size=1 if size is None else parse_pair("--f", size),
-        stride=1 if stride is None else parse_pair("--s", stride),
-        padding=0 if padding is None else parse_padding("--p", padding),
-        dilation=1 if dilation is None else parse_pair("--d", dilation),
-        groups=groups or 1,
-        bias=not no_bias,
-        ceil=ceil,
-        transpose=transpose,
-        output_padding=output_padding or 0,
-    )
+    setup = setup_of(extent, channels, context.params)
     if solve and out is not None:
         wanted = parse_sizes("--out", out, ("N",) if solve == "h" else ("N", "HxW"))
         return _show_solutions(setup, solve, wanted, explain, as_json)
     _show_layer(setup, 3 if filters else 2 if width else 1, explain, as_json)
+
+
+def setup_of(extent: Pair, channels: int, given: dict[str, Any]) -> "Setup":
+    """From the command's parameters, which the API's keywords are read into too."""
+    from cnn_cli.nn.sizing import Setup
+
+    def sides(name: str, option: str) -> int | Pair:
+        return 1 if given[name] is None else parse_pair(option, given[name])
+
+    if given["transpose"] and given["ceil"]:
+        raise UsageError("--ceil does not go with --transpose")
+    if given["output_padding"] and not given["transpose"]:
+        raise UsageError("--output-padding needs --transpose")
+    return Setup(
+        *extent,
+        channels=channels,
+        filters=given["filters"] or 1,
+        size=sides("size", "--f"),
+        stride=sides("stride", "--s"),
+        padding=0 if given["padding"] is None else parse_padding("--p", given["padding"]),
+        dilation=sides("dilation", "--d"),
+        groups=given["groups"] or 1,
+        bias=not given["no_bias"],
+        ceil=given["ceil"],
+        transpose=given["transpose"],
+        output_padding=given["output_padding"] or 0,
+    )
 
 
 def _check_is_model(name: str) -> None:

@@ -43,13 +43,13 @@ class Chain(NamedTuple):
             return [self.name]
         return [f"{self.name}_{index:0{len(str(count))}}" for index in range(1, count + 1)]
 
-    def display(self, frame: Frame) -> Display:
+    def display(self, frame: Frame, black: float) -> Display:
         """How to draw the result for a frame with as many channels as this one."""
-        display = Display()
+        display = Display(black=np.array([black]))
         for stage in self.stages:
             if isinstance(stage, Convolution):
                 channels = frame.colour_count if len(display.low) == 1 else len(display.low)
-                display = display.after(stage.weights_for(channels), stage.activation)
+                display = display.after(stage, stage.weights_for(channels))
         return display
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from cnn_cli.filtering.chains import Chain
+from cnn_cli.formats.units import PixelRange
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Job:
     max_pixels: int | None = None
     sheet: bool = False
     relative_to: str | None = None
+    pixel_range: PixelRange | None = None
     in_memory: bool = False
     """Whether the result is wanted as an array instead of a file."""
 

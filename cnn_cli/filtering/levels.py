@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cnn_cli.filtering.convolution import Convolution
 from cnn_cli.filtering.kernels import Kernel
 from cnn_cli.filtering.strips import Frame
 from cnn_cli.formats.picture import white
@@ -16,6 +17,7 @@ class Display(NamedTuple):
     """What the kernels so far say about drawing their result, whatever the picture."""
 
     range: str = "clip"
+    """One of --range's words, or "fit": zero is black and the greatest possible value white."""
     gain: float = 1
     """Brings a magnitude's black-to-white step back to white."""
     low: np.ndarray = np.zeros(1)
@@ -23,10 +25,30 @@ class Display(NamedTuple):
     """The bounds on each map, or on all, as multiples of white."""
     squashed: bool = False
     """Whether an activation has made 1 the level of white."""
+    can_be_negative: bool = False
+    """Whether it can lie below `black`."""
+    black: np.ndarray = np.zeros(1)
+    """What a black picture gives in each map, or in all, before any bias."""
 
-    def after(self, kernel: Kernel, activation: str | None) -> "Display":
-        if activation in ("sigmoid", "tanh"):
-            return Display("offset" if activation == "tanh" else "clip", squashed=True)
+    def after(self, stage: Convolution, kernel: Kernel) -> "Display":
+        """`kernel` holds the stage's weights as they meet this input."""
+        subtracts = kernel.kind != "magnitude" and (self.can_be_negative or kernel.masses[1].any())
+        is_signed = bool(subtracts or stage.scale < 0 or min(kernel.bias) < 0)
+        if stage.activation in ("sigmoid", "tanh"):
+            if stage.activation == "tanh" and (is_signed or self.black.min() < 0):
+                return Display("offset", squashed=True, can_be_negative=True)
+            return Display(squashed=True)
+        shown = self._weighted(kernel)._replace(can_be_negative=is_signed)
+        if stage.activation == "relu":
+            shown = shown._replace(low=0 * shown.low, high=shown.bound, can_be_negative=False)
+            shown = shown._replace(black=shown.black.clip(min=0))
+        if shown.range != "offset" or shown.can_be_negative:
+            return shown
+        # A weighted mean, such as of red, green and blue, is on the input's own scale.
+        is_mean = not is_signed and shown.high.max() < 1.011
+        return shown._replace(range="clip" if is_mean else "fit")
+
+    def _weighted(self, kernel: Kernel) -> "Display":
         positive, negative = kernel.masses
         low, high = self.low, self.high
         if kernel.kind == "layer":
@@ -34,15 +56,23 @@ class Display(NamedTuple):
         if kernel.kind == "magnitude":
             step = float(positive[0])
             return Display("clip", self.gain / step, 0 * low, step * (high - low), self.squashed)
+        sums = kernel.weights.sum(axis=(2, 3)) * self.black
         return self._replace(
             range="offset" if kernel.signed else self.range,
             low=positive * low - negative * high,
             high=positive * high - negative * low,
+            black=sums.sum(axis=1) if kernel.kind == "layer" else sums[0],
         )
 
+    @property
+    def bound(self) -> np.ndarray:
+        return np.maximum(abs(self.low), abs(self.high))
+
     def of_map(self, index: int) -> "Display":
-        index = min(index, len(self.low) - 1)
-        return self._replace(low=self.low[index : index + 1], high=self.high[index : index + 1])
+        def own(values: np.ndarray) -> np.ndarray:
+            return values[[min(index, len(values) - 1)]]
+
+        return self._replace(low=own(self.low), high=own(self.high), black=own(self.black))
 
 
 class Levels(NamedTuple):
@@ -50,25 +80,27 @@ class Levels(NamedTuple):
 
     dtype: np.dtype
     gain: float | np.ndarray
-    offset: float = 0
+    offset: float | np.ndarray = 0
     absolute: bool = False
 
 
 def choose_levels(
-    range: str, display: Display, white_in: float, dtype: np.dtype, span: tuple[float, float]
+    range: str, display: Display, scale: float, dtype: np.dtype, span: tuple[float, float]
 ) -> Levels:
-    """`span` is the least and greatest value, which only `stretch` looks at."""
+    """`scale` is from the input's black to its white. Only `stretch` looks at `span`."""
     top = white(dtype)
-    gain = top / (1 if display.squashed else white_in)
     if range == "stretch":
         if span[0] >= span[1]:
             return Levels(dtype, 0, (top + 1) / 2)
         gain = top / (span[1] - span[0])
         return Levels(dtype, gain, -span[0] * gain)
-    if range == "offset":
-        bound = np.maximum(abs(display.low), abs(display.high))
-        return Levels(dtype, gain / (2 * np.where(bound > 0, bound, 1)), (top + 1) / 2)
-    return Levels(dtype, gain * display.gain, absolute=range == "abs")
+    gain, black = top / (1 if display.squashed else scale), display.black
+    if range in ("offset", "fit"):
+        gains = gain / np.where(display.bound > 0, display.bound, 1)
+        if range == "fit":
+            return Levels(dtype, gains, -black * gains)
+        return Levels(dtype, gains / 2, (top + 1 - black * gains) / 2)
+    return Levels(dtype, gain * display.gain, -black * gain * display.gain, range == "abs")
 
 
 def value_span(frames: Sequence[Frame], threads: int) -> tuple[float, float]:
@@ -97,9 +129,9 @@ def to_pixels(frame: Frame, levels: Levels) -> Rows:
     """The frame as integers. NaN is black."""
     top, colours = white(levels.dtype), frame.colour_count
     # An offset far from zero, as when stretching a narrow range, would cancel badly in float32.
-    real = np.float64 if abs(levels.offset) > top else frame.real
-    gain = np.asarray(levels.gain, real)
-    unchanged = bool((gain == 1).all()) and not (levels.offset or levels.absolute)
+    real = np.float64 if np.abs(levels.offset).max() > top else frame.real
+    gain, offset = np.asarray(levels.gain, real), np.asarray(levels.offset, real)
+    unchanged = bool((gain == 1).all()) and not (offset.any() or levels.absolute)
 
     def from_integers(rows: np.ndarray) -> np.ndarray:
         if not np.can_cast(rows.dtype, levels.dtype):
@@ -110,7 +142,7 @@ def to_pixels(frame: Frame, levels: Levels) -> Rows:
         strip = rows[..., :colours].astype(real, copy=False)
         if not unchanged:
             strip = strip * gain
-            strip += real(levels.offset)
+            strip += offset
         if levels.absolute:
             np.abs(strip, out=strip)
         strip = (np.fmax(strip, 0) if frame.largest == np.inf else strip).clip(0, top)
@@ -127,5 +159,6 @@ def to_pixels(frame: Frame, levels: Levels) -> Rows:
 def clipped_share(colours: np.ndarray, levels: Levels) -> float:
     """Roughly how much of a strip lies beyond black or white."""
     sample = colours[:: len(colours) // 4 + 1] * np.asarray(levels.gain, np.float32)
+    sample += np.asarray(levels.offset, np.float32)
     beyond = (sample < -0.5) | (sample > white(levels.dtype) + 0.5)
     return np.count_nonzero(beyond) / beyond.size

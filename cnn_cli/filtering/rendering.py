@@ -1,12 +1,16 @@
 """Filtered frames written as a picture, an array or a text matrix."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cnn_cli.errors import CnnError
+from cnn_cli.filtering.input_range import judged_range
 from cnn_cli.filtering.job import Job
 from cnn_cli.filtering.kernels import Kernel
 from cnn_cli.filtering.levels import (
@@ -25,6 +29,7 @@ from cnn_cli.formats.fitting import flattened, pixel_type, write_picture
 from cnn_cli.formats.picture import Encoding, Picture, white, with_opaque_alpha
 from cnn_cli.formats.rows import Pixels, each_strip, held, mapped, read_to_end, stacked, whole
 from cnn_cli.formats.sources import PICTURE_FORMATS, Source
+from cnn_cli.formats.units import PixelRange
 from cnn_cli.geometry import Pair, by
 
 MUCH_CLIPPING = 0.1
@@ -35,7 +40,8 @@ class Map(NamedTuple):
 
     name: str
     frames: list[Frame]
-    display: Display
+    display: Callable[[float], Display]
+    """Given the input's black, which is looked for only if pixels are to be drawn."""
     stride: Pair
     from_layer: bool
     users_kernel: Kernel | None
@@ -101,7 +107,7 @@ class Renderer:
             map._replace(
                 frames=[f._replace(values=held(f.values, self.threads)) for f in map.frames]
             )
-            if len(map.frames) == 1 and self._range(map, 0) == "stretch"
+            if len(map.frames) == 1 and self.job.range == "stretch"
             else map
             for map in maps
         ]
@@ -109,8 +115,10 @@ class Renderer:
     def preview(self, maps: list[Map]) -> np.ndarray:
         """The first frame in 8 bits, as HxWx1 or HxWx3."""
         quiet = Renderer(self.source, self.job, self.threads)
-        tiles = quiet._tiles(maps, np.dtype(np.uint8))
-        return tiles[0] if len(tiles) == 1 else quiet._sheet(maps, np.dtype(np.uint8)).pixels
+        maps, dtype = [it._replace(frames=it.frames[:1]) for it in maps], np.dtype(np.uint8)
+        if len(maps) > 1:
+            return quiet._sheet(maps, dtype).pixels
+        return quiet._tiles(maps, 0, dtype, quiet._span(maps))[0]
 
     def _picture(self, map: Map, types: list[np.dtype]) -> Picture:
         original = self.source.picture
@@ -133,17 +141,26 @@ class Renderer:
             return values
         return with_opaque_alpha(values, opaque)
 
-    def _range(self, map: Map, index: int) -> str:
-        has_levels = self.source.picture.frames[index].dtype in (np.uint8, np.uint16)
-        return self.job.range or (map.display.range if has_levels else "stretch")
+    def _input_range(self, index: int) -> PixelRange:
+        dtype = self.source.picture.frames[index].dtype
+        if dtype in (np.uint8, np.uint16) or self.job.range == "stretch":
+            return self.job.pixel_range or PixelRange(0.0, white(dtype))
+        return self.job.pixel_range or self._judged_range
+
+    @cached_property
+    def _judged_range(self) -> PixelRange:
+        picture = self.source.picture
+        frames = [each for each in picture.frames if each.dtype not in (np.uint8, np.uint16)]
+        black, white = found = judged_range(replace(picture, frames=frames))
+        if found != (0, 1):
+            self.notes.append(
+                f"took the input's {black:g} for black and {white:g} for white; "
+                "--pixel-range LOW-HIGH or --range stretch changes that"
+            )
+        return found
 
     def _span(self, maps: list[Map]) -> tuple[float, float]:
-        frames = [
-            frame
-            for map in maps
-            for index, frame in enumerate(map.frames)
-            if self._range(map, index) == "stretch"
-        ]
+        frames = [frame for map in maps for frame in map.frames if self.job.range == "stretch"]
         low, high = value_span(frames, self.threads)
         noise = max(map(rounding_noise, frames), default=0)
         if 0 < high - low <= noise:
@@ -155,17 +172,16 @@ class Renderer:
         return low, high
 
     def _pixels(self, map: Map, index: int, dtype: np.dtype, span: tuple[float, float]) -> Pixels:
-        frame, original = map.frames[index], self.source.picture.frames[index]
+        frame = map.frames[index]
         if dtype.kind == "f":
-            return _scaled(frame, dtype, 1 if map.display.squashed else frame.white, 1)
-        # An array of other numbers has no white of its own, so its values are taken as levels.
-        has_white = self.source.is_picture or original.dtype in (np.uint8, np.uint16)
-        range = self._range(map, index)
-        levels = choose_levels(
-            range, map.display, frame.white if has_white else white(dtype), dtype, span
-        )
-        if range == "stretch" and not self.job.range and span[0] < span[1]:
-            self.notes.append(f"stretched so that {span[0]:.6g} is black and {span[1]:.6g} white")
+            stated = self.job.pixel_range or PixelRange(0.0, frame.white)
+            display = map.display(stated.black)
+            divisor = 1 if display.squashed else stated.scale
+            return _scaled(frame, dtype, divisor, 1, display.black)
+        shown = self._input_range(index)
+        display = map.display(shown.black)
+        range = self.job.range or display.range
+        levels = choose_levels(range, display, shown.scale, dtype, span)
         watches_clipping = range == "clip" and not self.job.range and index == 0
         return to_pixels(self._watched(map, frame, levels, watches_clipping), levels)
 
@@ -192,9 +208,12 @@ class Renderer:
                 remedy = f"--normalize (the weights sum to {total:g}) or --range stretch"
             self.notes.append(f"{share:.0%} of the result is clipped; try {remedy}")
 
-    def _tiles(self, maps: list[Map], dtype: np.dtype) -> list[np.ndarray]:
-        span = self._span(maps)
-        pictures = (Picture([self._pixels(m, 0, dtype, span)], m.frames[0].has_alpha) for m in maps)
+    def _tiles(
+        self, maps: list[Map], index: int, dtype: np.dtype, span: tuple[float, float]
+    ) -> list[np.ndarray]:
+        pictures = (
+            Picture([self._pixels(m, index, dtype, span)], m.frames[index].has_alpha) for m in maps
+        )
         tiles = [whole(flattened(picture), self.threads) for picture in pictures]
         if odd := next((tile.shape[2] for tile in tiles if tile.shape[2] not in (1, 3)), None):
             raise CnnError(f"a map of {odd} channels cannot be drawn", "Write .npy.")
@@ -203,13 +222,16 @@ class Renderer:
     def _sheet(self, maps: list[Map], dtype: np.dtype) -> Picture:
         from cnn_cli.filtering.sheet import contact_sheet
 
-        if (count := len(maps[0].frames)) > 1:
-            self.notes.append(f"the sheet shows the first of {count} frames")
-        tiles = self._tiles(maps, dtype if dtype.kind == "u" else np.dtype(np.uint8))
-        sheet = contact_sheet(tiles, [map.name for map in maps])
+        dtype = dtype if dtype.kind == "u" else np.dtype(np.uint8)
+        span, names = self._span(maps), [map.name for map in maps]
+        sheets = [
+            contact_sheet(self._tiles(maps, index, dtype, span), names)
+            for index in range(len(maps[0].frames))
+        ]
         original = self.source.picture
-        same_colours = sheet.shape[2] == original.pixels.shape[2] - original.has_alpha
-        return Picture([sheet], profile=original.profile if same_colours else None)
+        same_colours = sheets[0].shape[2] == original.pixels.shape[2] - original.has_alpha
+        profile = original.profile if same_colours else None
+        return Picture(sheets, profile=profile, delays=original.delays, plays=original.plays)
 
     def _numbers(self, maps: list[Map], format: str) -> list[Pixels]:
         """Each map's values. In a bank they have no alpha."""
@@ -258,14 +280,19 @@ def _sizes(planes: list[Pixels]) -> str:
     return " and ".join(sorted({by(plane.shape[:2]) for plane in planes}))
 
 
-def _scaled(frame: Frame, dtype: np.dtype, divisor: float, opaque: float) -> Pixels:
-    """The frame as floats, with its colours divided and its alpha brought to 0-`opaque`."""
+def _scaled(
+    frame: Frame, dtype: np.dtype, divisor: float, opaque: float, black: ArrayLike = 0
+) -> Pixels:
+    """The frame as floats, with its colours less `black` divided, and its alpha in 0-`opaque`."""
 
     def convert(rows: np.ndarray) -> np.ndarray:
         values = rows.astype(dtype)
+        values[..., : frame.colour_count] -= np.asarray(black, dtype)
         values[..., : frame.colour_count] /= divisor
         values[..., frame.colour_count :] *= opaque
         return values
 
-    is_same = divisor == 1 and not frame.has_alpha and frame.values.dtype == dtype
+    is_same = (
+        divisor == 1 and not (frame.has_alpha or np.any(black)) and frame.values.dtype == dtype
+    )
     return frame.values if is_same else mapped(frame.values, convert, dtype)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from io import BytesIO
 from typing import BinaryIO, NamedTuple
 
@@ -16,6 +16,7 @@ from cnn_cli.filtering.chains import Chain, to_gray
 from cnn_cli.filtering.convolution import Convolution
 from cnn_cli.filtering.destinations import Target, Task, is_done, is_stream
 from cnn_cli.filtering.job import Job
+from cnn_cli.filtering.levels import Display
 from cnn_cli.filtering.rendering import Map, Renderer
 from cnn_cli.filtering.strips import Engine, Frame
 from cnn_cli.formats.picture import MAX_PIXELS, white
@@ -26,7 +27,7 @@ from cnn_cli.formats.sources import PICTURE_FORMATS, TYPED, Source, joined, read
 from cnn_cli.formats.stored import Stored
 from cnn_cli.formats.streams import Piped, frame_name, is_netpbm, may_hold_several, split
 from cnn_cli.formats.text import SEPARATORS
-from cnn_cli.geometry import Pair, pair
+from cnn_cli.geometry import Pair, by, channels_first_note, pair
 from cnn_cli.threads import in_order, in_processes, may_fork
 
 _MANY_FILES = 16
@@ -145,7 +146,7 @@ def _whole_source(task: Task, job: Job) -> Source:
         return first
     # This is said at once, since a camera's stream never ends.
     format = PICTURE_FORMATS.get(task.format)
-    if not (job.sheet or (format and format.frames)):
+    if not (format and format.frames):
         raise CnnError(
             f"{name} has several frames, which {task.format.upper()} cannot hold",
             "Write TIFF, GIF, WebP or PNG, or send pictures on one at a time with -o -.",
@@ -207,11 +208,14 @@ def _named(error: CnnError, name: str = "") -> CnnError:
 
 def _filter(source: Source, task: Task, outcome: Outcome, job: Job, engine: Engine) -> None:
     picture = source.picture
+    if source.has_channel_axis and (note := channels_first_note(picture.pixels.shape)):
+        outcome.notes.append(f"{note} Move the channels last with array.transpose(1, 2, 0)")
     if len(job.chains) > 1 or picture.has_alpha:
         picture = replace(picture, frames=[held(each, 1) for each in picture.frames])
         source = source._replace(picture=picture)
     frames = [_frame(pixels, source, task.format) for pixels in picture.frames]
     frames = [to_gray(frame) for frame in frames] if job.gray else frames
+    _refuse_volumes(frames, job)
     explanation = outcome.explanation if job.explain else None
     # Made one chain at a time, so that a bank of files never holds every result at once.
     maps = (each for chain in job.chains for each in _maps(chain, frames, engine, explanation))
@@ -228,6 +232,20 @@ def _filter(source: Source, task: Task, outcome: Outcome, job: Job, engine: Engi
     if any(it.border is not None for it in unpadded):
         notes.append("a matrix has no padding for --border to fill; add --padding same")
     outcome.notes = list(dict.fromkeys(notes))[:_MOST_NOTES]
+
+
+def _refuse_volumes(frames: list[Frame], job: Job) -> None:
+    """A lone grey picture stands for three equal channels, but on a stack depth may be meant."""
+    if len(frames) == 1 or frames[0].colour_count > 1:
+        return
+    for chain in job.chains:
+        kernel = next((it for it in chain.kernels if it.kind == "layer"), None)
+        if kernel and kernel.users_own and kernel.filters == 1 < kernel.weights.shape[1]:
+            raise CnnError(
+                f"the kernel {kernel.name} is {by(kernel.weights.shape[1:])}, but this is a stack "
+                f"of {len(frames)} frames with one channel",
+                "A kernel's third axis is channels, not depth. Give a 2-D kernel for each frame.",
+            )
 
 
 def _save(renderer: Renderer, maps: list[Map], task: Task, target: Target) -> Result:
@@ -297,7 +315,10 @@ def _maps(
     def computed(frame: Frame) -> Frame:
         return frame._replace(values=whole(frame.values, engine.threads))
 
-    display, stride = chain.display(frames[0]), _stride(chain)
+    def display_of(index: int, black: float) -> Display:
+        return display(black).of_map(index)
+
+    display, stride = cache(partial(chain.display, frames[0])), _stride(chain)
     for number, stage in enumerate(chain.stages):
         if number and not number % _STAGES_A_STRIP:
             frames = [computed(frame) for frame in frames]
@@ -323,7 +344,7 @@ def _maps(
             [f._replace(values=f.values[..., index, None]) for f in frames]
             if chain.filters > 1
             else frames,
-            display.of_map(index),
+            partial(display_of, index),
             stride,
             from_layer=True,
             users_kernel=None,

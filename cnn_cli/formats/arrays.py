@@ -17,7 +17,7 @@ def read_array(stored: Stored, name: str, max_pixels: int = MAX_PIXELS) -> np.nd
     """An array of real numbers, in this machine's byte order. Nothing in the file is run."""
     try:
         with opened(stored) as stream:
-            _check_header(stream, max_pixels)
+            check_shape(_stated_shape(stream), max_pixels)
             array = np.lib.format.read_array(stream, allow_pickle=False)
             if stream.read(len(SIGNATURE)) == SIGNATURE:
                 raise CnnError("it holds several arrays, one after another", "Save each alone.")
@@ -36,15 +36,17 @@ def read_array(stored: Stored, name: str, max_pixels: int = MAX_PIXELS) -> np.nd
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
-def _check_header(stream: BinaryIO, max_pixels: int) -> None:
-    npy = np.lib.format
-    is_first_version = npy.read_magic(stream) == (1, 0)
-    shape = (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(stream)[
-        0
-    ]
-    # An array may have thousands of channels, so every four count as a pixel, as in a TIFF.
+def check_shape(shape: tuple[int, ...], max_pixels: int) -> None:
+    """An array may have thousands of channels, so every four count as a pixel, as in a TIFF."""
     check_size(prod(shape[:2]), 1, -(-prod(shape[2:]) // 4), max_pixels)
+
+
+def _stated_shape(stream: BinaryIO) -> tuple[int, ...]:
+    npy = np.lib.format
+    is_short = npy.read_magic(stream) == (1, 0)
+    shape, _, _ = (npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0)(stream)
     stream.seek(0)
+    return shape
 
 
 def write_array(shape: tuple[int, ...], strips: Iterable[np.ndarray], stream: BinaryIO) -> None:

@@ -109,7 +109,7 @@ class JpegFile(NamedTuple):
 
 def walk_jpeg(buffer: Buffer) -> JpegFile:
     """Segments are stepped over by their lengths, since EXIF holds a whole JPEG as a thumbnail."""
-    place, markers = 2, set()
+    place, markers = 2, set[int]()
     size: tuple[int, ...] = ()
     by_mpf: list[int] = []
     by_xmp: list[int] = []

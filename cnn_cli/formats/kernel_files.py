@@ -45,7 +45,7 @@ def read_kernel_file(path: Path, layout: str) -> Stored:
     if len(data) > limit:
         raise CnnError(f"{name} is too large for a kernel: the limit is {limit:,} bytes")
     if data.startswith(arrays.SIGNATURE) or suffix == ".npy":
-        return _from_array(arrays.read_array(data, name), name, layout)
+        return from_array(arrays.read_array(data, name), name, layout)
     if data.startswith(b"MATLAB"):
         raise CnnError(f"{name} is MATLAB's .mat, not libvips's", "Export it with writematrix.")
     try:
@@ -53,13 +53,13 @@ def read_kernel_file(path: Path, layout: str) -> Stored:
     except CnnError as error:
         raise CnnError(error.message, "A kernel is a UTF-8 matrix, such as CSV, or .npy.") from None
     if suffix == ".json":
-        return _from_array(_from_json(source, name), name, layout)
+        return from_array(_from_json(source, name), name, layout)
     if suffix == ".mat":
         return _from_vips(source, name)
     return Stored(from_matrix(text.parse_file(source, name)))
 
 
-def _from_array(array: np.ndarray, name: str, layout: str) -> Stored:
+def from_array(array: np.ndarray, name: str, layout: str) -> Stored:
     if array.size > text.MOST_VALUES:
         raise CnnError(f"{name} has more than {text.MOST_VALUES:,} weights")
     array = array.astype(np.float64)

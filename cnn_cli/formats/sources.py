@@ -45,6 +45,10 @@ def sniff(data: bytes) -> str:
 def read_source(stored: Stored | np.ndarray, name: str, expected: str, max_pixels: int) -> Source:
     """Decode by contents; `expected` matters only where they announce no format."""
     if isinstance(stored, np.ndarray):
+        try:
+            arrays.check_shape(stored.shape, max_pixels)
+        except CnnError as error:
+            raise CnnError(f"{name}: {error.message}", error.hint) from None
         return _from_array(stored, name)
     if expected == TYPED:
         return Source(Picture([text.parse_typed(os.fsdecode(contents(stored)), name)]), "txt")

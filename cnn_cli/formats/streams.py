@@ -159,7 +159,7 @@ def _paint(canvas: Any, gif: bytes) -> tuple[Any, Any]:
         if image.size != struct.unpack_from("<HH", gif, 6):
             raise ValueError("it lies outside the screen")
         canvas = canvas or Image.new("RGBA", image.size)
-        box = image.dispose_extent
+        box = image.dispose_extent or (0, 0, *image.size)
         canvas.alpha_composite(image.convert("RGBA"), box[:2], box)
         shown = canvas.convert("RGB" if canvas.getextrema()[3][0] else "RGBA")
         if image.disposal_method == _RESTORE_BACKGROUND:

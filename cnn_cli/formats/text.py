@@ -3,7 +3,7 @@
 import csv
 import re
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from math import prod
@@ -37,7 +37,7 @@ _CHANNEL_HEADING = re.compile(r"\||# channel \d+(: .*)?")
 # A spreadsheet's error, such as #N/A, #DIV/0! or a German #NV, is a cell in capitals. Taking it for
 # a comment would drop its row.
 _COMMENT = re.compile(r"#(?!N/A|[^\s\d,;#a-z=*.+-][^\s,;a-z]++(?:[,;\t](?![A-Za-z])|$)).*")
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}") for mark in ",."}
 _COMMA_PAIR = re.compile(r"[-+]?\d+,\d+")
 
 
@@ -159,7 +159,7 @@ def _splitter(lines: list[Line]) -> Splitter:
         if not margin:
             break
     if separator:
-        _refuse_thousands(lines, split)
+        _refuse_thousands(lines, split, separator)
 
     def cells(place: str, line: str) -> list[str]:
         found = split(place, line)[margin:]
@@ -190,7 +190,9 @@ def _separator(lines: list[str]) -> str | None:
         gaps = {tuple(not cell for cell in line.split("\t")) for line in lines}
         if len(gaps) > 1 and len(set(map(len, gaps))) == 1:
             return "\t"
-    return "\t" if "\t" in inner and not re.search(r",\s|\S ++\S|\t\t", inner) else None
+    # The space in a cell such as 4 000 groups thousands, and must not split it.
+    is_loose = re.search(r",\s|\S(?!(?<=\d) \d{3}\b) ++\S|\t\t", inner) if "\t" in inner else True
+    return None if is_loose else "\t"
 
 
 def _delimited_cells(separator: str, place: str, line: str) -> list[str]:
@@ -215,15 +217,31 @@ def _loose_cells(place: str, line: str) -> list[str]:
     return joined.removesuffix(",").split(",")
 
 
-def _refuse_thousands(lines: list[Line], split: Splitter) -> None:
-    """Commas within cells are ambiguous if every one of them could group thousands."""
-    rows = ((place, split(place, line)) for place, line in lines if "," in line)
-    marked = ((place, cell) for place, cells in rows for cell in cells if "," in cell)
-    place, cell = next(marked, ("", ""))
-    if _GROUPED.fullmatch(cell) and all(_GROUPED.fullmatch(other) for _, other in marked):
+def _refuse_thousands(lines: list[Line], split: Splitter, separator: str) -> None:
+    """A cell such as 1,100 or 1.100 is refused unless the others show that its mark is decimal."""
+
+    def cells(mark: str) -> Iterator[tuple[str, str]]:
+        rows = ((place, split(place, line)) for place, line in lines if mark in line)
+        return ((place, cell) for place, row in rows for cell in row if mark in cell)
+
+    def has_decimal(mark: str) -> bool:
+        return not all(_GROUPED[mark].fullmatch(cell) for _, cell in cells(mark))
+
+    doubtful: Iterator[tuple[str, str]]
+    if has_decimal(","):
+        doubtful = (it for it in cells(".") if _GROUPED["."].fullmatch(it[1]))
+    elif next(cells(","), None):
+        doubtful = cells(",")
+    elif not has_decimal(".") and any(cell.lstrip("-").isdigit() for _, cell in cells("")):
+        # Semicolons go with decimal commas, and what writes 2 for 2.000 would write 1.1 for 1.100.
+        doubtful = (it for it in cells(".") if separator == ";" or it[1].endswith("0"))
+    else:
+        return
+    if found := next(doubtful, None):
+        place, cell = found
+        whole, decimal = re.sub("[,.]", "", cell), cell.replace(",", ".")
         raise CnnError(
-            f"{place}: {cell} could be {cell.replace(',', '')} or {cell.replace(',', '.')}",
-            "Write decimals with a point, and do not group thousands.",
+            f"{place}: {cell} could be {whole} or {decimal}", f"Write {whole}, or {decimal}0."
         )
 
 

@@ -254,9 +254,9 @@ def test_ranges(filtered, arguments, expected):
     assert filtered("a.png", *arguments).ravel().tolist() == expected
 
 
-def test_floats_are_stretched_as_integers_and_kept_as_floats(cnn, filtered):
+def test_floats_are_stretched_on_request_and_kept_as_floats(cnn, filtered):
     save("a.tif", [[0.001, 0.002, 0.006]], np.float32)
-    assert filtered("a.tif", "identity").ravel().tolist() == [0, 51, 255]
+    assert filtered("a.tif", "identity", "--range", "stretch").ravel().tolist() == [0, 51, 255]
     cnn("convolve", "a.tif", "-k", "-1000")
     np.testing.assert_allclose(tifffile.imread("a_custom.tif"), [[-1, -2, -6]], rtol=1e-6)
 

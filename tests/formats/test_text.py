@@ -53,6 +53,11 @@ def test_typed_channels(text):
         ("1\t\t3\n4\t\t6\n7\t8\t9\n", "line"),
         ("left,right\n1,2\n", "line 1: 'left' is not a number"),
         ("1,234;5\n6;7\n", "1,234 could be 1234 or 1.234"),
+        ("0,5;1.100\n2;3\n", "line 1: 1.100 could be 1100 or 1.100"),
+        ('2,3\n"0,5",1.125\n', "line 2: 1.125 could be 1125 or 1.125"),
+        ("1;1.125\n2;3\n", "1.125 could be 1125"),
+        ("1\t4.000\n2\t3\n", "4.000 could be 4000"),
+        ("1\t4 000\n2\t3 000\n", "'4 000' is not a number"),
         ("0,5 0,5\n1 1\n", "'0,5' could be one number or two"),
         ("1,2;3,4", "could be a decimal number or a row"),
         ("1.234,5;1\n1;1\n", "'1.234,5' is not a number"),
@@ -69,6 +74,14 @@ def test_typed_channels(text):
 def test_a_faulty_or_ambiguous_file_is_refused_with_its_cause(text, cause):
     with pytest.raises(CnnError, match=cause):
         parse_file(text, "m")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["1.125\t2\n", "1.125;2.000\n", "1.125;2.0\n", "1.1250;2\n", "1.1250;2,0\n", "1.125,2\n"],
+)
+def test_three_decimals_are_not_always_taken_for_thousands(text):
+    assert parse_file(text, "m").ravel().tolist() == [1.125, 2]
 
 
 @pytest.mark.parametrize("separator", [" ", ",", "\t"])
