@@ -13,7 +13,7 @@ from cnn_cli.formats.datasets import Split
 from cnn_cli.runtime.likeness import Likeness
 
 _SMALLEST_SIDE = 8
-_BITS, _BLOCK, _BATCH = 24, 64, 128
+_BITS, _BLOCK, _BATCH = 22, 32, 64
 _ROWS = 64 * _BLOCK
 """Worked on at a time, so that the cache holds them."""
 _MOST_ROUNDS = 40
@@ -40,15 +40,14 @@ def near_copies(splits: Sequence[Split]) -> Copies:
     height, width, channels = splits[0].images.shape[1:]
     if min(height, width) < _SMALLEST_SIDE:
         return Copies(groups, is_rich)
-    likeness = Likeness(splits)
-    pictures = np.flatnonzero((groups == np.arange(len(groups))) & likeness.outlines.any((1, 2)))
-    if len(pictures) < 2:
+    likeness = Likeness(splits, np.flatnonzero(groups == np.arange(len(groups))))
+    if len(pictures := likeness.pictures) < 2:
         return Copies(groups, is_rich)
     points = _points(likeness.outlines, pictures)
     # The search may cost a share of what any use of the pictures would.
     values = height * width * channels
-    rounds = min(max(values // 200, 3), 16)
-    patience = len(pictures) * values // 200_000
+    rounds = min(max(values // 300, 2), 16)
+    patience = len(pictures) * values // 400_000
     rng, tried = np.random.default_rng(0), set[tuple[int, int]]()
     for number in range(_MOST_ROUNDS):
         pairs = pictures[_proposals(points, groups[pictures], rng, by_contrast=number % 2 == 0)]
@@ -92,18 +91,22 @@ def _proposals(
         """Products this small do not wake BLAS's threads."""
         return points.take(indices, axis=0).astype(np.float32).reshape(-1, size, points.shape[1])
 
+    # The sides of random planes, then the distance from one, which orders a crowded bucket.
     planes = rng.integers(-8, 9, (points.shape[1], _BITS)).astype(np.float32)
-    powers = (1 << np.arange(_BITS)).astype(np.float32)
-    keys = [(blocks(whole[it]) @ planes > 0).astype(np.float32) @ powers for it in chunks]
-    numbered = np.concatenate(keys).ravel()[:count].astype(np.int64) * count + np.arange(count)
-    order = (np.sort(numbered) % count)[whole]
+    powers, keys = (1 << np.arange(_BITS)).astype(np.float32), np.empty_like(whole)
+    for chunk in chunks:
+        heights = blocks(whole[chunk]) @ planes
+        buckets = ((heights > 0) @ powers).astype(np.int64)
+        keys[chunk] = ((buckets << 14) + heights[..., 0].astype(np.int64)).ravel()
+    order = _ranking(keys[:count])[whole]
 
     nearest, scores = np.empty_like(order), np.empty(len(order), np.float32)
     for chunk in chunks:
         members, vectors = order[chunk].reshape(-1, size), blocks(order[chunk])
         # Half of each squared distance, less the part that is the same along a row.
         halves = np.einsum("bni,bni->bn", vectors, vectors) / 2
-        distances = halves[:, None] - vectors @ vectors.swapaxes(1, 2).copy()
+        distances = vectors @ np.negative(vectors.swapaxes(1, 2), order="C")
+        distances += halves[:, None]
         usual = np.einsum("bnm->bn", distances) / size + halves
         own = groups[members].astype(np.int32)
         distances[own[:, None] == own[:, :, None]] = np.inf
@@ -111,11 +114,15 @@ def _proposals(
         least = np.take_along_axis(distances, best[..., None], 2)[..., 0] + halves
         nearest[chunk] = np.take_along_axis(members, best, 1).ravel()
         scores[chunk] = (least / (usual + 1) if by_contrast else least).ravel()
-    # The bits of positive floats sort as the floats do, and the index settles ties.
-    ranked = np.sort(scores.view(np.int32).astype(np.int64) << 32 | np.arange(len(order)))
-    picks = ranked[: np.isfinite(scores).sum()] & 0xFFFFFFFF
+    # The bits of positive floats sort as the floats do.
+    picks = _ranking(scores.view(np.int32))[: np.isfinite(scores).sum()]
     one, other = order[picks], nearest[picks]
     return np.stack([np.minimum(one, other), np.maximum(one, other)], axis=1)
+
+
+def _ranking(keys: np.ndarray) -> np.ndarray:
+    """A stable argsort, several times as quick as NumPy's."""
+    return np.sort(keys.astype(np.int64) * len(keys) + np.arange(len(keys))) % len(keys)
 
 
 def _judged(
