@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from typing import BinaryIO
 
 import numpy as np
@@ -49,6 +50,9 @@ def write_picture(
 
         return replace(picture, frames=[mapped(frame, watch) for frame in picture.frames])
 
+    colours = picture.pixels.shape[2] - picture.has_alpha
+    if picture.profile and colours not in _KEEPS_PROFILE.get(format.name, ()):
+        picture = _without_profile(picture, title, notes)
     if picture.has_alpha and not format.alpha:
         note = f"{title} has no transparency, so the background is white"
         picture = noting(lambda alpha: alpha != opaque, note)
@@ -56,18 +60,41 @@ def write_picture(
     if picture.has_alpha and format.name == "gif":
         note = "GIF has no partial transparency, so each pixel is opaque or clear"
         picture = noting(lambda alpha: alpha % 255, note)
-    colours = picture.pixels.shape[2] - picture.has_alpha
     if format.colours not in (0, colours):
         if colours == 3:
             notes.append(f"{title} holds only grey; PPM keeps the colours")
         recoloured = mapped(picture.pixels, _grey_or_colour, channels=format.colours)
         picture = replace(picture, frames=[recoloured])
-    if picture.profile and colours not in _KEEPS_PROFILE.get(format.name, ()):
-        notes.append(f"{title} cannot carry the colour profile, so colours may look different")
-        picture = replace(picture, profile=None)
     if picture.dpi and not all(0 < dots <= _MOST_DPI for dots in picture.dpi):
         picture = replace(picture, dpi=None)
     format.codec.write(picture, stream, encoding)
+
+
+def _without_profile(picture: Picture, title: str, notes: list[str]) -> Picture:
+    """Colours are converted to sRGB, so that they look the same. Other values stay as they are."""
+    from cnn_cli.formats.codecs.via_vips import in_srgb
+
+    profile, picture = picture.profile, replace(picture, profile=None)
+    channels = picture.pixels.shape[2]
+    colours = channels - picture.has_alpha
+    if picture.pixels.dtype.kind != "u" or colours not in (1, 3):
+        notes.append(f"{title} cannot carry the colour profile of these values")
+        return picture
+    if _is_srgb(profile, colours):
+        return picture
+    notes.append(f"{title} cannot carry the colour profile, so the colours are converted to sRGB")
+    kept = [*range(colours), 3][:channels]
+    frames = [mapped(it, lambda rows: in_srgb(rows, profile)[..., kept]) for it in picture.frames]
+    return replace(picture, frames=frames)
+
+
+@lru_cache(maxsize=4)
+def _is_srgb(profile: bytes, colours: int) -> bool:
+    """There are many profiles of sRGB, and converting between them would only add rounding."""
+    from cnn_cli.formats.codecs.via_vips import in_srgb
+
+    trial = (np.indices([16] * colours, np.uint8) * 17).reshape(colours, 1, -1).T
+    return abs(in_srgb(trial, profile).astype(int) - trial).max() <= 2
 
 
 def _grey_or_colour(rows: np.ndarray) -> np.ndarray:

@@ -31,7 +31,7 @@ def head_start(path: Path) -> Iterator[None]:
         yield
 
 
-def claim(stored: Stored | memoryview) -> HeadStart | None:
+def claim(stored: Stored) -> HeadStart | None:
     """The file's decoding, if it has begun. Its strips must be taken before any later rows."""
     return _begun.pop(stored, None) if isinstance(stored, Path) else None
 
@@ -45,7 +45,7 @@ def _begin(path: Path, stack: ExitStack) -> None:
     height, width = image.get("height"), image.get("width")
     step = STRIP_VALUES // (width * image.get("bands"))
     # --max-pixels has not been checked yet, so only a few small strips may be decoded.
-    if not step or field(image, "interlaced") or (field(image, "orientation") or 1) > 1:
+    if not step or field(image, "interlaced"):
         return
     decoder = ThreadPoolExecutor(1)
     stack.callback(decoder.shutdown, cancel_futures=True)

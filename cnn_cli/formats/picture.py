@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.rows import Pixels, Rows, copy, mapped
+from cnn_cli.formats.rows import Pixels, Rows, copy, mapped, whole
 
 MAX_PIXELS = 1_000_000_000
 MILLIMETRES_PER_INCH = 25.4
 DEFAULT_DELAY = 100
-_LUMA = (0.299, 0.587, 0.114)
+LUMA = (0.299, 0.587, 0.114)
 
 
 class Calibration(NamedTuple):
@@ -42,7 +42,7 @@ class Picture:
     lossless: bool = False
     """Set for a lossless WebP, which is written the same way."""
     colour_chunks: tuple[tuple[bytes, bytes], ...] = ()
-    """The chunks in which a PNG describes its colours without a profile."""
+    """The chunks in which a PNG describes its colours. `profile` says the same."""
     calibration: Calibration | None = None
     page_dpis: tuple[tuple[float, float] | None, ...] = ()
     """For each page of a TIFF, since a scanner may be set differently for each."""
@@ -76,14 +76,24 @@ def with_channels(pixels: np.ndarray) -> np.ndarray:
 
 
 def upright(picture: Picture, orientation: int) -> Picture:
-    """One frame, turned as EXIF's number says. 5 to 8 swap the axes, then mirror as 1 to 4 do."""
+    """Turned as EXIF's number says. 5 to 8 swap the axes, then mirror as 1 to 4 do."""
     if not 1 < orientation <= 8:
         return picture
-    pixels, dpi = picture.pixels, picture.dpi
+    frames, dpi = list(map(whole, picture.frames)), picture.dpi
     if orientation > 4:
-        pixels, dpi = pixels.swapaxes(0, 1), dpi and dpi[::-1]
+        frames, dpi = [frame.swapaxes(0, 1) for frame in frames], dpi and dpi[::-1]
     down, across = ((1, 1), (1, -1), (-1, -1), (-1, 1))[(orientation - 1) % 4]
-    return replace(picture, frames=[pixels[::down, ::across]], dpi=dpi)
+    return replace(picture, frames=[frame[::down, ::across] for frame in frames], dpi=dpi)
+
+
+def joined(pictures: list[Picture]) -> Picture:
+    """Stills as the frames of one picture, which is described as the first is."""
+    has_alpha = any(each.has_alpha for each in pictures)
+    frames = [
+        each.pixels if each.has_alpha == has_alpha else with_opaque_alpha(each.pixels)
+        for each in pictures
+    ]
+    return replace(pictures[0], frames=frames, has_alpha=has_alpha)
 
 
 def with_opaque_alpha(pixels: Pixels, opaque: float | None = None) -> Rows:
@@ -99,7 +109,7 @@ def with_opaque_alpha(pixels: Pixels, opaque: float | None = None) -> Rows:
 
 def luma(colours: np.ndarray, real: type[np.floating] = np.float32) -> np.ndarray:
     """The grey of HxWx3 colours, as HxWx1, by ITU-R BT.601 as in Pillow and OpenCV."""
-    red, green, blue = (colours[..., index] * real(share) for index, share in enumerate(_LUMA))
+    red, green, blue = (colours[..., index] * real(share) for index, share in enumerate(LUMA))
     return (red + green + blue)[..., None]
 
 

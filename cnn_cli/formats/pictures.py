@@ -42,7 +42,7 @@ FORMATS = (
     Format(
         "jpeg",
         (".jpg", ".jpeg", ".jpe", ".jfif"),
-        rb"\xff\xd8\xff",
+        rb"\xff\xd8",
         alpha=False,
         frames=False,
         longest_side=65500,
@@ -50,7 +50,7 @@ FORMATS = (
     Format("tiff", (".tif", ".tiff"), rb"II[*+]\0|MM\0[*+]", (*_INTEGERS, "float32", "float64")),
     Format("webp", (".webp",), rb"RIFF....WEBP", longest_side=16383),
     Format("gif", (".gif",), rb"GIF8[79]a", longest_side=65535),
-    Format("bmp", (".bmp",), rb"BM....\0\0\0\0", alpha=False, frames=False),
+    Format("bmp", (".bmp",), rb"BM.{12}[\x0c-\x7c]\0\0\0", alpha=False, frames=False),
     Format("ppm", (".ppm",), rb"P[36]\s", _INTEGERS, False, False, module="pnm", colours=3),
     Format(
         "pgm", (".pgm", ".pbm"), rb"P[1245]\s", _INTEGERS, False, False, module="pnm", colours=1
@@ -63,6 +63,15 @@ FORMATS = (
 SUFFIXES = {suffix: format for format in FORMATS for suffix in format.suffixes}
 HEADER_BYTES = 64
 """Enough to tell the format by."""
+_OTHER_FORMATS = {
+    "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
+    "JPEG 2000": rb"\xff\x4f\xff\x51|\0\0\0\x0cjP  ",
+    "Photoshop": rb"8BPS",
+    "OS/2 bitmap array": rb"BA.{12}BM",
+}
+"""These are not read, but turn up under the extensions of those that are."""
+_UNSUPPORTED = re.compile(r"unsupported (?!marker)|not supported", re.IGNORECASE)
+"""How decoders speak of a sound file that they cannot read. An unknown JPEG marker is damage."""
 
 
 class UnreadableError(CnnError):
@@ -77,18 +86,22 @@ def format_of(data: bytes) -> Format | None:
 def read_picture(
     stored: Stored, name: str, max_pixels: int = MAX_PIXELS, enough: int = 0
 ) -> Picture:
-    """Decode a file or its bytes into arrays. Every failure is a CnnError that names `name`.
+    """Decode the first frame alone, as an array. Every failure is a CnnError that names `name`.
 
     If `enough` is given, a JPEG may come out smaller, with at least that many pixels a side.
     """
-    picture = open_picture(stored, name, max_pixels, enough)
-    return replace(picture, frames=[whole(frame) for frame in picture.frames])
+    picture = open_picture(stored, name, max_pixels, enough, first_only=True)
+    return replace(picture, frames=[whole(picture.pixels)])
 
 
 def open_picture(
-    stored: Stored, name: str, max_pixels: int = MAX_PIXELS, enough: int = 0
+    stored: Stored,
+    name: str,
+    max_pixels: int = MAX_PIXELS,
+    enough: int = 0,
+    first_only: bool = False,
 ) -> Picture:
-    """As `read_picture`, but frames may be Rows, which meet any damage only as they are read."""
+    """Every frame. They may be Rows, which meet any damage only as they are read."""
     with _failures_named(name, "picture"):
         header = contents(stored, HEADER_BYTES)
     if not header:
@@ -96,11 +109,16 @@ def open_picture(
     format = format_of(header)
     if format is None:
         known = ", ".join(each.name.upper() for each in FORMATS if not each.colours)
-        raise CnnError(f"{name} is not a picture, or its header is damaged", f"cnn reads {known}.")
+        fault = "is not a picture, or its header is damaged"
+        for other, signature in _OTHER_FORMATS.items():
+            if re.match(signature, header, re.DOTALL):
+                fault = f"is in the {other} format, which is not supported"
+        raise CnnError(f"{name} {fault}", f"cnn reads {known}.")
     guard = partial(_failures_named, name, format.name.upper())
     with guard():
+        options = {"first_only": first_only} if format.frames else {}
         reduced = {"enough": enough} if format.name == "jpeg" else {}
-        picture = format.codec.read(stored, max_pixels, **reduced)
+        picture = format.codec.read(stored, max_pixels, **options, **reduced)
     for frame in picture.frames:
         if origin := getattr(frame, "origin", None):
             origin.guard = guard
@@ -120,4 +138,8 @@ def _failures_named(name: str, kind: str) -> Iterator[None]:
             raise UnreadableError(f"cannot read {name}: {error.strerror}") from error
         # Decoders raise errors of many types on damaged files.
         reason = str(error).strip() or type(error).__name__
+        is_declined = _UNSUPPORTED.search(reason) and not isinstance(error, TypeError)
+        if is_declined or isinstance(error, NotImplementedError):
+            message = f"{name} is a kind of {kind} file that is not supported ({reason})"
+            raise UnreadableError(message, "Save it as PNG with another program.") from error
         raise UnreadableError(f"{name} is a damaged {kind} file ({reason})") from error

@@ -13,8 +13,8 @@ from cnn_cli.errors import CnnError
 from cnn_cli.formats.codecs.png_chunks import SIGNATURE, chunk, read_chunks
 from cnn_cli.formats.fitting import pixel_type, write_picture
 from cnn_cli.formats.picture import Encoding
-from cnn_cli.formats.pictures import SUFFIXES, read_picture
-from tests.formats.test_pictures import noise, saved
+from cnn_cli.formats.pictures import SUFFIXES
+from tests.formats.test_pictures import noise, read_frames, saved
 
 LIMIT = 5000
 NUMBERS = [b"", b"0", b"-1", b"2", b"1e999", b"nan", b"65536", b"1.5", b"9" * 30]
@@ -77,7 +77,7 @@ def damaged(data, chance):
 
 def survives(data, suffix):
     try:
-        picture = read_picture(data, "the-file", LIMIT)
+        picture = read_frames(data, "the-file", LIMIT)
     except CnnError as error:
         if "the-file" not in error.message:
             raise
@@ -90,7 +90,7 @@ def survives(data, suffix):
         write_picture(picture, format, stream, Encoding(), [])
     except CnnError:
         return False
-    again = read_picture(stream.getvalue(), "the result")
+    again = read_frames(stream.getvalue(), "the result")
     assert again.pixels.shape[:2] == picture.pixels.shape[:2]
     if format.name in ("png", "tiff"):
         for ours, theirs in zip(again.frames, picture.frames, strict=True):

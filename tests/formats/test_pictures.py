@@ -3,6 +3,7 @@ import struct
 import subprocess
 import sys
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,14 +15,19 @@ from PIL import Image, ImageCms, ImageSequence
 from cnn_cli.errors import CnnError
 from cnn_cli.formats import rows
 from cnn_cli.formats.codecs import jpeg, via_vips
-from cnn_cli.formats.codecs.cicp import profile_for
 from cnn_cli.formats.codecs.png_chunks import SIGNATURE, read_chunks
+from cnn_cli.formats.codecs.profiles import profile_for
 from cnn_cli.formats.picture import Encoding, Picture
-from cnn_cli.formats.pictures import SUFFIXES, read_picture
+from cnn_cli.formats.pictures import SUFFIXES, open_picture
 
 
 def noise(*shape, dtype=np.uint8):
     return np.random.default_rng(0).integers(0, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+
+def read_frames(stored, name, *limit, **options):
+    picture = open_picture(stored, name, *limit, **options)
+    return replace(picture, frames=list(map(rows.whole, picture.frames)))
 
 
 def written(suffix, picture, quality=None):
@@ -71,10 +77,10 @@ def test_the_png_writer_is_read_exactly_by_others(monkeypatch, dtype, channels):
 )
 def test_a_file_cut_anywhere_is_refused_by_name(capfd, format, count):
     data = saved(noise(count, 40, 40, 3), format)
-    assert len(read_picture(data, "whole").frames) == count
+    assert len(read_frames(data, "whole").frames) == count
     for length in range(0, len(data) - 20, len(data) // 13):
         with pytest.raises(CnnError, match=r"cut\.pic"):
-            read_picture(data[:length], "cut.pic")
+            read_frames(data[:length], "cut.pic")
     assert capfd.readouterr().err == ""
 
 
@@ -83,7 +89,7 @@ def test_a_file_with_its_middle_cut_out_is_refused(format):
     data = saved([noise(200, 200, 3)], format)
     middle = len(data) // 2
     with pytest.raises(CnnError, match=f"gap.pic is a damaged {format}"):
-        read_picture(data[:middle] + data[middle + 4096 :], "gap.pic")
+        read_frames(data[:middle] + data[middle + 4096 :], "gap.pic")
 
 
 @pytest.mark.parametrize("mode", ["RGB", "CMYK"])
@@ -93,9 +99,9 @@ def test_a_jpeg_that_runs_short_only_in_its_last_rows_is_refused(monkeypatch, mo
     Image.fromarray(noise(32, 2000, 3)).convert(mode).save(stream := io.BytesIO(), "JPEG")
     data = stream.getvalue()
     padded = data[:-2] + bytes(20) + data[-2:]
-    np.testing.assert_array_equal(read_picture(padded, "a").pixels, read_picture(data, "a").pixels)
+    np.testing.assert_array_equal(read_frames(padded, "a").pixels, read_frames(data, "a").pixels)
     with pytest.raises(CnnError, match="damaged JPEG"):
-        read_picture(data[:-3000] + data[-2000:], "a")
+        read_frames(data[:-3000] + data[-2000:], "a")
 
 
 @pytest.mark.parametrize("orientation", range(10))
@@ -106,9 +112,9 @@ def test_a_jpegs_tags_are_read_as_libvips_reads_them(monkeypatch, orientation):
     if orientation % 3:
         exif.update({282: 120.5, 283: 60.0, 296: 1 + orientation % 3})
     data = saved([noise(9, 14, 3)], "JPEG", exif=exif, dpi=(300, 150), icc_profile=b"a" * 70_000)
-    ours = read_picture(data, "a")
+    ours = read_frames(data, "a")
     monkeypatch.setattr(jpeg, "HELD_BYTES", 0)
-    theirs = read_picture(data, "a")
+    theirs = read_frames(data, "a")
     np.testing.assert_array_equal(ours.pixels, theirs.pixels)
     assert (ours.dpi, ours.profile) == (pytest.approx(theirs.dpi), theirs.profile)
 
@@ -124,7 +130,7 @@ def test_libvips_sees_only_the_pages_that_it_reads(monkeypatch, tmp_path, layout
     monkeypatch.setattr(
         via_vips, "load", lambda *a, **k: images.append(load(*a, **k)) or images[-1]
     )
-    picture = read_picture(path if on_disk else before, "a")
+    picture = read_frames(path if on_disk else before, "a")
     assert [image.get("n-pages") for image in images] == [1] * 9
     assert [frame[..., 0].tolist() for frame in picture.frames] == [p.tolist() for p in pages]
     assert path.read_bytes() == before
@@ -135,7 +141,7 @@ def test_each_page_keeps_its_own_resolution():
     with tifffile.TiffWriter(stream) as file:
         for dpi in dpis:
             file.write(noise(4, 5), resolution=dpi, resolutionunit="inch")
-    again = Image.open(io.BytesIO(written(".tif", read_picture(stream.getvalue(), "a"))))
+    again = Image.open(io.BytesIO(written(".tif", read_frames(stream.getvalue(), "a"))))
     found = [page.info["dpi"] for page in ImageSequence.Iterator(again)]
     np.testing.assert_allclose(np.array(found, float), dpis, rtol=1e-5)
 
@@ -143,14 +149,14 @@ def test_each_page_keeps_its_own_resolution():
 def test_a_micro_sign_in_imagejs_description_is_kept():
     stream, description = io.BytesIO(), "ImageJ=1.54\nunit=\u00b5m\n".encode("latin-1")
     tifffile.imwrite(stream, noise(4, 5), description=description, metadata=None)
-    assert rb"unit=\u00B5m" in written(".tif", read_picture(stream.getvalue(), "a"))
+    assert rb"unit=\u00B5m" in written(".tif", read_frames(stream.getvalue(), "a"))
 
 
 def test_a_gif_frame_beyond_the_screen_counts_towards_the_limit():
     data = bytearray(saved(noise(2, 4, 4), "GIF"))
     struct.pack_into("<HH", data, data.rindex(b",\0\0\0\0\4\0\4\0") + 5, 100, 100)
     with pytest.raises(CnnError, match="it has 20,000 pixels"):
-        read_picture(bytes(data), "a", 1000)
+        read_frames(bytes(data), "a", 1000)
 
 
 def test_libvips_warns_neither_in_python_nor_on_stderr():
@@ -170,7 +176,7 @@ def test_a_stacks_like_pages_are_read_at_once(monkeypatch):
     pages = [*noise(30, 5, 6), noise(4, 4, 3), *noise(2, 5, 6)]
     loads, load = [], via_vips.load
     monkeypatch.setattr(via_vips, "load", lambda *a, **k: loads.append(k["n"]) or load(*a, **k))
-    picture = read_picture(saved(pages, "TIFF", compression="tiff_lzw"), "a")
+    picture = read_frames(saved(pages, "TIFF", compression="tiff_lzw"), "a")
     assert loads == [30, 1, 2]
     for frame, page in zip(picture.frames, pages, strict=True):
         np.testing.assert_array_equal(frame, np.atleast_3d(page))
@@ -180,25 +186,25 @@ def test_a_stacks_like_pages_are_read_at_once(monkeypatch):
 def test_a_compressed_tiff_with_a_wiped_stretch_is_refused(samples, compression):
     pixels = np.asarray(Image.open(samples / "chelsea.png"))
     data = saved([pixels], "TIFF", compression=compression)
-    assert read_picture(data, "a").pixels.shape == pixels.shape
+    assert read_frames(data, "a").pixels.shape == pixels.shape
     middle = len(data) // 2
     with pytest.raises(CnnError, match="damaged TIFF"):
-        read_picture(data[:middle] + bytes(2000) + data[middle + 2000 :], "a")
+        read_frames(data[:middle] + bytes(2000) + data[middle + 2000 :], "a")
 
 
 def test_a_png_with_sound_checksums_but_too_few_rows_is_refused():
     short, tall = saved([noise(9, 9)], "PNG"), saved([noise(18, 9)], "PNG")
     header = 33
     with pytest.raises(CnnError, match="damaged PNG"):
-        read_picture(tall[:header] + short[header:], "a")
+        read_frames(tall[:header] + short[header:], "a")
 
 
 @pytest.mark.parametrize("format", ["PNG", "JPEG", "TIFF", "GIF", "PPM"])
 def test_the_limit_on_pixels(format):
     data = saved([noise(10, 10, 3)], format)
-    assert read_picture(data, "a", max_pixels=100).pixels.shape == (10, 10, 3)
+    assert read_frames(data, "a", max_pixels=100).pixels.shape == (10, 10, 3)
     with pytest.raises(CnnError, match="100 pixels, and the limit is 99"):
-        read_picture(data, "a", max_pixels=99)
+        read_frames(data, "a", max_pixels=99)
 
 
 @pytest.mark.parametrize("format", ["PNG", "JPEG", "TIFF", "WEBP", "AVIF"])
@@ -207,14 +213,14 @@ def test_orientation_is_applied(format):
     pixels[:8, :8] = 255
     exif = Image.Exif()
     exif[0x0112] = 6
-    upright = read_picture(saved([pixels], format, exif=exif), "a").pixels
+    upright = read_frames(saved([pixels], format, exif=exif), "a").pixels
     np.testing.assert_array_equal(upright > 128, np.rot90(pixels, -1) > 128)
 
 
 def test_16_bit_colour_pnm_keeps_its_bits():
     binary = b"P6 # a comment\n1 1\n65535\n" + np.array([1000, 1001, 65535], ">u2").tobytes()
     for data in (binary, b"P3\n1 1\n65535\n1000 1001 65535\n"):
-        picture = read_picture(data, "a")
+        picture = read_frames(data, "a")
         assert picture.pixels.tolist() == [[[1000, 1001, 65535]]]
     assert written(".ppm", picture)[-6:] == binary[-6:]
 
@@ -223,7 +229,7 @@ def test_16_bit_colour_pnm_keeps_its_bits():
 def test_a_tiff_channel_is_alpha_only_if_the_file_says_so(kind, has_alpha):
     stream, pixels = io.BytesIO(), noise(5, 6, 4)
     tifffile.imwrite(stream, pixels, photometric="rgb", extrasamples=[kind])
-    picture = read_picture(stream.getvalue(), "a")
+    picture = read_frames(stream.getvalue(), "a")
     assert picture.has_alpha == has_alpha
     np.testing.assert_array_equal(picture.pixels, pixels)
 
@@ -234,7 +240,7 @@ def test_a_tiff_channel_is_alpha_only_if_the_file_says_so(kind, has_alpha):
 def test_a_tiff_of_measurements_keeps_its_values(dtype):
     stream, values = io.BytesIO(), (np.arange(30).reshape(5, 6) * 4 - 9).astype(dtype)
     tifffile.imwrite(stream, values)
-    np.testing.assert_array_equal(read_picture(stream.getvalue(), "a").pixels[..., 0], values)
+    np.testing.assert_array_equal(read_frames(stream.getvalue(), "a").pixels[..., 0], values)
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -249,7 +255,7 @@ def test_a_jpeg_written_in_strips_decodes_as_a_whole_one(
     theirs = simplejpeg.encode_jpeg(pixels, quality, *spaces)
     assert b"\xff\xd7" in data
     assert Image.open(io.BytesIO(data)).info["icc_profile"] == profile
-    np.testing.assert_array_equal(read_picture(data, "a").pixels, read_picture(theirs, "b").pixels)
+    np.testing.assert_array_equal(read_frames(data, "a").pixels, read_frames(theirs, "b").pixels)
 
 
 @pytest.mark.parametrize("quality", [91, 95, 96])
@@ -259,7 +265,7 @@ def test_a_jpeg_above_quality_90_has_the_accurate_dct(monkeypatch, channels, qua
     pixels = noise(50, 45, channels)
     ours = written(".jpg", Picture([pixels]), quality)
     theirs = saved([pixels.squeeze()], "JPEG", quality=quality, subsampling=0)
-    np.testing.assert_array_equal(read_picture(ours, "a").pixels, read_picture(theirs, "b").pixels)
+    np.testing.assert_array_equal(read_frames(ours, "a").pixels, read_frames(theirs, "b").pixels)
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
@@ -267,7 +273,7 @@ def test_a_small_png_is_read_without_libvips(monkeypatch, samples, channels):
     photo = np.asarray(Image.open(samples / "chelsea.png"))[:90, :101]
     pixels = np.dstack([photo, photo])[..., :channels]
     monkeypatch.delattr(via_vips, "load")
-    picture = read_picture(saved([pixels.squeeze()], "PNG", dpi=(254, 127)), "a")
+    picture = read_frames(saved([pixels.squeeze()], "PNG", dpi=(254, 127)), "a")
     np.testing.assert_array_equal(picture.pixels, pixels, strict=True)
     assert (picture.has_alpha, picture.dpi) == (channels % 2 == 0, pytest.approx((127, 254)))
 
@@ -279,7 +285,7 @@ def test_a_tiff_written_in_strips_is_read_exactly(monkeypatch, dtype, channels):
     pixels = noise(41, 30, channels, dtype=np.uint16).astype(dtype)
     data = written(".tif", Picture([pixels]))
     np.testing.assert_array_equal(np.atleast_3d(tifffile.imread(io.BytesIO(data))), pixels)
-    picture = read_picture(data, "a")
+    picture = read_frames(data, "a")
     assert not picture.has_alpha
     np.testing.assert_array_equal(picture.pixels, pixels, strict=True)
 
@@ -288,7 +294,7 @@ def test_a_tiff_written_in_strips_is_read_exactly(monkeypatch, dtype, channels):
 def test_a_tiff_with_a_plane_for_each_channel(channels):
     stream, planes = io.BytesIO(), noise(channels, 6, 8, dtype=np.uint16)
     tifffile.imwrite(stream, planes, photometric="minisblack", planarconfig="separate")
-    pixels = read_picture(stream.getvalue(), "a").pixels
+    pixels = read_frames(stream.getvalue(), "a").pixels
     np.testing.assert_array_equal(pixels, planes.transpose(1, 2, 0))
 
 
@@ -301,7 +307,7 @@ def test_tiled_planes_keep_their_orientation_and_dpi(orientation):
         tifffile.imwrite(
             stream, data, photometric="rgb", planarconfig=layout, tile=(16, 16), **tags
         )
-        pictures.append(read_picture(stream.getvalue(), "a"))
+        pictures.append(read_frames(stream.getvalue(), "a"))
     np.testing.assert_array_equal(pictures[1].pixels, pictures[0].pixels)
     assert pictures[1].dpi == pytest.approx(pictures[0].dpi)
 
@@ -312,7 +318,7 @@ def test_an_apngs_patches_are_placed_as_pillow_places_them(disposal):
     for index in range(1, 4):
         frames[index:, index : 2 * index + 1, 3:9] = 40 * index
     data = saved(frames, "PNG", disposal=disposal, duration=[10, 20, 30, 40], loop=3)
-    picture = read_picture(data, "a")
+    picture = read_frames(data, "a")
     theirs = [np.array(frame) for frame in ImageSequence.Iterator(Image.open(io.BytesIO(data)))]
     np.testing.assert_array_equal(picture.frames, theirs)
     assert (picture.delays, picture.plays) == ((10, 20, 30, 40), 3)
@@ -331,10 +337,10 @@ def test_a_16_bit_apng_is_blended_at_16_bits():
     data += chunk(b"IDAT", line(1001, 65535, 5000, 65535))
     data += chunk(b"fcTL", struct.pack(">5I2H2B", 1, 1, 1, 1, 0, 1, 0, 0, 1))
     data += chunk(b"fdAT", (2).to_bytes(4) + line(10005, 65535 // 5)) + chunk(b"IEND")
-    picture = read_picture(data, "a")
+    picture = read_frames(data, "a")
     assert picture.frames[1].tolist() == [[[1001, 65535], [6001, 65535]]]
     assert picture.delays == (250, 10)
-    again = read_picture(written(".png", picture), "b")
+    again = read_frames(written(".png", picture), "b")
     np.testing.assert_array_equal(again.frames, picture.frames)
     assert again.delays == picture.delays
 
@@ -345,7 +351,7 @@ def test_a_gif_whose_frames_add_up_to_many_colours_is_exact():
     for left in (1, 2, 2, 3, 1):
         frames.append(frames[-1].copy())
         frames[-1][:, left::4] = rng.integers(0, 256, (15, 16, 3))
-    picture = read_picture(written(".gif", Picture(frames)), "a")
+    picture = read_frames(written(".gif", Picture(frames)), "a")
     np.testing.assert_array_equal(picture.frames, frames)
 
 
@@ -354,15 +360,15 @@ def test_a_gif_of_256_colours_is_exact_however_close_or_rare_they_are(spread):
     rng = np.random.default_rng(0)
     palette = rng.integers(0, spread, (256, 3), np.uint8)
     pixels = palette[np.r_[:256, rng.integers(0, 3, 9744)]].reshape(100, 100, 3)
-    picture = read_picture(written(".gif", Picture([pixels])), "a")
+    picture = read_frames(written(".gif", Picture([pixels])), "a")
     np.testing.assert_array_equal(picture.pixels, pixels)
 
 
 def test_an_avif_collection_keeps_its_pictures():
     pages = np.repeat([30, 120, 210], 32 * 32 * 3).astype(np.uint8).reshape(96, 32, 3)
     image = pyvips.Image.new_from_array(pages, interpretation="srgb")
-    picture = read_picture(image.heifsave_buffer(compression="av1", page_height=32), "a")
-    for each in (picture, read_picture(written(".avif", picture), "b")):
+    picture = read_frames(image.heifsave_buffer(compression="av1", page_height=32), "a")
+    for each in (picture, read_frames(written(".avif", picture), "b")):
         assert [frame.mean() for frame in each.frames] == pytest.approx([30, 120, 210], abs=2)
 
 
@@ -394,7 +400,7 @@ def test_colours_described_without_a_profile_get_one(format):
         file = pytest.importorskip("pillow_heif").from_pillow(Image.fromarray(noise(64, 64, 3)))
         file.save(stream := io.BytesIO(), color_primaries=12, transfer_characteristics=13)
         data = stream.getvalue()
-    assert read_picture(data, "a").profile == profile_for(12, 13)
+    assert read_frames(data, "a").profile == profile_for(12, 13)
 
 
 def test_pngsuites_corrupt_files_are_refused(public_data):
@@ -402,4 +408,4 @@ def test_pngsuites_corrupt_files_are_refused(public_data):
     assert paths
     for path in paths:
         with pytest.raises(CnnError, match=path.name):
-            read_picture(path, path.name)
+            read_frames(path, path.name)

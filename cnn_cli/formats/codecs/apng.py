@@ -33,7 +33,7 @@ class Control(NamedTuple):
         return _CONTROL.pack(*self)
 
 
-def animate(still: Picture, stored: Stored, max_pixels: int) -> Picture:
+def animate(still: Picture, stored: Stored, max_pixels: int, first_only: bool) -> Picture:
     """`still` is the file as a decoder sees it that knows nothing of animation."""
     shared: dict[bytes, bytes] = {}
     patches: list[tuple[Control, list[bytes]]] = []
@@ -47,6 +47,7 @@ def animate(still: Picture, stored: Stored, max_pixels: int) -> Picture:
     count, plays = struct.unpack(">II", shared[b"acTL"])
     if not 0 < count <= len(patches):
         raise ValueError("some of its frames are missing")
+    patches = patches[:1] if first_only else patches
     height, width, channels = still.pixels.shape
     check_size(height, width, len(patches), max_pixels)
     canvas = np.zeros((height, width, channels + (not still.has_alpha)), still.pixels.dtype)

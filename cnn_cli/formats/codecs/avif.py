@@ -6,38 +6,38 @@ from dataclasses import replace
 from typing import BinaryIO
 
 from cnn_cli.formats.codecs import via_pillow, via_vips
-from cnn_cli.formats.codecs.cicp import profile_for
+from cnn_cli.formats.codecs.exif import described, read_tags
+from cnn_cli.formats.codecs.profiles import profile_for
 from cnn_cli.formats.codecs.vips_files import field, load
-from cnn_cli.formats.picture import Encoding, Picture, check_size, with_opaque_alpha
+from cnn_cli.formats.picture import Encoding, Picture, check_size, joined
 from cnn_cli.formats.stored import Stored, contents
 
 
-def read(stored: Stored, max_pixels: int) -> Picture:
+def read(stored: Stored, max_pixels: int, first_only: bool) -> Picture:
     data = contents(stored)
     if data[8:12] == b"avis":
-        picture = via_pillow.read(data, max_pixels, "AVIF")
+        from PIL.AvifImagePlugin import AvifImageFile
+
+        picture = via_pillow.read(data, max_pixels, AvifImageFile, first_only)
     else:
-        picture = _stills(data, max_pixels)
+        picture = _stills(data, max_pixels, first_only)
     # Neither library reports the box that describes colours without a profile.
-    described = re.search(rb"\0\0\0\x13colrnclx(....)", data, re.DOTALL)
-    if picture.profile or not described or picture.pixels.shape[2] < 3:
+    box = re.search(rb"\0\0\0\x13colrnclx(....)", data, re.DOTALL)
+    if picture.profile or not box or picture.pixels.shape[2] < 3:
         return picture
-    return replace(picture, profile=profile_for(*struct.unpack(">HH", described[1])))
+    return replace(picture, profile=profile_for(*struct.unpack(">HH", box[1])))
 
 
-def _stills(data: bytes, max_pixels: int) -> Picture:
+def _stills(data: bytes, max_pixels: int, first_only: bool) -> Picture:
     """The primary picture, then any others of a collection."""
     header = load(data, "heifload")
     primary = field(header, "heif-primary") or 0
     pages = sorted(range(field(header, "n-pages") or 1), key=lambda page: page != primary)
+    pages = pages[:1] if first_only else pages
     stills = [via_vips.read(data, max_pixels, "heifload", page=page) for page in pages]
     check_size(sum(len(s.pixels) * s.pixels.shape[1] for s in stills), 1, 1, max_pixels)
-    has_alpha = any(still.has_alpha for still in stills)
-    frames = [
-        still.pixels if still.has_alpha == has_alpha else with_opaque_alpha(still.pixels)
-        for still in stills
-    ]
-    return replace(stills[0], frames=frames, has_alpha=has_alpha)
+    # The container's own boxes have turned it, so EXIF's orientation does not count.
+    return described(joined(stills), read_tags(field(header, "exif-data") or b""))
 
 
 def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:

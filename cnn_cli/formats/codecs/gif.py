@@ -3,11 +3,12 @@
 import struct
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
+from PIL.GifImagePlugin import GifImageFile
 
 from cnn_cli.formats.codecs import via_pillow
 from cnn_cli.formats.picture import Encoding, Picture, check_size
@@ -19,16 +20,16 @@ _MEDIAN_CUT = Image.Quantize.MEDIANCUT
 """The method that keeps every colour if they fit, which the default octree does not."""
 
 
-def read(stored: Stored, max_pixels: int) -> Picture:
+def read(stored: Stored, max_pixels: int, first_only: bool) -> Picture:
     data = contents(stored)
     # Pillow takes a file that is cut between two frames for a shorter animation, and makes room
     # for a frame however far it reaches beyond the screen.
     try:
-        rights, bottoms = zip(*_corners(data), strict=True)
+        rights, bottoms = zip(*islice(_corners(data), 2 if first_only else None), strict=True)
     except (IndexError, struct.error):
         raise ValueError("its end is missing") from None
     check_size(max(bottoms), max(rights), len(rights) - 1, max_pixels)
-    picture = via_pillow.read(data, max_pixels, "GIF")
+    picture = via_pillow.read(data, max_pixels, GifImageFile, first_only)
     # A GIF counts repeats, not plays, and plays once if it gives no count.
     return replace(picture, plays=1 if picture.plays < 0 else picture.plays and picture.plays + 1)
 
@@ -38,12 +39,15 @@ def _corners(data: bytes) -> Iterator[tuple[int, int]]:
     width, height, flags = struct.unpack_from("<HHB", data, 6)
     yield width, height
     place = 13 + _palette_bytes(flags)
-    while (kind := data[place]) != _END:
+    # Some programs leave out the last byte. Only an animation could be missing more than that.
+    last = -1 if b"NETSCAPE2.0" in data else len(data)
+    count = 0
+    while (place, count) != (last, 1) and (kind := data[place]) != _END:
         place += 1
         if kind == _FRAME:
             left, top, width, height, flags = struct.unpack_from("<4HB", data, place)
             yield left + width, top + height
-            place += 9 + _palette_bytes(flags)
+            place, count = place + 9 + _palette_bytes(flags), count + 1
         if kind in (_FRAME, _EXTENSION):
             # One byte, then pieces that each start with their length; the last is empty.
             place += 1

@@ -1,14 +1,17 @@
 """HEIC, read through pillow-heif, which is an extra because its wheel is under the GPL."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.codecs.cicp import profile_for
-from cnn_cli.formats.picture import Picture, check_size, with_channels, with_opaque_alpha
+from cnn_cli.formats.codecs.exif import described, read_tags
+from cnn_cli.formats.codecs.profiles import profile_for
+from cnn_cli.formats.picture import Picture, check_size, joined, with_channels
 from cnn_cli.formats.stored import Stored, contents
 
 
-def read(stored: Stored, max_pixels: int) -> Picture:
+def read(stored: Stored, max_pixels: int, first_only: bool) -> Picture:
     try:
         from pillow_heif import open_heif
     except ImportError as error:
@@ -16,14 +19,11 @@ def read(stored: Stored, max_pixels: int) -> Picture:
             "HEIC needs an extra", "In cnn's folder run: pip install '.[heic]'"
         ) from error
     file = open_heif(contents(stored), convert_hdr_to_8bit=False)
-    check_size(file.size[1], file.size[0], len(file), max_pixels)
-    primary_first = sorted(file, key=lambda image: not image.info["primary"])
-    has_alpha = any(image.has_alpha for image in primary_first)
-    frames = []
-    for image in primary_first:
-        pixels = with_channels(np.array(image))
-        frames.append(pixels if image.has_alpha == has_alpha else with_opaque_alpha(pixels))
-    profile, described = file.info.get("icc_profile"), file.info.get("nclx_profile")
-    if described and not profile and frames[0].shape[2] > 2:
-        profile = profile_for(described["color_primaries"], described["transfer_characteristics"])
-    return Picture(frames, has_alpha, profile)
+    images = sorted(file, key=lambda image: not image.info["primary"])[: 1 if first_only else None]
+    check_size(sum(image.size[0] * image.size[1] for image in images), 1, 1, max_pixels)
+    picture = joined([Picture([with_channels(np.array(each))], each.has_alpha) for each in images])
+    profile, codes = file.info.get("icc_profile"), file.info.get("nclx_profile")
+    if codes and not profile and picture.pixels.shape[2] > 2:
+        profile = profile_for(codes["color_primaries"], codes["transfer_characteristics"])
+    tags = read_tags(file.info.get("exif") or b"")
+    return described(replace(picture, profile=profile), tags)

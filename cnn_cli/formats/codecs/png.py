@@ -11,7 +11,9 @@ from typing import BinaryIO
 import numpy as np
 from isal import isal_zlib
 
+from cnn_cli.formats.codecs.exif import with_exif
 from cnn_cli.formats.codecs.png_chunks import SIGNATURE, chunk, read_chunks
+from cnn_cli.formats.codecs.profiles import profile_for, profile_of_chromaticities
 from cnn_cli.formats.picture import MILLIMETRES_PER_INCH, Encoding, Picture, check_size
 from cnn_cli.formats.rows import Pixels, each_strip, interleaved
 from cnn_cli.formats.stored import Stored
@@ -29,11 +31,12 @@ _NONE, _SUB, _UP = range(3)
 _INCHES_PER_METRE = 1000 / MILLIMETRES_PER_INCH
 _ZLIB_HEADER = b"\x78\x01"
 _LEVEL = 2
+_FIXED_ONE = 100_000
 _TRIAL_BYTES = 12_000
 _LONGEST_DELAY = 65535
 
 
-def read(stored: Stored, max_pixels: int) -> Picture:
+def read(stored: Stored, max_pixels: int, first_only: bool) -> Picture:
     chunks: dict[bytes, bytes] = {}
     parts = []
     in_memory = isinstance(stored, bytes) and len(stored) <= SMALL_BYTES
@@ -52,13 +55,33 @@ def read(stored: Stored, max_pixels: int) -> Picture:
     if b"acTL" in chunks:
         from cnn_cli.formats.codecs.apng import animate
 
-        picture = animate(picture, stored, max_pixels)
+        picture = animate(picture, stored, max_pixels, first_only)
     # Without a unit, the chunk gives only the pixels' shape.
     across, down, unit = struct.unpack_from(">IIB", chunks.get(b"pHYs", b"").ljust(9, b"\0"))
     has_dpi = unit == 1 and across and down
     dpi = (down / _INCHES_PER_METRE, across / _INCHES_PER_METRE) if has_dpi else None
-    colours = tuple((kind, chunks[kind]) for kind in _COLOUR_CHUNKS if kind in chunks)
-    return replace(picture, dpi=dpi, colour_chunks=colours)
+    kinds = _COLOUR_CHUNKS + (b"iCCP",) * bool(picture.profile)
+    colours = tuple((kind, chunks[kind]) for kind in kinds if kind in chunks)
+    picture = replace(picture, dpi=dpi, colour_chunks=colours, profile=_profile(picture, chunks))
+    if b"eXIf" not in chunks:
+        return picture
+    turned = with_exif(picture, chunks[b"eXIf"])
+    # The chunks outrank EXIF even where they say sRGB.
+    return replace(turned, profile=picture.profile) if colours else turned
+
+
+def _profile(picture: Picture, chunks: dict[bytes, bytes]) -> bytes | None:
+    """What the chunks say of the colours, in PNG's order of precedence."""
+    is_grey = picture.pixels.shape[2] < 3
+    if len(codes := chunks.get(b"cICP", b"")) == 4:
+        return profile_for(codes[0], codes[1], is_grey, is_narrow=not codes[3])
+    if picture.profile or b"sRGB" in chunks or not chunks.keys() & {b"gAMA", b"cHRM"}:
+        return picture.profile
+    power, points = int.from_bytes(chunks.get(b"gAMA", b"")[:4]), None
+    if len(chunks.get(b"cHRM", b"")) == 32:
+        numbers = [each / _FIXED_ONE for each in struct.unpack(">8I", chunks[b"cHRM"])]
+        points = (*numbers[2:], *numbers[:2])
+    return profile_of_chromaticities(points, _FIXED_ONE / power if power else None, is_grey)
 
 
 def _read_small(header: bytes, deflated: bytes) -> Picture | None:
@@ -89,8 +112,7 @@ def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
     height, width, channels = pixels.shape
     header = struct.pack(">IIBB3x", width, height, 8 * pixels.itemsize, _COLOUR_TYPES[channels])
     chunks = [(b"IHDR", header), *picture.colour_chunks]
-    if picture.profile:
-        chunks = [each for each in chunks if each[0] != b"sRGB"]
+    if picture.profile and not picture.colour_chunks:
         chunks.append((b"iCCP", b"ICC\0\0" + isal_zlib.compress(picture.profile)))
     if picture.dpi:
         down, across = (round(dots * _INCHES_PER_METRE) for dots in picture.dpi)

@@ -9,6 +9,8 @@ from cnn_cli.formats.stored import PIECE_BYTES, Stored, opened
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
+_REMARKS = (b"tEXt", b"zTXt", b"iTXt", b"tIME")
+
 
 def read_chunks(stored: Stored, with_pixels: bool = True) -> Iterator[tuple[bytes, bytes]]:
     """Each chunk's kind and body, once its checksum holds."""
@@ -17,7 +19,9 @@ def read_chunks(stored: Stored, with_pixels: bool = True) -> Iterator[tuple[byte
             raise ValueError("its signature is wrong")
         kind = b""
         while kind != b"IEND":
-            head = _exactly(stream, 8)
+            # Without the last chunk, the decoder still sees whether any rows are missing.
+            if not (head := stream.read(8)) and kind in (b"IDAT", b"fdAT", *_REMARKS):
+                return
             length, kind = int.from_bytes(head[:4]), head[4:]
             checksum, pieces = crc32(kind), []
             for done in range(0, length, PIECE_BYTES):
@@ -25,7 +29,7 @@ def read_chunks(stored: Stored, with_pixels: bool = True) -> Iterator[tuple[byte
                 checksum = crc32(piece, checksum)
                 if with_pixels or kind != b"IDAT":
                     pieces.append(piece)
-            if checksum != int.from_bytes(_exactly(stream, 4)):
+            if checksum != int.from_bytes(_exactly(stream, 4)) and kind not in _REMARKS:
                 raise ValueError("a checksum is wrong")
             yield kind, b"".join(pieces)
 

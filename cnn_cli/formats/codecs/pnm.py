@@ -16,9 +16,11 @@ _HEADER = re.compile(rb"P(.)" + _FIELD * 3 + rb"\s")
 def read(stored: Stored, max_pixels: int) -> Picture:
     data = contents(stored)
     if data[:2] in (b"P1", b"P4"):
+        from PIL.PpmImagePlugin import PpmImageFile
+
         from cnn_cli.formats.codecs import via_pillow
 
-        return via_pillow.read(data, max_pixels, "PPM")
+        return via_pillow.read(data, max_pixels, PpmImageFile)
     header = _HEADER.match(data)
     if not header:
         raise ValueError("its header is incomplete")

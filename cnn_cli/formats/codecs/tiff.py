@@ -1,69 +1,90 @@
-"""TIFF: tifffile reads the tags and writes; libvips decodes, since it has every compression."""
+"""TIFF: tifffile reads the tags and writes, and libvips decodes what it can."""
 
 import logging
+import mmap
 import re
-import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
-from itertools import groupby
+from itertools import islice
 from typing import Any, BinaryIO
 
 import numpy as np
 import tifffile
 from isal import isal_zlib
 
-from cnn_cli.errors import CnnError
-from cnn_cli.formats.codecs import ome, via_vips
-from cnn_cli.formats.picture import (
-    Calibration,
-    Encoding,
-    Picture,
-    check_size,
-    upright,
-    with_opaque_alpha,
-)
-from cnn_cli.formats.rows import Pixels, each_strip, interleaved, mapped, step_of, whole
+from cnn_cli.formats.codecs import exif, ome
+from cnn_cli.formats.codecs.tiff_pages import decode_pages
+from cnn_cli.formats.codecs.tiff_plain import extents, orientation
+from cnn_cli.formats.picture import Calibration, Encoding, Picture, check_size, joined
+from cnn_cli.formats.rows import Pixels, each_strip, interleaved, step_of
 from cnn_cli.formats.stored import Stored, opened
 
-# Damage is raised as an error; tifffile's log would be a second, unasked-for report of it.
-logging.getLogger("tifffile").addHandler(logging.NullHandler())
+# tifffile logs flaws that are harmless or are raised as errors. Other callers still get its log.
+_is_reading = ContextVar("is_reading", default=False)
+logging.getLogger("tifffile").addFilter(lambda record: not _is_reading.get())
 
-_DEFLATE = (tifffile.COMPRESSION.ADOBE_DEFLATE, tifffile.COMPRESSION.DEFLATE)
-# Deflate can grow a thousandfold, so it is checked in small pieces.
-_CHECKED_BYTES = 1 << 16
+_CAMERA_MODELS = (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR)
 _CLASSIC_BYTES = 3_500_000_000
 """Pixels that fit under 32-bit offsets even if they do not compress."""
 
 
-def read(stored: Stored, max_pixels: int) -> Picture:
-    with opened(stored) as stream, tifffile.TiffFile(stream, name="picture") as file:
-        pages: list[Any] = list(file.pages)
+def read(stored: Stored, max_pixels: int, first_only: bool) -> Picture:
+    with _opened(stored) as file:
+        pages = list(islice(_pictures(file), 1 if first_only else None))
+        # A thumbnail will do if it is all there is.
+        pages = pages or [file.pages.first]
         check_size(sum(map(_pixel_count, pages)), 1, 1, max_pixels)
-        _check_whole(file)
+        if not first_only:
+            _check_index(file)
+        for page in pages:
+            _check_extents(page)
+        decoded = decode_pages(pages, stored, max_pixels)
+        picture = replace(joined(decoded), page_dpis=tuple(page.dpi for page in decoded))
         first = pages[0]
-        if "PhotometricInterpretation" not in first.tags or first.photometric.name == "CIELAB":
-            from cnn_cli.formats.codecs import via_pillow
-
-            if first.bitspersample == 16:
-                raise CnnError("it has 16 bits, but is not grey, RGB or CMYK", "Save it as RGB.")
-            return replace(via_pillow.read(stored, max_pixels, "TIFF"), delays=())
-        if file.is_imagej and (file.imagej_metadata or {}).get("images", 1) > len(pages):
-            raise CnnError("it is an ImageJ stack without an index of its pages", "Split it up.")
-        # A reduced page is a thumbnail of another.
-        wanted = [page for page in pages if page is first or not page.is_reduced]
-        runs = [[page for _, page in run] for _, run in groupby(enumerate(wanted), _run_key)]
-        source = _editable(stored) if len(wanted) > 1 else stored
-        decoded = [each for run in runs for each in _read_pages(source, max_pixels, run)]
-        calibration = None
         if file.is_imagej or file.is_ome:
-            resolution = first.resolution[::-1]
-            calibration = Calibration(first.description, resolution, int(first.resolutionunit))
-    has_alpha = any(page.has_alpha for page in decoded)
-    frames = [
-        with_opaque_alpha(page.pixels) if has_alpha and not page.has_alpha else page.pixels
-        for page in decoded
-    ]
-    picture = replace(decoded[0], frames=frames, has_alpha=has_alpha, calibration=calibration)
-    return replace(picture, page_dpis=tuple(page.dpi for page in decoded))
+            is_on_its_side = orientation(first) in range(5, 9)
+            resolution = first.resolution if is_on_its_side else first.resolution[::-1]
+            unit, description = int(first.resolutionunit), file.pages.first.description
+            picture = replace(picture, calibration=Calibration(description, resolution, unit))
+        is_described = "ExifTag" in first.tags or "WhitePoint" in first.tags
+        if file.is_bigtiff or not is_described or first.photometric not in _CAMERA_MODELS:
+            return picture
+        if isinstance(stored, bytes):
+            return exif.described(picture, exif.read_tags(stored))
+        with mmap.mmap(file.filehandle.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return exif.described(picture, exif.read_tags(data))
+
+
+@contextmanager
+def _opened(stored: Stored) -> Iterator[Any]:
+    # For these kinds tifffile would go through every page at once, and leave out most tags.
+    plainly: dict[str, Any] = {"is_lsm": False, "is_scanimage": False, "is_ndpi": False}
+    token = _is_reading.set(True)
+    try:
+        with opened(stored) as stream, tifffile.TiffFile(stream, name="a", **plainly) as file:
+            if not file.pages:
+                raise ValueError("its end is missing")
+            yield file
+    finally:
+        _is_reading.reset(token)
+
+
+def _pictures(file: Any) -> Iterator[Any]:
+    """The pages, without thumbnails, the smaller levels of a pyramid, and masks."""
+    first = file.pages.first
+    # A slide scanner's other pages are such, though it does not mark them.
+    if first.is_svs or first.is_ndpi:
+        yield first
+        return
+    for page in file.pages:
+        # A thumbnail may come first, and hold its picture as a page of its own.
+        for each in (page.pages or ()) if page is first and page.is_reduced else ():
+            if not each.is_reduced:
+                yield each
+        if page.imagewidth and not (page.is_reduced or page.is_mask):
+            yield page
 
 
 def _pixel_count(page: Any) -> int:
@@ -71,98 +92,24 @@ def _pixel_count(page: Any) -> int:
     return page.imagelength * page.imagewidth * max(-(-page.samplesperpixel // 4), 1)
 
 
-def _editable(stored: Stored) -> memoryview:
-    """The file's bytes. Changes to them stay in memory."""
-    return (
-        memoryview(bytearray(stored))
-        if isinstance(stored, bytes)
-        else np.memmap(stored, mode="c").data
-    )
-
-
-def _link_only(run: list[Any], data: memoryview) -> None:
-    """Make these the file's only pages, since libvips counts every page for each reading."""
-    layout, last = run[0].parent.tiff, run[-1].offset
-    (tags,) = struct.unpack_from(layout.tagnoformat, data, last)
-    struct.pack_into(layout.offsetformat, data, layout.offsetsize, run[0].offset)
-    struct.pack_into(layout.offsetformat, data, last + layout.tagnosize + tags * layout.tagsize, 0)
-
-
-def _check_whole(file: Any) -> None:
-    """Neither library always objects to a link to a page or strip that has been cut off."""
-    link = file.pages.next_page_offset if file.pages else 0
-    strips = (zip(page.dataoffsets, page.databytecounts, strict=False) for page in file.pages)
-    end = max((start + length for page in strips for start, length in page), default=0)
-    file.filehandle.seek(link)
-    if not 0 < end <= file.filehandle.size or any(file.filehandle.read(file.tiff.offsetsize)):
+def _check_index(file: Any) -> None:
+    """tifffile stops quietly at a link to a page that has been cut off."""
+    file.filehandle.seek(file.pages.next_page_offset)
+    if any(file.filehandle.read(file.tiff.offsetsize)):
         raise ValueError("its end is missing")
+    if file.is_imagej and (file.imagej_metadata or {}).get("images", 1) > len(file.pages):
+        raise NotImplementedError("an ImageJ stack without an index of its pages")
 
 
-def _check_deflate(page: Any) -> None:
-    """libtiff stops once it has its pixels, short of the checksum that would show damage."""
-    stream = page.parent.filehandle
-    for start, length in zip(page.dataoffsets, page.databytecounts, strict=True):
-        stream.seek(start)
-        inflater = isal_zlib.decompressobj()
-        for done in range(0, length, _CHECKED_BYTES):
-            inflater.decompress(stream.read(min(length - done, _CHECKED_BYTES)))
-        if length and not inflater.eof:
-            raise ValueError("a strip's end is missing")
-
-
-def _run_key(numbered: tuple[int, Any]) -> tuple[object, ...]:
-    """Equal for neighbours that libvips can read at once, and that gives one resolution."""
-    number, page = numbered
-    is_turned = page.tags.valueof("Orientation", 1) != 1
-    palette = hash(page.colormap.tobytes()) if page.colormap is not None else 0
-    dpi = [page.tags.valueof(name) for name in ("XResolution", "YResolution", "ResolutionUnit")]
-    return page.index - number, page.hash, palette, dpi, number if is_turned else -1
-
-
-def _read_pages(source: Stored | memoryview, max_pixels: int, run: list[Any]) -> list[Picture]:
-    """A stack comes as an editable view, and a lone page as it is stored."""
-    page = run[0]
-    in_planes = page.samplesperpixel > 1 and page.planarconfig == tifffile.PLANARCONFIG.SEPARATE
-    is_grey = page.photometric == tifffile.PHOTOMETRIC.MINISBLACK
-    # libvips stops at 32 bits, refuses tiled planes, and scrambles the planes of a grey page.
-    if page.bitspersample == 64 or (in_planes and (is_grey or page.is_tiled)):
-        pictures = [_through_tifffile(each) for each in run]
-    elif isinstance(source, memoryview):
-        _link_only(run, source)
-        joined = via_vips.read(source, max_pixels, "tiffload", n=len(run))
-        frames = np.split(whole(joined.pixels), len(run))
-        pictures = [replace(joined, frames=[frame]) for frame in frames]
-    else:
-        pictures = [via_vips.read(source, max_pixels, "tiffload")]
-    return list(map(_finished, pictures, run))
-
-
-def _finished(picture: Picture, page: Any) -> Picture:
-    if page.compression in _DEFLATE:
-        _check_deflate(page)
-    pixels = picture.pixels
-    if pixels.dtype not in (np.uint8, np.uint16):
-        real = np.result_type(pixels.dtype, np.float32)
-        pixels = mapped(pixels, lambda rows: rows.astype(real, copy=False), real)
-    # An extra sample of kind 0 is a measurement like any other channel.
-    has_alpha = pixels.shape[2] > 1 and bool(page.extrasamples and page.extrasamples[-1])
-    return replace(picture, frames=[pixels], has_alpha=has_alpha)
-
-
-def _through_tifffile(page: Any) -> Picture:
-    is_plain = page.photometric in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
-    if not is_plain or page.compression not in tifffile.TIFF.DECOMPRESSORS or page.predictor > 2:
-        raise CnnError(
-            "64-bit samples and separate planes are read only as grey or RGB, and without LZW, "
-            "JPEG or a floating-point predictor",
-            "Save it uncompressed, or with ZIP.",
-        )
-    pixels = np.concatenate(page.asarray(squeeze=False)[:, 0], axis=2)
-    dpi = None
-    if page.resolutionunit != tifffile.RESUNIT.NONE and "XResolution" in page.tags:
-        dpi = page.get_resolution(tifffile.RESUNIT.INCH)[::-1]
-    picture = Picture([pixels], False, page.iccprofile, dpi)
-    return upright(picture, page.tags.valueof("Orientation", 1))
+def _check_extents(page: Any) -> None:
+    places, size = extents(page), page.parent.filehandle.size
+    if not 0 < max((start + length for start, length in places), default=0) <= size:
+        raise ValueError("its end is missing")
+    if (0, 0) in places:
+        raise NotImplementedError("some of its strips or tiles are left out")
+    # They are copied before they are decoded, so those that share bytes could fill the memory.
+    if sum(length for _, length in places) > size + 32 * _pixel_count(page):
+        raise ValueError("its strips overlap")
 
 
 def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:

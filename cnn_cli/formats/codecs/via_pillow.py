@@ -1,43 +1,45 @@
 """Pictures through Pillow: 8-bit formats and animations."""
 
 import struct
-import warnings
+from itertools import islice
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, ImageSequence
+from PIL import Image, ImageSequence
+from PIL.ImageFile import ImageFile
 
 from cnn_cli.errors import CnnError
+from cnn_cli.formats.codecs.exif import with_exif
 from cnn_cli.formats.picture import DEFAULT_DELAY, Encoding, Picture, check_size, with_channels
 from cnn_cli.formats.rows import whole
 from cnn_cli.formats.stored import Stored, opened
 
-# check_size sets the limit instead.
-Image.MAX_IMAGE_PIXELS = None
-# Damaged EXIF tags harm no pixel.
-warnings.filterwarnings("ignore", category=UserWarning, module="PIL.TiffImagePlugin")
 
-
-def read(stored: Stored, max_pixels: int, format: str) -> Picture:
-    with opened(stored) as stream, Image.open(stream, formats=[format]) as image:
-        check_size(image.height, image.width, getattr(image, "n_frames", 1), max_pixels)
+def read(
+    stored: Stored, max_pixels: int, plugin: type[ImageFile], first_only: bool = False
+) -> Picture:
+    """Not through `Image.open`, whose limit on size is the calling program's to set, not ours."""
+    with opened(stored) as stream, plugin(stream) as image:
+        count = 1 if first_only else getattr(image, "n_frames", 1)
+        check_size(image.height, image.width, count, max_pixels)
         info = dict(image.info)
         frames, delays = [], []
-        for frame in ImageSequence.Iterator(image):
-            frames.append(ImageOps.exif_transpose(frame))
+        for frame in islice(ImageSequence.Iterator(image), count):
+            frames.append(frame.copy())
             delays.append(round(frame.info.get("duration", DEFAULT_DELAY)))
     has_alpha = any(frame.has_transparency_data for frame in frames)
     grey = all(frame.mode in ("1", "L", "LA") for frame in frames)
-    mode = "F" if frames[0].mode in ("F", "I") else ("L" if grey else "RGB") + "A" * has_alpha
+    mode = ("L" if grey else "RGB") + "A" * has_alpha
     dpi = info.get("dpi", (0, 0))
-    return Picture(
+    picture = Picture(
         [with_channels(np.asarray(frame.convert(mode))) for frame in frames],
         has_alpha,
-        info.get("icc_profile") if frames[0].mode not in ("LAB", "CMYK") else None,
+        info.get("icc_profile"),
         (float(dpi[1]), float(dpi[0])) if min(dpi) > 1 else None,
         tuple(delays) if len(frames) > 1 else (),
-        info.get("loop", -1 if format == "GIF" else 0),
+        info.get("loop", -1 if plugin.format == "GIF" else 0),
     )
+    return with_exif(picture, info.get("exif"))
 
 
 def images(picture: Picture, encoding: Encoding) -> list[Image.Image]:

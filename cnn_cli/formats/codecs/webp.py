@@ -3,7 +3,11 @@
 from dataclasses import replace
 from typing import BinaryIO
 
+from PIL.Image import DecompressionBombError
+from PIL.WebPImagePlugin import WebPImageFile
+
 from cnn_cli.formats.codecs import via_pillow
+from cnn_cli.formats.codecs.exif import with_exif
 from cnn_cli.formats.picture import Encoding, Picture
 from cnn_cli.formats.stored import Stored, contents
 
@@ -11,10 +15,21 @@ _LARGE_PIXELS = 16_000_000
 """On larger photos the usual method takes several times as long for each, and saves only 4%."""
 
 
-def read(stored: Stored, max_pixels: int) -> Picture:
+def read(stored: Stored, max_pixels: int, first_only: bool) -> Picture:
     data = contents(stored)
+    try:
+        picture = via_pillow.read(data, max_pixels, WebPImageFile, first_only)
+    except DecompressionBombError:
+        # Pillow holds a WebP to its own limit on size, however it is opened.
+        from cnn_cli.formats.codecs import via_vips, vips_files
+
+        header = vips_files.load(data, "webpload")
+        if not first_only and (vips_files.field(header, "n-pages") or 1) > 1:
+            raise NotImplementedError("an animation whose frames are so large") from None
+        picture = via_vips.read(data, max_pixels, "webpload")
+        picture = with_exif(picture, vips_files.field(header, "exif-data"))
     # Pillow does not say how a file was compressed; lossless data has a chunk of its own.
-    return replace(via_pillow.read(data, max_pixels, "WEBP"), lossless=b"VP8L" in data)
+    return replace(picture, lossless=b"VP8L" in data)
 
 
 def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:

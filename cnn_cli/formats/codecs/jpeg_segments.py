@@ -1,0 +1,84 @@
+"""The segments of a JPEG file, and mending the flaws in them that harm no pixel."""
+
+import re
+import struct
+from collections.abc import Iterable, Iterator
+
+START, END = b"\xff\xd8", b"\xff\xd9"
+FRAME, SCAN, JFIF, EXIF, PROFILE = 0xC0, 0xDA, 0xE0, 0xE1, 0xE2
+
+_ADOBE = 0xEE
+_SEQUENTIAL_FRAMES = (FRAME, 0xC1)
+_FRAMES = {*range(0xC0, 0xD0)} - {0xC4, 0xC8, 0xCC}
+_HIERARCHICAL = 4
+"""The bit that marks such a frame."""
+_SEGMENT = re.compile(rb"\xff([\xc0-\xcf\xd8-\xfe])(..)", re.DOTALL)
+_ALL_FREQUENCIES = bytes([0, 63, 0])
+
+Segment = tuple[int, bytes]
+"""A marker and its body."""
+
+
+def header_segments(data: bytes) -> tuple[list[Segment], int]:
+    """The segments before the pixels, without any stray bytes, and where the pixels start."""
+    segments, start, marker = [], len(START), 0
+    while marker != SCAN:
+        found = _SEGMENT.search(data, start)
+        # Beyond another start or end lies a preview, which must not pass for the picture.
+        if not found or found[0].startswith((START, END)):
+            raise ValueError("its header is incomplete")
+        marker, start = found[1][0], found.start(2) + max(int.from_bytes(found[2]), 2)
+        segments.append((marker, data[found.end() : start]))
+    return segments, start
+
+
+def packed(segments: Iterable[Segment]) -> bytes:
+    parts = (struct.pack(">BBH", 0xFF, marker, len(body) + 2) + body for marker, body in segments)
+    return START + b"".join(parts)
+
+
+def bodies(segments: list[Segment], marker: int, label: bytes) -> Iterator[bytes]:
+    return (b[len(label) :] for m, b in segments if m == marker and b.startswith(label))
+
+
+def check_supported(segments: list[Segment]) -> None:
+    marker, frame = _frame(segments)
+    if frame[0] != 8 and frame[0] in range(2, 17):
+        raise NotImplementedError(f"{frame[0]} bits a sample")
+    if marker & _HIERARCHICAL:
+        raise NotImplementedError("hierarchical coding")
+    if not any(frame[1:3]):
+        raise NotImplementedError("its height is given after its pixels")
+
+
+def _frame(segments: list[Segment]) -> Segment:
+    for marker, body in segments:
+        if marker in _FRAMES and len(body) > 5:
+            return marker, body
+    raise ValueError("its header is incomplete")
+
+
+def tidied(data: bytes) -> bytes:
+    """The same pixels under a header that libjpeg has no cause to warn about.
+
+    It reports only its first warning, so a harmless one would hide the loss of pixels.
+    """
+    (*segments, (_, scan)), start = header_segments(data)
+    kind, frame = _frame(segments)
+    is_sequential, components = kind in _SEQUENTIAL_FRAMES, frame[5]
+    if is_sequential:
+        # These fields count only in a progressive file, and some phones leave them zero.
+        scan = scan[: -len(_ALL_FREQUENCIES)] + _ALL_FREQUENCIES
+    # If one scan has every component, the decoder itself sees whether pixels are missing.
+    end = END if is_sequential and scan[0] == components else b""
+    kept = [_known(*segment, components) for segment in segments if segment[0] != PROFILE]
+    return b"".join([packed([*kept, (SCAN, scan)]), memoryview(data)[start:], end])
+
+
+def _known(marker: int, body: bytes, components: int) -> Segment:
+    """With what libjpeg assumes in place of a version or colour transform that it warns of."""
+    if marker == JFIF and body.startswith(b"JFIF\0"):
+        body = b"JFIF\0\1" + body[6:]
+    if marker == _ADOBE and any(body[11:12]):
+        body = body[:11] + (b"\2" if components == 4 else b"\1")
+    return marker, body
