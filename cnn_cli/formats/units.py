@@ -91,8 +91,9 @@ def levels_of(pixels: np.ndarray, name: str = "it") -> Levels:
         sample = values
     sample = sample[sample != 0].astype(np.float32)
     strays = max(int(len(sample) * _STRAY_SHARE), min(_STRAY_VALUES, len(sample) // 2))
-    ends = np.sort(sample)[[strays, -1 - strays]].tolist() if len(sample) else [0.0, 0.0]
-    lowest, level = min(ends[0], 0.0), max(ends[1], 0.0)
+    sizes = np.sort(np.abs(sample))
+    kept = sample[np.abs(sample) <= sizes[-1 - strays]] if strays else sample
+    lowest, level = float(kept.min(initial=0)), float(kept.max(initial=0))
     is_whole = np.count_nonzero(sample != np.rint(sample)) <= strays
     kind = "8-bit" if pixels.dtype == np.uint8 else "whole" if is_whole else "real"
     return Levels(_or_signed(kind, lowest, level), lowest, level, level, level)
@@ -190,47 +191,64 @@ class Units(NamedTuple):
 
     def range_for(self, levels: Levels, dtype: np.dtype, is_picture: bool = False) -> PixelRange:
         """For values of those levels, which are stored as `dtype`."""
-        if is_picture and dtype == np.uint8:
-            fits = self._takes_pictures or self._may_reach(levels.bright / 255)
-            found = EIGHT_BIT if fits else None
+        is_eight_bit_file = is_picture and dtype == np.uint8
+        if is_eight_bit_file:
+            found = EIGHT_BIT if self._takes_pictures else self._if_likely(255, levels)
         elif self.stated:
             return self.stated
+        elif self._is_other_uint8(levels):
+            found = self._if_likely(255, levels)
+        elif self._is_too_bright(levels):
+            found = self._deeper(levels, is_picture and dtype == np.uint16)
+        elif dtype.kind in "bf" and self.scale >= 255 and self.values.kind != "signed":
+            found = self._own_or_unit(levels)
         else:
-            white = self._white_for(levels, dtype, is_picture)
-            found = None if white is None else PixelRange(0.0, white) if white else self.own
+            found = self.own
         if found and levels.lowest >= found.black + found.scale * self._floor:
             return found
-        raise self._unknown(levels, is_picture and dtype == np.uint8)
+        raise self._unknown(levels, is_eight_bit_file)
 
-    def _white_for(self, levels: Levels, dtype: np.dtype, is_picture: bool) -> float | None:
-        """0 for the model's own units, and None if it cannot be told."""
-        trained, level = self.values, levels.bright
-        share = (level - trained.black) / self.scale
+    def _is_other_uint8(self, levels: Levels) -> bool:
+        """Whether these are 8-bit values and the model had none as small, or none as large."""
+        if levels.kind != "8-bit" or self.values.kind == "signed":
+            return False
+        are_alike = self.values.dimmest * self.scale <= 255 and not self.values.black
+        return not are_alike or levels.bright > self.scale * (1 + _OVERSHOOT)
+
+    def _is_too_bright(self, levels: Levels) -> bool:
+        """A range that was stated, or signed values, leave less reason to suspect other units."""
+        trained = self.values
         is_usual = trained.kind != "signed" and not trained.black and self.scale in _USUAL_WHITES
-        if levels.kind == "8-bit" and self.scale != 255 and trained.kind != "signed":
-            is_own = trained.dimmest * self.scale <= 255 and share <= 1 + _OVERSHOOT
-            if trained.black or not is_own:
-                return 255.0 if self._may_reach(level / 255) else None
-        if share > max(trained.brightest, 1) * (2 if is_usual else _FAR):
-            white = levels.usual_white
-            if is_picture and dtype == np.uint16 and white == 65535 and trained.kind != "whole":
-                # The file's own word is the best there is, for a model that knows no such values.
-                return white if self._may_reach(level / white) else None
-            if not white or white not in _USUAL_WHITES or not self._may_reach(level / white):
-                return None
-            # It might as well fill a range in between, such as 12 bits.
-            return white if level / white >= min(trained.dimmest, _USUAL_DIMMEST) / 3 else None
-        if self.scale < 255 or trained.kind == "signed" or dtype.kind in "iu" or not level:
-            return 0
-        is_other_kind = KINDS.index(levels.kind) >= KINDS.index("real") > KINDS.index(trained.kind)
-        is_dim = share < min(trained.dimmest, _USUAL_DIMMEST) / _FAR
+        share = (levels.bright - trained.black) / self.scale
+        return share > max(trained.brightest, 1) * (2 if is_usual else _FAR)
+
+    def _deeper(self, levels: Levels, is_16_bit_file: bool) -> PixelRange | None:
+        """0-255 or 0-65535, unless the values might as well fill a range such as 12 bits."""
+        if (white := levels.usual_white) is None or white not in _USUAL_WHITES:
+            return None
+        # The file's own word is the best there is, for a model that knows no such values.
+        is_stated = is_16_bit_file and white == 65535 and self.values.kind != "whole"
+        is_filled = levels.bright / white >= self._dimmest / 3
+        return self._if_likely(white, levels) if is_stated or is_filled else None
+
+    def _own_or_unit(self, levels: Levels) -> PixelRange | None:
+        """Floats, for a model of larger values, are dim pictures or else are in 0-1."""
+        level = levels.bright
+        is_dim = 0 < level < self.scale * self._dimmest / _FAR
+        is_other_kind = levels.kind in ("real", "signed") and self.values.kind != "real"
         if level > 1 + _OVERSHOOT:
-            return None if is_other_kind and is_dim and level < _FAR else 0
-        if trained.kind == "real":
-            return None if is_dim and self._may_reach(level) and level > 1 / _FAR else 0
-        if is_other_kind or is_dim:
-            return 1.0 if self._may_reach(level) else None if is_dim else 0
-        return 0
+            return None if is_other_kind and is_dim and level < _FAR else self.own
+        unit = self._if_likely(1, levels)
+        if self.values.kind == "real":
+            return None if is_dim and unit and level > 1 / _FAR else self.own
+        return unit if is_dim or (is_other_kind and unit) else self.own
+
+    def _if_likely(self, white: float, levels: Levels) -> PixelRange | None:
+        return PixelRange(0.0, white) if self._may_reach(levels.bright / white) else None
+
+    @property
+    def _dimmest(self) -> float:
+        return min(self.values.dimmest, _USUAL_DIMMEST)
 
     @property
     def _takes_pictures(self) -> bool:
