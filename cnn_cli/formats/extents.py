@@ -19,7 +19,7 @@ _JPEG_START, _JPEG_END = 0xD8, 0xD9
 _JPEG_SIZES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _JFIF, _EXIF_OR_XMP, _MPF, _COMMENT = 0xE0, 0xE1, 0xE2, 0xFE
 _MPF_INDEX = 0xB002
-_MOST_PADDING = 512
+_MOST_PADDING, _MOST_APPENDED = 512, 256
 
 _TIFF_TYPE_BYTES = dict(enumerate((1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0, 0, 8, 8, 8), 1))
 _TIFF_INTEGERS = {2: "H", 4: "I", 8: "Q"}
@@ -117,7 +117,8 @@ def walk_jpeg(buffer: Buffer) -> JpegFile:
         while True:
             place = buffer.find(_JPEG_MARKER, place)
             if (marker := buffer.data[place + 1]) in (_JPEG_START, _JPEG_END):
-                return JpegFile(place + 2 * (marker == _JPEG_END), size, markers, by_mpf or by_xmp)
+                appended = (by_mpf or by_xmp)[:_MOST_APPENDED]
+                return JpegFile(place + 2 * (marker == _JPEG_END), size, markers, appended)
             markers.add(marker)
             body = buffer.read(place + 4, max(buffer.unpack(">H", place + 2)[0] - 2, 0))
             place += 4 + len(body)

@@ -32,7 +32,7 @@ _NOT_PADDING = re.compile(rb"[^\0\s]")
 _JPEG_START = re.compile(
     rb"\xff\xd8\xff(\xe0..JFIF|\xe1..(Exif|http)|\xfe\0.Lavc|\xdb\0[\x43\x84])", re.DOTALL
 )
-_PNM_START = re.compile(rb"P[1-6Ff]\s+(#[ -~]*\s+)?\d+\s+\d+\s")
+_PNM_START = re.compile(rb"P[1-6Ff]\s++(#[ -~]{0,200}+\s++)?\d++\s++\d++\s")
 """These two are stricter than the signatures, which any long trailer would hold by chance."""
 _GIF_BLOCK = (b"!\xf9", b",")
 _RESTORE_BACKGROUND = 2
@@ -146,7 +146,7 @@ def _gif_frames(buffer: Buffer) -> Iterator[bytes]:
             shown, canvas = _paint(canvas, screen + buffer.take(gif_blocks_end(buffer, 0)))
             shown.save(frame := BytesIO(), "PNG", compress_level=0)
             yield frame.getvalue()
-    except (EOFError, OSError, ValueError, struct.error) as error:
+    except (EOFError, OSError, SyntaxError, ValueError, struct.error) as error:
         if len(buffer.data) > 1 or not isinstance(error, EOFError):
             raise CnnError(f"{buffer.name} has a damaged GIF frame") from error
 
