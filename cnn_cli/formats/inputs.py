@@ -98,8 +98,8 @@ def gather(
     return inputs
 
 
-def read_file(path: Path, suggests: bool = True) -> bytes:
-    """A file's bytes; if it is missing, the error suggests a neighbour with a like name."""
+def read_file(path: Path, suggests: bool = False) -> bytes:
+    """A file's bytes; if it is missing, `suggests` searches its whole folder for a like name."""
     try:
         with path.open("rb") as stream:
             return stream.read() if path.is_file() else _read_to_end(stream, path)
