@@ -145,6 +145,13 @@ def test_an_end_of_unheaded_pixels_is_chosen_only_on_evidence():
     np.testing.assert_array_equal(found.train.images, IMAGES)
 
 
+@pytest.mark.parametrize("label_first", [True, False])
+def test_many_classes_are_told_from_the_smooth_corner_of_a_photo(label_first):
+    smooth = {n: IMAGES[:, 0, 0, 0] // 2 + IMAGES[:, n // 4, n % 4, 0] // 16 for n in range(16)}
+    table = {"": IDS} | smooth if label_first else smooth | {"": IDS}
+    assert labels(find(table, header=False)[0]) == list(map(str, IDS))
+
+
 def test_nine_columns_of_attributes_are_not_pixels():
     kinds = dict(zip("abcdefghi", RANDOM.integers(0, 2, (9, 24)), strict=True))
     assert "any of a, b, c" in refusal({"image": IDS} | kinds)

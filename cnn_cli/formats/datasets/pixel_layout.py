@@ -2,8 +2,10 @@
 
 import math
 import re
+from contextlib import suppress
 from itertools import groupby, islice
 from random import Random
+from statistics import correlation
 from typing import NamedTuple
 
 from cnn_cli.errors import CnnError
@@ -195,7 +197,15 @@ def _label_end(table: Table, start: int, first: int, last: int) -> int | None:
         as_neighbour = sum(a == b for a, b in zip(cells, neighbours, strict=True))
         fewer, more = sorted(len(set(it)) for it in (cells, neighbours))
         are_numbers = 2 * _count_numbers(cells) > len(cells)
-        return are_numbers, len(set(cells)) == 1, as_neighbour > 0.7 * len(rows), 2 * fewer > more
+        is_flat = len(set(cells)) == 1, as_neighbour > 0.7 * len(rows)
+        return are_numbers, *is_flat, 2 * fewer > more, _vary_together(cells, neighbours)
 
     left, right = like_pixels(first, first + 1), like_pixels(last, last - 1)
     return None if left == right else first if left < right else last
+
+
+def _vary_together(first: list[str], second: list[str]) -> bool:
+    # Words, and a column of one value, have no correlation.
+    with suppress(ValueError, OverflowError):
+        return correlation([*map(float, first)], [*map(float, second)]) > 0.8
+    return False
