@@ -5,28 +5,30 @@ Thumbnails are CxHxWxN, so that NumPy's inner loops run along the many pictures.
 
 import numpy as np
 
-_MOST_SIDE, _MOST_CHANNELS, _CELLS = 48, 3, 4
+_SIDE, _MOST_CHANNELS, _CELLS = 32, 3, 4
 _REACHES = 1, 3
 """The distances, in steps of two pixels, at which edges are paired."""
 _TINY = 1e-3
 """Added to a deviation of about 1, so that dividing by it cannot magnify rounding errors."""
+_COPY_SHARE = 0.1
+"""Of the median squared distance within a class."""
 _PRIOR_PICTURES = 8
 """How many pictures' worth of the typical variance steadies that of two small classes."""
 
 
 def thumbnails(images: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Sums over blocks of pixels, and over every third channel."""
+    """About 32 pixels a side: sums over blocks of pixels, and over every third channel."""
     height, width, channels = images.shape[1:]
-    tall, wide = -(-height // _MOST_SIDE), -(-width // _MOST_SIDE)
+    tall, wide = max(round(height / _SIDE), 1), max(round(width / _SIDE), 1)
     if tall == wide == 1 and channels <= _MOST_CHANNELS:
         return images[rows].transpose(3, 1, 2, 0).astype(np.float32, order="C")
     groups = np.eye(min(channels, _MOST_CHANNELS), dtype=np.float32)
-    groups = groups[np.arange(channels) % _MOST_CHANNELS]
+    groups = np.tile(groups[np.arange(channels) % _MOST_CHANNELS], (wide, 1))
 
     def shrink(image: np.ndarray) -> np.ndarray:
         image = image[: height // tall * tall, : width // wide * wide]
         strips = image.reshape(height // tall, tall, -1).sum(axis=1, dtype=np.float32)
-        blocks = strips.reshape(height // tall, width // wide, -1) @ np.tile(groups, (wide, 1))
+        blocks = strips.reshape(height // tall, width // wide, -1) @ groups
         return blocks.transpose(2, 0, 1)
 
     return np.stack([shrink(images[row]) for row in rows], axis=-1)
@@ -87,14 +89,28 @@ def _colours_and_edges(pictures: np.ndarray) -> np.ndarray:
     return np.concatenate([colours, edges])
 
 
+def without_copies(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """A mask that drops each picture far closer to an earlier one than is usual in its class.
+
+    A classifier would know it by its twin. The first two of a class always stay.
+    """
+    x, kept = _standardised(features), np.ones(len(labels), bool)
+    for label in np.unique(labels):
+        members = np.flatnonzero(labels == label)
+        products = x[members] @ x[members].T
+        squares = products.diagonal() + products.diagonal()[:, None] - 2 * products
+        are_close = squares < _COPY_SHARE * np.median(squares)
+        kept[members[2:]] = ~np.tril(are_close, -1).any(axis=1)[2:]
+    return kept
+
+
 def separations(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """For each two classes, how many standard deviations apart a ridge classifier puts them.
 
     A picture is left out of its class's mean when it is scored, so classes that do not differ
     get about 0. Every class needs two pictures.
     """
-    x = features - features.mean(axis=0)
-    x /= x.std(axis=0) + _TINY
+    x = _standardised(features)
     (count, length), sizes = x.shape, np.bincount(labels)
     ridge = count * np.eye(min(count, length), dtype=np.float32)
     # These are equal; each inverts the smaller matrix.
@@ -113,3 +129,7 @@ def separations(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
     typical = squares.sum() / (freedom.sum() - freedom.trace())
     variances = (squares + _PRIOR_PICTURES * typical) / (freedom + _PRIOR_PICTURES)
     return (means + means.T) / (np.sqrt(variances) + _TINY**2)
+
+
+def _standardised(features: np.ndarray) -> np.ndarray:
+    return (features - features.mean(axis=0)) / (features.std(axis=0) + _TINY)

@@ -13,15 +13,23 @@ import numpy as np
 
 from cnn_cli.formats.datasets import Split
 from cnn_cli.training.augment import Augmentation, draw_warps
-from cnn_cli.training.descriptors import describe, separations, thumbnails, warp
+from cnn_cli.training.descriptors import describe, separations, thumbnails, warp, without_copies
 
 _MOST_CLASSES, _FEWEST_OF_A_CLASS, _CHUNK = 500, 6, 128
 _EXAGGERATION = 2
 """Rotation, zoom and shear are tried at this many times their limit, to make their harm plain."""
-_KEPT_SHARE = 0.55
-"""Of two classes' separation."""
-_LEAST_SEPARATION = 0.45
-"""Classes that are surely closer than this may differ in a way that only a network can see."""
+_RESAMPLING = ("rotate", "zoom", "shear")
+_TAKES_ALONG = {"flip": (), "shift": Augmentation._fields} | dict.fromkeys(_RESAMPLING, _RESAMPLING)
+"""Every change moves things, and each resampling one blurs sizes and angles as the others do."""
+
+# These lie between what digits, clothes and photos show and what geometric labels do.
+_PAIR_SHARE, _MIRRORED_PAIR_SHARE = 0.6, 0.7
+"""How much of its separation each pair of classes must keep. A safe flip takes nothing away."""
+_MEAN_SHARE, _AMPLE = 0.74, 4
+"""How much the pairs must keep on average, unless they stay that many deviations apart."""
+_LEAST_SEPARATION, _LEAST_SHARE = 0.45, 0.12
+"""Two classes that are surely closer than the first, or than that share of what is typical,
+may differ in a way that only a network can see."""
 
 
 class Doubt(NamedTuple):
@@ -42,37 +50,64 @@ def find_doubts(candidates: Augmentation, train: Split, pictures: int) -> tuple[
     if len(classes) < 2 or not limits:
         return tuple(Doubt(name, None) for name in limits)
     features = _features(sample, limits, rng)
-    first, second = np.triu_indices(len(classes), 1)
-    sizes = np.bincount(labels)
-    errors = np.sqrt(1 / sizes[first] + 1 / sizes[second])
-    # Among more pairs of classes, chance alone gives a larger loss.
-    allowance = (2 + math.sqrt(2 * math.log(len(errors)))) * errors
-    chance = max(0.2, 4 * float(np.median(errors)) / math.sqrt(len(classes) - 1))
-    before = separations(features["none"], labels)[first, second]
+    kept = without_copies(features["none"], labels)
+    labels = labels[kept]
+    sizes, pairs = np.bincount(labels), np.triu_indices(len(classes), 1)
+    errors = np.sqrt(1 / sizes + 1 / sizes[:, None])[pairs]
+    before = separations(features["none"][kept], labels)[pairs]
 
     doubts: dict[str, Doubt] = {}
     for name in limits:
-        if name != "flip" and "shift" in doubts:
-            # Zoom, rotation and shear move things too.
-            doubts[name] = doubts["shift"]._replace(name=name)
+        if name in doubts:
             continue
-        after = separations(features[name], labels)[first, second]
-        lost = _KEPT_SHARE * before - after - allowance
-        if lost[worst := lost.argmax()] > 0:
-            doubts[name] = Doubt(name, (int(classes[first[worst]]), int(classes[second[worst]])))
-        elif np.median(after) < chance or (after + allowance).min() < _LEAST_SEPARATION:
-            doubts[name] = Doubt(name, None)
-    return tuple(doubts.values())
+        after = separations(features[name][kept], labels)[pairs]
+        if (worst := _confused_pair(before, after, errors, name == "flip")) is not None:
+            confused = int(classes[pairs[0][worst]]), int(classes[pairs[1][worst]])
+        elif _is_blind(after, errors):
+            confused = None
+        else:
+            continue
+        for it in (name, *_TAKES_ALONG[name]):
+            doubts.setdefault(it, Doubt(it, confused))
+    return tuple(doubts[name] for name in limits if name in doubts)
 
 
 def explain(doubts: Sequence[Doubt], labels: Sequence[str]) -> Iterator[str]:
     """A line for each reason."""
     for classes in dict.fromkeys(it.classes for it in doubts):
         names = ", ".join(it.name for it in doubts if it.classes == classes)
-        reason = "these pictures do not show that their labels would hold"
+        reason = "these pictures cannot show that their labels would survive it"
         if classes:
             reason = f"'{labels[classes[0]]}' would look like '{labels[classes[1]]}'"
         yield f"Not augmenting with {names}: {reason}."
+
+
+def _confused_pair(
+    before: np.ndarray, after: np.ndarray, errors: np.ndarray, is_flip: bool
+) -> int | None:
+    """Given each pair's separations and their standard error: one that the change surely merges."""
+    any_one, all_together = _allowances(errors)
+    share, any_one = (_MIRRORED_PAIR_SHARE, 0.65 * any_one) if is_flip else (_PAIR_SHARE, any_one)
+    after = after.clip(min=0)
+    lost = share * before - after - any_one
+    have_all_lost = after.mean() + all_together < min(_MEAN_SHARE * before.mean(), _AMPLE)
+    return int(lost.argmax()) if lost.max() > 0 or have_all_lost else None
+
+
+def _is_blind(after: np.ndarray, errors: np.ndarray) -> bool:
+    """Whether the classifier fails on most pairs, or on one that has plenty of pictures."""
+    any_one, all_together = _allowances(errors)
+    typical = float(np.median(after))
+    least = max(_LEAST_SEPARATION, _LEAST_SHARE * typical)
+    return bool(typical < max(0.2, 2 * all_together) or (after + any_one).min() < least)
+
+
+def _allowances(errors: np.ndarray) -> tuple[np.ndarray, float]:
+    """How far chance may move the unluckiest pair's separation, and the mean of all."""
+    pairs = len(errors)
+    classes = (1 + math.sqrt(1 + 8 * pairs)) / 2
+    any_one = (2 + math.sqrt(3 * math.log(pairs))) * errors
+    return any_one, 2 * float(np.median(errors)) / math.sqrt(classes - 1)
 
 
 def _sample(train: Split, pictures: int, rng: np.random.Generator) -> Split:
@@ -92,8 +127,9 @@ def _features(
         pictures = thumbnails(sample.images, sample.rows[start : start + _CHUNK])
         if not start:
             mean = pictures.mean(axis=(1, 2, 3), keepdims=True)
-            deviation = pictures.std(axis=(1, 2, 3), keepdims=True)
-        pictures = (pictures - mean) / np.where(deviation, deviation, 1)
+            # Squares of large values would overflow float32.
+            spread = np.abs(pictures - mean).mean(axis=(1, 2, 3), keepdims=True)
+        pictures = (pictures - mean) / np.where(spread, spread, 1)
         _, height, width, count = pictures.shape
         tried = {name: _EXAGGERATION * it for name, it in limits.items()}
         tried |= {"none": 0, "flip": 0.5, "shift": math.ceil(min(height, width) / 16)}
