@@ -67,8 +67,12 @@ def read_labels(given: str) -> tuple[str, ...]:
 
 
 def _split(line: str, name: str) -> tuple[str, ...]:
+    separator = next((it for it in ",\t;" if it in line), ",")
     try:
-        return _complete(next(csv.reader([line], skipinitialspace=True)), name)
+        cells = csv.reader(
+            [line.removesuffix(separator)], delimiter=separator, skipinitialspace=True
+        )
+        return _complete(next(cells), name)
     except csv.Error as error:
         raise CnnError(f"{name} is not a list of labels", "Write one label a line.") from error
 
@@ -97,7 +101,7 @@ def labels_in(parsed: Any) -> tuple[str, ...] | None:
 
 
 def _complete(names: list[str], name: str) -> tuple[str, ...]:
-    labels = tuple(label.strip() for label in names)
+    labels = tuple(label.replace("\xa0", " ").strip() for label in names)
     if not labels:
         raise CnnError(f"{name} has no labels")
     if "" in labels:

@@ -23,6 +23,8 @@ _STRAY_SHARE, _STRAY_VALUES = 0.01, 4
 """The highest values that say nothing of a picture's scale: this share, or else one pixel's."""
 _JUDGED_VALUES, _JUDGED_PICTURES = 65_536, 256
 _USUAL_DIMMEST = 0.25
+_FILLED = 0.3
+"""Training values that stay under this share of white may have nothing to do with it."""
 _FAR = 8
 """Values this many times brighter or dimmer than any in training are not like them."""
 _LARGEST = float(np.finfo(np.float32).max)
@@ -279,10 +281,17 @@ class Units(NamedTuple):
             "Give the values of black and white with --pixel-range LOW-HIGH.",
         )
 
+    def viewable(self, shares: np.ndarray) -> np.ndarray:
+        """Values with white at 1, as uint8. Measurements are shown across their training range."""
+        trained = self.values
+        is_measured = trained.kind == "signed" or 0 < trained.brightest < _FILLED
+        low, high = (trained.lowest, trained.brightest) if is_measured else (0, 1)
+        return np.rint(((shares - low) / (high - low or 1)).clip(0, 1) * 255).astype(np.uint8)
+
     def are_described_by(self, stated: PixelRange) -> bool:
         """Whether that is the range of training values whose own black and white were a guess."""
         trained = self.values
         if trained.kind == "signed":
             return stated.black < 0
         reach = (trained.black + trained.brightest * self.scale - stated.black) / stated.scale
-        return trained.brightest < 0.3 < reach <= 1 + _OVERSHOOT
+        return trained.brightest < _FILLED < reach <= 1 + _OVERSHOOT

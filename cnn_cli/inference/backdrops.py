@@ -4,11 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cnn_cli.formats.fitting import flattened
 from cnn_cli.formats.inputs import Input
 from cnn_cli.formats.models import Preprocessing
 from cnn_cli.formats.pictures import read_picture
-from cnn_cli.formats.rows import whole
 from cnn_cli.geometry import Pair
 from cnn_cli.inference.drawing import viewable
 from cnn_cli.inference.predict import is_array
@@ -31,12 +29,14 @@ class Backdrop(NamedTuple):
 def backdrop_of(source: Input, data: bytes, framed: np.ndarray, steps: Preprocessing) -> Backdrop:
     """The upright picture; or for an array `framed`, the model's input."""
     if is_array(source, data):
-        pixels = _shown(framed)
+        pixels = _shown(steps.units.viewable(framed))
         return Backdrop(pixels, *(_places(pixels, framed, "resize", axis) for axis in (0, 1)))
     is_digit = steps.framing == "digit"
     # A digit is found in the very pixels that the model's input came from.
     picture = read_picture(data, source.label, MAX_PIXELS, 0 if is_digit else _MOST_SIDE)
-    pixels = _shown(whole(flattened(picture)))
+    pixels, scale = opaque(picture, steps.units, is_digit=False)
+    is_eight_bit = pixels.dtype == np.uint8 and scale == 255
+    pixels = _shown(pixels if is_eight_bit else steps.units.viewable(pixels / np.float32(scale)))
     if not is_digit:
         return Backdrop(pixels, *(_places(pixels, framed, steps.framing, axis) for axis in (0, 1)))
     extent = pixels.shape[0], pixels.shape[1]

@@ -117,7 +117,8 @@ def _mosaic(kernels: np.ndarray) -> np.ndarray:
 
 def _map_sheets(model: Model, image: Input, tags: dict[Placed, str], most: int) -> list[Sheet]:
     pixels, prefix = model_input(image, image.read(), model), f"maps_{image.relative.stem}"
-    draw = partial(contact_sheet, [viewable(pixels)], ["input"])
+    shown = pixels if pixels.dtype == np.uint8 else model.preprocessing.units.viewable(pixels)
+    draw = partial(contact_sheet, [viewable(shown)], ["input"])
     sheets = [Sheet(f"{prefix}_{_tag(0, 'input', model.network)}.png", "input", "maps", 1, 1, draw)]
     wanted = {each.op.y: each for each in tags if each.op.y.shape.pixels > 1}
 

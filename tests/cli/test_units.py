@@ -109,6 +109,10 @@ def test_unknown_units_are_refused_until_they_are_given(cnn, eight_bit, low, hig
         assert cnn(*line.split(), "--pixel-range", f"{low}-{high}").status == 0, line
     for file in "new-0.npy", "new/dim/0.tif", "new.png":
         assert chance_of_lit(cnn, file, "--pixel-range", f"{low}-{high}") == expected
+    assert cnn("export", "--pixel-range", f"{low}-{high}").status == 0
+    assert chance_of_lit(cnn, "new-0.npy", "-m", "model.onnx") == expected
+    drawn = np.asarray(Image.open("maps/maps_new-0_0_input.png"))
+    assert set(pixels.flat) <= set(drawn.flat)
     guess = cnn_cli.load(pixel_range=(low, high)).predict(np.load("new-0.npy"), top=2)
     assert [dict(guess)["lit"]] == expected
 

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
+from cnn_cli.formats.supplied import read_labels
 from cnn_cli.formats.units import PixelRange
 from tests.formats.onnx_helpers import graph, onnx_runtime, opened, pixels_for, probabilities
 
@@ -32,6 +33,8 @@ def saved(tmp_path, metadata, kind="conv", source="float[N,3,7,6]"):
         ("Bgr8", "NominalRange_0_255", {}, lambda x: x[:, ::-1] * 255),
         ("BGR8", "normalized_1_1", {}, lambda x: x[:, ::-1] * 2 - 1),
         ("Bgr8", "NominalRange_0_255", {"bgr": False, "pixel_range": PixelRange(0, 1)}, np.copy),
+        ("Rgb8", "Normalized_0_1", {"pixel_range": PixelRange(0, 4095)}, np.copy),
+        ("Rgb8", "", {"pixel_range": PixelRange(-1, 1)}, lambda x: x * 2 - 1),
         ("Rgb8", "NominalRange_0_255", {"mean": (0.5,)}, lambda x: x - 0.5),
         (
             "",
@@ -69,3 +72,9 @@ def test_ultralytics_names_are_parsed_and_never_run(tmp_path, monkeypatch, names
     assert (opened(path).labels, opened(path).network.input.shape) == (labels, (9, 5, 3))
     assert opened(path, labels=("a", "b")).labels == ("a", "b")
     assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("text", ["a b,c,", "a b;c", "a b\tc\r\n", "a\xa0b\nc"])
+def test_a_labels_file_as_a_spreadsheet_saves_it(tmp_path, text):
+    (tmp_path / "labels.csv").write_bytes(text.encode())
+    assert read_labels(str(tmp_path / "labels.csv")) == ("a b", "c")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from cnn_cli.formats.digests import digest, pixel_digest
+from cnn_cli.formats.digests import digest, pixel_digests
 from cnn_cli.formats.units import Levels, Values, levels_of_many
 
 SPLITS = ("train", "validation", "test")
@@ -34,8 +34,7 @@ class Split:
 
     @classmethod
     def of_arrays(cls, images: np.ndarray, labels: np.ndarray) -> "Split":
-        digests = np.fromiter(map(pixel_digest, images), np.uint64, len(images))
-        return cls(images, np.arange(len(images), dtype=np.int32), labels, digests)
+        return cls(images, np.arange(len(images), dtype=np.int32), labels, pixel_digests(images))
 
     def __len__(self) -> int:
         return len(self.rows)

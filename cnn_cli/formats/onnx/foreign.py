@@ -6,6 +6,9 @@ from typing import Any
 from cnn_cli.formats.supplied import Supplied, labels_in
 from cnn_cli.formats.units import EIGHT_BIT, PixelRange
 
+GRAPH_RANGES = PixelRange(0, 1), EIGHT_BIT
+"""As --pixel-range, these speak of the graph alone, and any other of arrays too."""
+
 _MOST_CHARACTERS = 2_000_000
 """Of one entry, whose parse takes a few hundred times as much memory."""
 
@@ -23,6 +26,7 @@ def completed(supplied: Supplied, metadata: dict[str, str]) -> Supplied:
     """The options given, and for the rest what the file says."""
     said = {key.lower(): value.strip() for key, value in metadata.items()}
     pixel_range = _RANGES.get(said.get("image.nominalpixelrange", "").lower())
+    given = supplied.pixel_range
     by_channel = (*(supplied.mean or ()), *(supplied.std or ()))
     if by_channel and max(by_channel) <= 2:
         # A --mean and --std this small are for pixels in 0-1.
@@ -32,7 +36,7 @@ def completed(supplied: Supplied, metadata: dict[str, str]) -> Supplied:
     bgr = _BLUE_FIRST.get(said.get("image.bitmappixelformat", "").lower())
     return supplied._replace(
         labels=supplied.labels or _labels(said.get("names", "")) or _labels(said.get("labels", "")),
-        pixel_range=supplied.pixel_range or pixel_range,
+        pixel_range=given if given in GRAPH_RANGES else pixel_range or given,
         bgr=bgr if supplied.bgr is None else supplied.bgr,
     )
 

@@ -13,7 +13,7 @@ from cnn_cli.formats.onnx.nodes import shortest
 from cnn_cli.formats.onnx.steps import Scale
 from cnn_cli.formats.onnx.tracing import Traced, assemble, trace
 from cnn_cli.formats.supplied import NOTHING, Supplied
-from cnn_cli.formats.units import EIGHT_BIT, PixelRange, Values
+from cnn_cli.formats.units import PixelRange, Values
 from cnn_cli.geometry import by
 from cnn_cli.nn.layers import Activation, Conv, Dense, Flatten
 from cnn_cli.nn.network import Network
@@ -68,7 +68,7 @@ def _reading_as_given(model: Model, given: PixelRange | None) -> Model:
     """Arrays in 0-1 and 0-255 are converted. With any other range, they are taken to be in it."""
     if given is None:
         return model
-    stated = None if given in (_UNIT, EIGHT_BIT) else given
+    stated = None if given in foreign.GRAPH_RANGES else given
     steps = replace(model.preprocessing, values=Values(dimmest=0), stated=stated)
     return replace(model, preprocessing=steps)
 
@@ -158,5 +158,9 @@ def _tell_assumptions(
         tell(
             Notice("If it learned MNIST, add --framing digit to read drawn or photographed digits.")
         )
+    stated = model.preprocessing.stated
+    if stated and stated == supplied.pixel_range and not supplied.std:
+        remedy = f"if it takes 0-1, add --mean {stated.black:g} --std {stated.scale:g}"
+        tell(Notice(f"{name} is given pixels in {stated}; {remedy}."))
     if traced.network.classes != len(model.labels):
         tell(Notice(f"{name} gives one score, which is read as the second class's, of two."))

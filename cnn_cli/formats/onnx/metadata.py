@@ -13,6 +13,13 @@ _KEY = "cnn"
 
 
 def entries(model: Model) -> dict[str, str]:
+    steps = model.preprocessing
+    if steps.stated and steps.stated != steps.units.own:
+        # The export keeps --pixel-range, as the units of the arrays that it will be given.
+        values = steps.values._replace(black=steps.stated.black, kind="real")
+        model = replace(
+            model, preprocessing=replace(steps, scale=steps.stated.scale, values=values)
+        )
     ours = {
         "format": FORMAT_VERSION,
         "scale": float(model.preprocessing.scale),
