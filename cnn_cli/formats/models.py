@@ -112,7 +112,7 @@ class Model:
     def has_seen(self, digests: np.ndarray) -> np.ndarray:
         """For a digest of each picture, or a row of digests of which any will do."""
         known = np.isin(digests.astype(_FINGERPRINT), self.seen_digests)
-        return known.any(axis=1) if known.ndim == 2 else known
+        return np.asarray(known.any(axis=tuple(range(1, known.ndim))))
 
     def remembering(self, digests: np.ndarray) -> "Model":
         return replace(self, seen=fingerprints(np.append(digests, self.seen_digests)))

@@ -17,6 +17,11 @@ from cnn_cli.formats.datasets import find_dataset
 from cnn_cli.formats.digests import digest
 from cnn_cli.formats.model_sources import open_model
 from cnn_cli.nn.grammar import LAYER_NAMES
+from cnn_cli.parallel.team import ALONE
+from cnn_cli.training import checkpoint
+from cnn_cli.training.checkpoint import Checkpoint
+from cnn_cli.training.job import prepare
+from cnn_cli.training.request import Request
 
 HERE = Path(__file__).parent
 FOLDERS = sorted(HERE.glob("format-*"))
@@ -112,6 +117,15 @@ def test_a_checkpoint_goes_on_as_its_run_would_have(cnn, folder, change):
     assert not CHECKPOINT.exists()
 
 
+def test_a_run_from_format_1_says_so_in_later_checkpoints(cnn, monkeypatch):
+    monkeypatch.setattr(Checkpoint, "is_due", lambda *_: True)
+    monkeypatch.setattr(Checkpoint, "remove", lambda _: None)
+    assert resume(cnn, HERE / "format-1")[0].status == 0
+    with np.load(CHECKPOINT) as file:
+        record = json.loads(file["record"].item())
+    assert (record["format"], record["first_format"]) == (checkpoint.FORMAT_VERSION, 1)
+
+
 def test_a_newer_checkpoint_is_refused_and_left_alone(cnn):
     done, before = resume(cnn, PRESENT, lambda record: {"format": record["format"] + 1})
     assert done.status == 1
@@ -164,3 +178,17 @@ def test_a_key_that_a_later_release_adds_is_ignored_yet_checksummed(tmp_path):
     record["sha256"] = hashlib.sha256(text + arrays).hexdigest()
     safetensors.numpy.save_file(weights, tmp_path / "m", {"cnn": json.dumps(record)})
     assert list(models.load_model(tmp_path / "m").labels) == record["labels"]
+
+
+def test_a_run_from_format_1_keeps_its_split_of_a_folder(tmp_path):
+    """Version 1.0 gave this digest, for a split that parts copies which differ in their bytes."""
+    for index, pixels in enumerate(np.load(HERE / "format-1" / "stripes.npz")["x_train"]):
+        (folder := tmp_path / str(index % 3)).mkdir(exist_ok=True)
+        for name, comment in ("a", b""), ("b", b"#\n"):
+            header = b"P6\n" + comment + b"8 8\n255\n"
+            (folder / f"{index}{name}.ppm").write_bytes(header + pixels.tobytes())
+    request = Request(data=str(tmp_path), arch="gap, dense")
+    earlier, now = (prepare(request, 1, ALONE, lambda _: None, it) for it in (1, 2))
+    assert earlier.identity()["data"][2] == 13448157125774255114
+    assert np.isin(earlier.dataset.validation.digests, earlier.dataset.train.digests).any()
+    assert not np.isin(now.dataset.validation.digests, now.dataset.train.digests).any()
