@@ -70,8 +70,8 @@ _OTHER_FORMATS = {
     "OS/2 bitmap array": rb"BA.{12}BM",
 }
 """These are not read, but turn up under the extensions of those that are."""
-_UNSUPPORTED = re.compile(r"unsupported (?!marker)|not supported", re.IGNORECASE)
-"""How decoders speak of a sound file that they cannot read. An unknown JPEG marker is damage."""
+_UNSUPPORTED = re.compile(r"unsupported (?!marker)|not supported|exceeds limit", re.IGNORECASE)
+"""How decoders speak of a sound file that they decline. An unknown JPEG marker is damage."""
 
 
 class UnreadableError(CnnError):

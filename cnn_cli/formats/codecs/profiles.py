@@ -74,11 +74,15 @@ def profile_of_chromaticities(
     return _display(name, None if is_grey else corners, light)
 
 
-def srgb_of_lab(lightness: np.ndarray, opponents: np.ndarray) -> np.ndarray:
-    """In 0-1, from CIE's L* as HxWx1, and a* and b* as HxWx2, under D50."""
+def srgb_of_lab(lightness: np.ndarray, opponents: np.ndarray, white_point: Any) -> np.ndarray:
+    """In 0-1, from CIE's L* as HxWx1, and a* and b* as HxWx2. White is x and y, or None for D50."""
     roots = (lightness + 16) / 116 + opponents @ [[1 / 500, 0, 0], [0, 0, -1 / 200]]
-    xyz = np.where(roots > 6 / 29, roots**3, (roots - 4 / 29) * 108 / 841) * _D50
-    light = (xyz @ np.linalg.inv(_colorants(_PRIMARIES[_BT709])[0]).T).clip(0, 1)
+    relative = np.where(roots > 6 / 29, roots**3, (roots - 4 / 29) * 108 / 841)
+    to_d50 = np.diag(_D50)
+    if white_point is not None and white_point.min() > 0:
+        x, y = white_point
+        to_d50 = _colorants((*_PRIMARIES[_BT709][:3], (x, y)))[1] * [x / y, 1, (1 - x - y) / y]
+    light = (relative @ np.linalg.solve(_colorants(_PRIMARIES[_BT709])[0], to_d50).T).clip(0, 1)
     return np.where(light <= 0.0031308, light * 12.92, 1.055 * light ** (1 / 2.4) - 0.055)
 
 

@@ -38,8 +38,7 @@ def read(stored: Stored, max_pixels: int, first_only: bool) -> Picture:
         check_size(sum(map(_pixel_count, pages)), 1, 1, max_pixels)
         if not first_only:
             _check_index(file)
-        for page in pages:
-            _check_extents(page)
+        _check_extents(pages)
         decoded = decode_pages(pages, stored, max_pixels)
         picture = replace(joined(decoded), page_dpis=tuple(page.dpi for page in decoded))
         first = pages[0]
@@ -101,14 +100,15 @@ def _check_index(file: Any) -> None:
         raise NotImplementedError("an ImageJ stack without an index of its pages")
 
 
-def _check_extents(page: Any) -> None:
-    places, size = extents(page), page.parent.filehandle.size
-    if not 0 < max((start + length for start, length in places), default=0) <= size:
+def _check_extents(pages: list[Any]) -> None:
+    places, size = [extents(page) for page in pages], pages[0].parent.filehandle.size
+    if not all(0 < max(map(sum, own), default=0) <= size for own in places):
         raise ValueError("its end is missing")
-    if (0, 0) in places:
+    if any((0, 0) in own for own in places):
         raise NotImplementedError("some of its strips or tiles are left out")
     # They are copied before they are decoded, so those that share bytes could fill the memory.
-    if sum(length for _, length in places) > size + 32 * _pixel_count(page):
+    copied = sum(length for own in places for _, length in own)
+    if copied > size + 32 * sum(map(_pixel_count, pages)):
         raise ValueError("its strips overlap")
 
 

@@ -69,7 +69,8 @@ def coloured(samples: np.ndarray, page: Any, model: int, extras: tuple[int, ...]
         colours = _as(scaled.dtype, _rgb_of_ycbcr(colours, page) * top)
     elif model == PHOTOMETRIC.CIELAB:
         signed = colours[..., 1:].view(f"i{colours.itemsize}") / 256 ** (colours.itemsize - 1)
-        colours = _as(scaled.dtype, srgb_of_lab(colours[..., :1] * (100 / top), signed) * top)
+        shown = srgb_of_lab(colours[..., :1] * (100 / top), signed, ratios(page, "WhitePoint"))
+        colours = _as(scaled.dtype, shown * top)
     return np.concatenate([colours, others], axis=2) if extras else colours
 
 

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,7 +36,7 @@ def decode_pages(pages: list[Any], stored: Stored, max_pixels: int) -> list[Pict
         elif page.compression in BYTEWISE and not _suits_vips(page, model, extras):
             frames = [_unpacked(each, model, extras, max_pixels) for each in run]
         else:
-            lone_file = stored if len(pages) == 1 and isinstance(stored, Path) else None
+            lone_file = stored if len(pages) == 1 else None
             frames = _through_vips(run, model, extras, max_pixels, lone_file)
         pictures += [_described(*each, model, extras) for each in zip(frames, run, strict=True)]
     return pictures
@@ -102,9 +101,9 @@ def _suits_vips(page: Any, model: int, extras: tuple[int, ...]) -> bool:
 
 
 def _through_vips(
-    run: list[Any], model: int, extras: tuple[int, ...], max_pixels: int, lone_file: Path | None
+    run: list[Any], model: int, extras: tuple[int, ...], max_pixels: int, lone_file: Stored | None
 ) -> list[Pixels]:
-    """The only page of a file on disk is read in strips from there, if its tags allow."""
+    """A lone page is read in strips from its own file, unless its tags call for a plain copy."""
     page, pixels = run[0], None
     is_upright = tiff_plain.orientation(page) == 1
     if lone_file and is_upright and page is page.parent.pages.first and model == page.photometric:
@@ -134,9 +133,12 @@ def _through_pillow(page: Any, stored: Stored) -> np.ndarray:
     """Old-style JPEG, whose tags point all over the file."""
     from PIL.TiffImagePlugin import TiffImageFile
 
-    with opened(stored) as stream, TiffImageFile(stream) as image:
-        image.seek(page.index)
-        return with_channels(np.asarray(image.convert("L" if image.mode == "L" else "RGB")))
+    try:
+        with opened(stored) as stream, TiffImageFile(stream) as image:
+            image.seek(page.index)
+            return with_channels(np.asarray(image.convert("L" if image.mode == "L" else "RGB")))
+    except OSError as error:
+        raise NotImplementedError("this form of old-style JPEG compression") from error
 
 
 def _described(pixels: Pixels, page: Any, model: int, extras: tuple[int, ...]) -> Picture:

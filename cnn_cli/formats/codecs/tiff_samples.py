@@ -39,7 +39,8 @@ def read_samples(page: Any, max_pixels: int) -> np.ndarray:
     )
     down, across = -(-height // rows), -(-width // columns)
     # Tiles overhang the picture, by any amount that the file likes.
-    check_size(rows, columns, 1, max_pixels)
+    if page.is_tiled:
+        check_size(down * rows, across * columns, -(-page.samplesperpixel // 4), max_pixels)
     stored, count = segments(page), down * across
     if len(stored) < planes * count:
         raise ValueError("some of its strips are missing")
