@@ -14,7 +14,9 @@ from cnn_cli.formats.codecs.png_chunks import SIGNATURE, chunk, read_chunks
 from cnn_cli.formats.fitting import pixel_type, write_picture
 from cnn_cli.formats.picture import Encoding
 from cnn_cli.formats.pictures import SUFFIXES
+from tests.formats.test_picture_colours import ADOBE_POINTS, D65, fixed, png
 from tests.formats.test_pictures import noise, read_frames, saved
+from tests.formats.test_tiff_kinds import tiff
 
 LIMIT = 5000
 NUMBERS = [b"", b"0", b"-1", b"2", b"1e999", b"nan", b"65536", b"1.5", b"9" * 30]
@@ -37,12 +39,15 @@ def stack(**options):
 SEEDS = {
     "png": lambda: saved([noise(5, 6, 3)], "PNG", dpi=(300, 150)),
     "apng": lambda: saved(noise(3, 5, 6, 4), "PNG", blend=1, disposal=2, dpi=(300, 150)),
+    "gamma": lambda: png((b"gAMA", fixed(1)), (b"cHRM", fixed(*D65, *ADOBE_POINTS))),
     "jpeg": lambda: saved([noise(5, 6, 3)], "JPEG", optimize=True, **tags()),
     "gif": lambda: saved(noise(3, 4, 4) // 64, "GIF", loop=2, duration=50),
     "pgm": lambda: b"P2 # note\n3 2\n1000\n0 1 2\n500 999 1000\n",
     "ppm": lambda: saved([noise(2, 2, 3)], "PPM"),
     "pfm": lambda: b"Pf\n2 1\n-1.0\n" + bytes(8),
     "tiff": lambda: saved([noise(5, 6), noise(4, 4, 3)], "TIFF", dpi=(300, 150)),
+    "planes": lambda: tiff(noise(3, 5, 6), photometric="rgb", planarconfig=2, tile=(16, 16)),
+    "ycbcr": lambda: tiff(noise(3, 4, 3), photometric="ycbcr", subsampling=(1, 1)),
     "ome": lambda: stack(ome=True),
     "imagej": lambda: stack(imagej=True),
 }
