@@ -20,6 +20,7 @@ def eval(
         Literal["auto", "test", "val", "train", "all"],
         typer.Option("--split", help="Which pictures to score."),
     ] = "auto",
+    label_column: shared.LabelColumn = None,
     report: Annotated[
         Path | None,
         typer.Option("--report", metavar="FILE.html", help="Write a page with the pictures too."),
@@ -61,7 +62,7 @@ def eval(
     supplied = shared.supplied_by(labels, mean, std, pixel_range, framing, size, bgr)
     with ProgressView() as view:
         model = open_model(model_name, view.tell, supplied)
-        found = find_dataset(data, view.tell, for_training=False)
+        found = find_dataset(data, view.tell, for_training=False, label_column=label_column)
         chosen = "validation" if split == "val" else split
         evaluation = evaluate(model, found, chosen, gpu=gpu, threads=threads, tell=view.tell)
     # The page comes first, so that `| head` cannot stop it being written.

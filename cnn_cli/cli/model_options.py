@@ -26,6 +26,10 @@ Labels = Annotated[
 ]
 Mean = Annotated[str | None, _for_onnx("--mean", "X|R,G,B", "subtracted from each pixel (0).")]
 Std = Annotated[str | None, _for_onnx("--std", "X|R,G,B", "divides each pixel, after --mean (1).")]
+LabelColumn = Annotated[
+    str | None,
+    typer.Option("--label-column", metavar="NAME", help="Which column of a CSV holds the labels."),
+]
 PixelRange = Annotated[
     str | None,
     typer.Option(

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from cnn_cli.cli.model_options import DEFAULT_MODEL, Bgr, PixelRange
+from cnn_cli.cli.model_options import DEFAULT_MODEL, Bgr, LabelColumn, PixelRange
 from cnn_cli.cli.options import Gpu, Json, Threads, parse_pair
 from cnn_cli.geometry import MAX_SIZE
 from cnn_cli.parallel.launcher import world
@@ -20,6 +20,7 @@ def train(
             "a CSV or .npz file; or a folder of IDX or CIFAR files.",
         ),
     ] = "digits",
+    label_column: LabelColumn = None,
     arch: Annotated[
         str,
         typer.Option(
@@ -112,6 +113,7 @@ def train(
 
     request = Request(
         data=data,
+        label_column=label_column,
         arch=arch,
         start=start,
         epochs=epochs,

@@ -39,7 +39,10 @@ _MOST_PRETRAINED_VALUES = 2_000_000_000
 _SCRATCH_SIDE, _USUAL_SIDE = 96, 224
 """Larger files are shrunk to a square's area: for the default network, and for any other."""
 _OPTION_NAMES = {"seconds": "time", "batch": "batch_size", "rate": "lr", "held_out": "val"}
-_FREE_TO_CHANGE = ("data", "start", "resume", "assess", "precision", "gpu", "devices", "threads")
+_FREE_TO_CHANGE = (
+    *("data", "label_column", "start", "resume", "assess"),
+    *("precision", "gpu", "devices", "threads"),
+)
 
 
 class Job(NamedTuple):
@@ -95,7 +98,9 @@ def prepare(
         limits.check_size(request.size)
     stated = None if request.pixel_range is None else PixelRange.parse(request.pixel_range)
     request = replace(request, pixel_range=stated and str(stated))
-    found = team.leader_first(lambda: find_dataset(request.data, tell))
+    found = team.leader_first(
+        lambda: find_dataset(request.data, tell, label_column=request.label_column)
+    )
     native, classes = native_shape(found), len(found.labels)
     count = len(found.train.labels)
     name, start = team.leader_first(lambda: _starting_model(request, stated, native, found, tell))

@@ -31,6 +31,7 @@ class Request:
     devices: str | None = None
     threads: int | None = None
     resume: bool = False
+    label_column: str | None = None
     assess: bool = False
     """Whether each validation picture's result is wanted, where there is no test split."""
 
