@@ -150,6 +150,7 @@ class Classifier:
         pictures: Any,
         *,
         top: int | None = None,
+        pixel_range: str | tuple[float, float] | None = None,
         gpu: bool = False,
         threads: int | None = None,
     ) -> Any:
@@ -159,11 +160,14 @@ class Classifier:
         """
         given = read_keywords("predict", top=top, gpu=gpu, threads=threads)
         top, gpu, threads = top and given["top"], given["gpu"], given["threads"]
+        model = supplied_by(
+            pixel_range=None if pixel_range is None else _typed(pixel_range)
+        ).applied_to(self.model)
         many = self._is_batch(pictures)
         listed = list(pictures) if many else [pictures]
         inputs = [as_input(each, f"picture {index}") for index, each in enumerate(listed)]
         results = []
-        for scored in score(self.model, inputs, gpu=gpu, threads=threads, notify=notice):
+        for scored in score(model, inputs, gpu=gpu, threads=threads, notify=notice):
             if isinstance(scored.outcome, CnnError):
                 raise scored.outcome
             guesses = likeliest(scored.outcome, self.labels, top or 1)
@@ -189,10 +193,14 @@ def load(
 ) -> Classifier:
     """A model file, an ONNX file, "resnet18" or "resnet50".
 
-    For ONNX: `labels` (a list or a file), `mean`, `std`, `pixel_range`, `framing` and `size`.
+    `pixel_range` gives black and white. For ONNX: `labels` (a list or a file), `mean`, `std`,
+    `bgr`, `framing` and `size`.
     """
-    read_keywords("predict", **onnx)
-    supplied = supplied_by(**{name: _typed(it) for name, it in onnx.items() if it is not None})
+    bgr = read_keywords("predict", **onnx)["bgr"]
+    texts = {
+        key: _typed(it) for key, it in onnx.items() if it is not None and key not in ("bgr", "rgb")
+    }
+    supplied = supplied_by(**texts, bgr=False if onnx.get("bgr") is False else bgr)
     if isinstance(labels, str | os.PathLike):
         supplied = supplied._replace(labels=supplied_by(os.fspath(labels)).labels)
     elif labels is not None:

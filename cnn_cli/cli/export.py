@@ -41,6 +41,7 @@ def export(
     mean: foreign.Mean = None,
     std: foreign.Std = None,
     pixel_range: foreign.PixelRange = None,
+    bgr: foreign.Bgr = None,
     framing: foreign.Framing = None,
     size: foreign.Size = None,
 ) -> None:
@@ -65,7 +66,7 @@ def export(
         from cnn_cli.formats.onnx.exporting import to_onnx
         from cnn_cli.formats.saving import saving
 
-    supplied = foreign.supplied_by(labels, mean, std, pixel_range, framing, size)
+    supplied = foreign.supplied_by(labels, mean, std, pixel_range, framing, size, bgr)
     with ProgressView() as view:
         model = open_model(name, view.tell, supplied)
     if target is None:

@@ -143,3 +143,9 @@ def test_a_bad_range_is_refused_before_any_work(cnn, text):
     for command in "train", "predict":
         done = cnn(command, "nothing", "--pixel-range", text)
         assert (done.status, "--pixel-range takes" in done.err) == (2, True)
+
+
+def test_python_takes_a_range_for_one_call(eight_bit):
+    pixels, expected = eight_bit
+    guess = cnn_cli.load().predict(pixels / 127.5 - 1, top=2, pixel_range=(-1, 1))
+    assert [dict(guess)["lit"]] == expected

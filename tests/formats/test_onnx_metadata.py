@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
+import cnn_cli
 from cnn_cli.formats.supplied import read_labels
 from cnn_cli.formats.units import PixelRange
 from tests.formats.onnx_helpers import graph, onnx_runtime, opened, pixels_for, probabilities
@@ -78,3 +79,11 @@ def test_ultralytics_names_are_parsed_and_never_run(tmp_path, monkeypatch, names
 def test_a_labels_file_as_a_spreadsheet_saves_it(tmp_path, text):
     (tmp_path / "labels.csv").write_bytes(text.encode())
     assert read_labels(str(tmp_path / "labels.csv")) == ("a b", "c")
+
+
+def test_python_and_export_take_the_channel_order(cnn, tmp_path):
+    path = saved(tmp_path, {"Image.BitmapPixelFormat": "Bgr8"})
+    assert cnn("export", path, "--rgb", "-o", "red.onnx").status == 0
+    blue, red = (cnn_cli.load(path, bgr=it).model.weights["conv1.weight"] for it in (True, False))
+    np.testing.assert_array_equal(blue[:, ::-1], red)
+    np.testing.assert_array_equal(opened("red.onnx").weights["conv1.weight"], red)
