@@ -61,6 +61,8 @@ def run_job(
             return
         team = ALONE
     tasks, inputs = shared or planned[0]
+    for note in inputs.notes:
+        notice(note)
     _check_stdout(tasks, as_json)
     outcomes = team.in_turn(tasks, lambda mine: workflow.run(mine, job, engine))
     batch = len(tasks) > 1 or bool(inputs.folders)

@@ -95,6 +95,8 @@ def predict(
     supplied = model_options.supplied_by(labels, mean, std, pixel_range, framing, size, bgr)
     team = world()
     found = team.from_leader(lambda: find_inputs(inputs or [], files_from, job))
+    for note in found.notes:
+        notice(note)
     show = _print_record if as_json else _print_rows if as_csv else _print_lines
     failures = unsure = 0
     with ProgressView() as view:

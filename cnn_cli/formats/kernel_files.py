@@ -41,7 +41,7 @@ def read_kernel_file(path: Path, layout: str) -> Stored:
     limit = MOST_JSON_BYTES if suffix == ".json" else text.MOST_BYTES
     # A device or a pipe may never end. read_file says why a file cannot be read.
     readable = os.access(path, os.R_OK) and not path.is_dir()
-    data = contents(path, limit + 1) if readable else read_file(path)
+    data = contents(path, limit + 1) if readable else read_file(path, suggests=True)
     if len(data) > limit:
         raise CnnError(f"{name} is too large for a kernel: the limit is {limit:,} bytes")
     if data.startswith(arrays.SIGNATURE) or suffix == ".npy":

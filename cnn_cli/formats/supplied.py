@@ -59,7 +59,7 @@ def read_labels(given: str) -> tuple[str, ...]:
     path = Path(given)
     if path.is_file() and path.stat().st_size > MAX_LABEL_BYTES:
         raise CnnError(f"{given} is too large for a list of labels (over 20 MB)")
-    text = decode(read_file(path), given).strip()
+    text = decode(read_file(path, suggests=True), given).strip()
     if path.suffix.lower() == ".json":
         return _from_json(text, given)
     lines = re.split(r"\r\n?|\n", text)

@@ -8,7 +8,6 @@ import pytest
 from PIL import Image
 
 from cnn_cli.formats.datasets import find_dataset
-from cnn_cli.formats.inputs import gather
 
 MODEL = Path(__file__).parents[1] / "stored/format-1/resize.safetensors"
 PHOTOS = ["photos/cat/a.png", "photos/dog/b.png"]
@@ -75,8 +74,10 @@ def test_a_folder_that_only_looks_empty_is_marked_but_one_with_originals_is_not(
     assert find_dataset("photos", print).labels == ("cat", "dog")
 
 
-def test_originals_where_the_results_go_are_named(cnn):
+@pytest.mark.parametrize("option", ["--sort-into", "--heatmap", "-o"])
+def test_originals_where_the_results_go_are_named(cnn, option):
     pictures("q/a.png", "q/2020/b.png", "q/2020/may/c.png")
-    found = gather(["q"], outputs=[Path("q/2020").absolute()])
-    assert [file.path for file in found.files] == [Path("q/a.png")]
-    assert f"2, as {Path('q/2020/b.png')}" in found.notes[0]
+    command = ["pool"] if option == "-o" else ["predict", "-m", MODEL]
+    result = cnn(*command, "q", option, Path("q/2020").absolute(), "--json")
+    assert (result.status, result.out.count("\n")) == (0, 1)
+    assert f"2, as {Path('q/2020/b.png')}" in result.err
