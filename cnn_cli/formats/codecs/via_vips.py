@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-import pyvips
 
 from cnn_cli.formats.codecs.vips_files import decoding, empty_cache, field, load, rows_of
 from cnn_cli.formats.head_start import claim
+from cnn_cli.formats.libvips import pyvips
 from cnn_cli.formats.picture import Picture, check_size, white
 from cnn_cli.formats.rows import Decoded, Fetch, whole
 from cnn_cli.formats.stored import Stored

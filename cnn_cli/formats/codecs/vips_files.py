@@ -5,8 +5,7 @@ from contextlib import contextmanager
 from threading import Lock
 from typing import Any
 
-import pyvips
-
+from cnn_cli.formats.libvips import pyvips
 from cnn_cli.formats.stored import Stored
 
 # pyvips logs warnings in Python, where the collector may free another damaged picture. That one
