@@ -8,7 +8,7 @@ import pyvips
 import tifffile
 from PIL import Image, ImageCms, ImageOps, ImageSequence
 
-from cnn_cli.formats.pictures import read_picture
+from tests.formats.test_pictures import read_frames
 
 
 def save(name, pixels, dtype=np.uint8, **options):
@@ -320,7 +320,7 @@ def test_ordinary_files_pass_through_identity(cnn, public_data, folder):
     assert paths
     for path in paths:
         assert cnn("convolve", path, "-k", "identity", "-o", "out.tif").status == 0, path
-        before, after = read_picture(path, "in"), read_picture(Path("out.tif"), "out")
+        before, after = read_frames(path, "in"), read_frames(Path("out.tif"), "out")
         assert (before.has_alpha, before.profile) == (after.has_alpha, after.profile), path
         for original, result in zip(before.frames, after.frames, strict=True):
             np.testing.assert_array_equal(result, original, err_msg=str(path), strict=True)
