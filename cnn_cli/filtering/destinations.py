@@ -17,6 +17,7 @@ from cnn_cli.formats.inputs import STDIN, Input, Inputs, gather
 from cnn_cli.formats.notation import looks_typed
 from cnn_cli.formats.results import mark_if_inside
 from cnn_cli.formats.sources import PICTURE_FORMATS, SUFFIX_FORMATS, TYPED, sniff
+from cnn_cli.formats.streams import Piped
 from cnn_cli.formats.text import SEPARATORS
 
 # Results are never 1-bit, and nothing writes HEIC.
@@ -39,7 +40,7 @@ class Target(NamedTuple):
 
 class Task(NamedTuple):
     input: Input
-    data: bytes | np.ndarray | None
+    data: bytes | np.ndarray | Piped | None
     """The input, if it is typed, is in memory or can be read only once."""
     input_format: str
     format: str
@@ -113,7 +114,7 @@ def _below(path: Path, top: str) -> Path:
     return place.relative_to(os.path.abspath(top))
 
 
-def _identify(input: Input) -> tuple[Input, bytes | None, str]:
+def _identify(input: Input) -> tuple[Input, bytes | Piped | None, str]:
     """The format that an input seems to have, and its bytes if they had to be taken now."""
     path = input.path
     if path and looks_typed(input.name):
@@ -121,8 +122,8 @@ def _identify(input: Input) -> tuple[Input, bytes | None, str]:
     if input.problem:
         return input, None, "png"
     if path is None or is_special(path):
-        data = input.read()
-        return input, data, sniff(data)
+        piped = Piped.open(input)
+        return input, piped, sniff(piped.first)
     if format := SUFFIX_FORMATS.get(path.suffix.lower()):
         return input, None, format
     try:
