@@ -98,7 +98,7 @@ def predict(
     for note in found.notes:
         notice(note)
     show = _print_record if as_json else _print_rows if as_csv else _print_lines
-    failures = unsure = 0
+    failures = unsure = done = 0
     with ProgressView() as view:
         model = team.leader_first(lambda: open_model(model_name, view.tell, supplied))
         results = label(model, found.files, job, notice, team)
@@ -120,15 +120,15 @@ def predict(
             failures += bool(problems)
             unsure += not problems and guesses[0].probability < job.min_probability
             if needs_bar:
-                view.tell(Progress("Labelling", done, len(found.files)))
-    if sort_into and on_terminal() and (copied := len(found.files) - failures):
+                view.tell(Progress("Labelling", done, max(done, len(found.files))))
+    if sort_into and on_terminal() and (copied := done - failures):
         doubtful = f", {unsure:,} of them as unsure" * bool(unsure)
         notice(f"Sorted {copied:,} picture{'s' * (copied != 1)} into {sort_into}{doubtful}.")
     if found.skipped:
         notice(f"Skipped {found.skipped:,} hidden or other file{'s' * (found.skipped != 1)}.")
     if failures:
-        if len(found.files) > 1:
-            notice(f"{failures:,} of {len(found.files):,} inputs failed.")
+        if done > 1:
+            notice(f"{failures:,} of {done:,} inputs failed.")
         raise typer.Exit(1)
 
 

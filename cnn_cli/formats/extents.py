@@ -35,6 +35,8 @@ class Buffer:
     def __init__(self, stream: Any, name: str, limit: float = inf) -> None:
         self.stream, self.name, self.limit = stream, name, limit
         self.data = bytearray()
+        self.received: list[bytes] | None = None
+        """If this is a list, all that arrives is added to it."""
         self._skipped = 0
 
     def need(self, count: int) -> int:
@@ -47,6 +49,8 @@ class Buffer:
             if not (piece := self.stream.read1(PIECE_BYTES)):
                 raise EOFError
             self.data += piece
+            if self.received is not None:
+                self.received.append(piece)
         return count
 
     def read(self, start: int, count: int) -> bytes:

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from io import BytesIO
+from itertools import islice
 from math import inf
 from typing import Any, NamedTuple
 
@@ -79,8 +80,11 @@ def frame_name(name: str, number: int) -> str:
     return f"{name}, frame {number}" if number > 1 else name
 
 
-def split(input: Input) -> Iterator[bytes]:
-    """The bytes of each picture, without any trailer. What is not a picture comes whole."""
+def split(input: Input, intact: bool = False) -> Iterator[bytes]:
+    """The bytes of each picture, without any trailer. What is not a picture comes whole.
+
+    With `intact` a lone picture keeps its trailer, so the first picture waits for the second.
+    """
     if input.path is None and sys.stdin.isatty():
         raise UsageError("- stands for stdin, but nothing is piped in")
     if input.path and not os.access(input.path, os.R_OK):
@@ -89,7 +93,13 @@ def split(input: Input) -> Iterator[bytes]:
     try:
         with ExitStack() as stack:
             stream = stack.enter_context(input.path.open("rb")) if input.path else sys.stdin.buffer
-            yield from _pictures(Buffer(stream, input.label, limit))
+            pictures = _pictures(buffer := Buffer(stream, input.label, limit))
+            if intact:
+                buffer.received = []
+                start = list(islice(pictures, 2))
+                start, buffer.received = start if start[1:] else [b"".join(buffer.received)], None
+                yield from start
+            yield from pictures
     except OSError as error:
         raise CnnError(f"cannot read {input.label}: {error.strerror}") from error
 

@@ -1,6 +1,7 @@
 """The work of cnn predict: each input's labels, its heatmap and its sorted copy."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -13,6 +14,7 @@ from cnn_cli.formats.atomic import check_folder
 from cnn_cli.formats.inputs import Input, Inputs, gather
 from cnn_cli.formats.models import Model
 from cnn_cli.formats.results import make_results_folder
+from cnn_cli.formats.streams import is_piped, may_hold_several, split
 from cnn_cli.inference.predict import Guess, Scored, likeliest, score
 from cnn_cli.parallel.cards import take_card
 from cnn_cli.parallel.team import Team
@@ -79,8 +81,17 @@ def label(
 
     def work(mine: Sequence[Input]) -> Iterator[Labelled]:
         cut = heatmaps.cut if heatmaps else None
-        scored = score(model, mine, gpu=job.gpu, threads=job.threads, notify=notify, cut=cut)
-        if not heatmaps:
+        scored = score(
+            model,
+            mine,
+            gpu=job.gpu,
+            threads=job.threads,
+            notify=notify,
+            cut=cut,
+            frames=True,
+            intact=job.sort_into is not None,
+        )
+        if not heatmaps or any(map(is_piped, mine)):
             return map(finish, scored)
         # The network has every core while it runs, so drawing takes its turn with them.
         groups = iter(lambda: list(islice(scored, _DRAWN_AT_ONCE)), [])
@@ -89,8 +100,8 @@ def label(
 
     if job.gpu:
         take_card(team)
-    # No other rank has the leader's stdin or its pipes.
-    if team.size > 1 and team.from_leader(lambda: any(map(_is_piped, inputs))):
+    # No other rank has the leader's stdin or its pipes, and ranks give one result for each input.
+    if team.size > 1 and team.from_leader(lambda: any(map(_is_stream, inputs))):
         results = work(inputs) if team.leads else iter(())
     else:
         results = team.in_turn(inputs, work)
@@ -117,5 +128,9 @@ def _attempt(labelled: Labelled, extra: Callable[[bytes], None]) -> None:
         labelled.problems.append(error)
 
 
-def _is_piped(source: Input) -> bool:
-    return not source.path or source.path.is_fifo() or source.path.is_char_device()
+def _is_stream(source: Input) -> bool:
+    if is_piped(source):
+        return True
+    with suppress(CnnError):
+        return may_hold_several(source) and len(list(islice(split(source), 2))) > 1
+    return True

@@ -1,7 +1,7 @@
 """Labelling files with a model, a batch at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from cnn_cli.formats.digests import file_digests, picture_digest
 from cnn_cli.formats.inputs import Input
 from cnn_cli.formats.models import Model
 from cnn_cli.formats.picture import Picture
+from cnn_cli.formats.streams import is_piped, may_hold_several, split
 from cnn_cli.runtime.preprocessing import MOST_READERS, prepare_array, read_input
 from cnn_cli.runtime.scorer import Scorer
 from cnn_cli.threads import in_order
@@ -44,18 +45,32 @@ def score(
     notify: Callable[[str], None] = lambda _: None,
     digests: bool = False,
     cut: int | None = None,
+    frames: bool = False,
+    intact: bool = False,
 ) -> Iterator[Scored]:
-    """Each input, in order. A back end that cannot start raises before a result is asked for."""
+    """Each input, in order. A back end that cannot start raises before a result is asked for.
+
+    With `frames`, pictures that follow one another in an input each have a result. With `intact`,
+    a lone picture in a pipe is waited for to the end of any trailer, so that it can be copied.
+    """
     scorer = Scorer(
         model, gpu=gpu, threads=threads, expected=len(inputs), notify=notify, cut=cut or 0
     )
     # A thread that waits for stdin could not be interrupted.
-    from_files = all(source.path for source in inputs)
+    from_files = not any(map(is_piped, inputs))
     readers = min(threads or usable_cores(), MOST_READERS) if from_files else 1
-    loaded = in_order(lambda source: _load(source, model, digests), inputs, readers)
+
+    def begin(source: Input) -> Iterator[Scored]:
+        """Later frames are read only as they are asked for."""
+        each = _load(source, model, digests, frames and may_hold_several(source), intact)
+        return chain([next(each)], each)
+
+    loaded = chain.from_iterable(in_order(begin, inputs, readers))
+    # The next frame of a pipe may be long in coming, so no batch waits for it.
+    at_once = scorer.batch if from_files else 1
 
     def results() -> Iterator[Scored]:
-        while batch := list(islice(loaded, scorer.batch)):
+        while batch := list(islice(loaded, at_once)):
             good = [each.outcome for each in batch if isinstance(each.outcome, np.ndarray)]
             rows = zip(*scorer.run(good), strict=True) if good else iter(())
             for each in batch:
@@ -97,15 +112,27 @@ def model_input(
         raise CnnError(f"{source.label}: {error.message}", error.hint) from error
 
 
-def _load(source: Input, model: Model, digests: bool) -> Scored:
-    """Its `outcome` is the model's input, for now."""
-    decoded: list[Picture] = []
-    try:
-        data = source.read()
-        piped = None if source.path and source.path.is_file() else data
+def _load(
+    source: Input, model: Model, digests: bool, splits: bool, intact: bool
+) -> Iterator[Scored]:
+    """One for each frame, up to any that is bad. Its `outcome` is the model's input, for now."""
+
+    def prepared(data: bytes) -> tuple[np.ndarray, tuple[int, ...]]:
+        decoded: list[Picture] = []
         pixels = model_input(source, data, model, decoded.append)
+        return pixels, (*map(picture_digest, decoded), *file_digests(data)) if digests else ()
+
+    frame, number = source, 1
+    try:
+        for data in split(source, intact or not is_piped(source)) if splits else [source.read()]:
+            yield Scored(frame, *prepared(data), data if splits or is_piped(source) else None)
+            number += 1
+            relative = source.relative.with_stem(f"{source.relative.stem}-{number}")
+            frame = source._replace(name=f"{source.name}#{number}", relative=relative)
     except CnnError as error:
         # It is copied because its traceback would keep a whole picture alive.
-        return Scored(source, CnnError(error.message, error.hint))
-    known = (*map(picture_digest, decoded), *file_digests(data)) if digests else ()
-    return Scored(source, pixels, known, piped)
+        place = f"frame {number}: " * (number > 1)
+        failure = CnnError(place + error.message, error.hint)
+    else:
+        return
+    yield Scored(frame, failure)

@@ -152,3 +152,23 @@ def test_the_gpu_is_never_given_up_silently(cnn, swatch, monkeypatch):
     result = cnn("predict", swatch("a.png", "red"), "--gpu", "--csv")
     assert (result.status, result.out) == (1, "")
     assert "CuPy" in result.err
+
+
+def test_every_frame_of_a_stream_is_labelled(cnn, tmp_path):
+    frames = [b"P6 1 1 255\n" + bytes(colour) for colour in ((255, 0, 0), (0, 255, 0), (250, 0, 0))]
+    (tmp_path / "a.ppm").write_bytes(data := b"".join(frames))
+    for name in ("-", "a.ppm"):
+        lines = cnn("predict", name, stdin=data).out.splitlines()
+        found = [line.split("\t")[:2] for line in lines]
+        assert found == [[name, "red"], [f"{name}#2", "green"], [f"{name}#3", "red"]]
+    assert cnn("predict", "-", "--sort-into", "s", "--heatmap", "h", stdin=data).status == 0
+    assert (tmp_path / "s/green/stdin-2.ppm").read_bytes() == frames[1]
+    assert len(list(tmp_path.glob("h/*.png"))) == 3
+    cut = cnn("predict", "-", stdin=data[:-1])
+    assert (cut.status, len(cut.out.splitlines()), "frame 3" in cut.err) == (1, 2, True)
+
+
+def test_a_lone_piped_picture_is_copied_with_its_trailer(cnn, swatch, tmp_path):
+    data = (tmp_path / swatch("a.png", "red")).read_bytes() + b"a trailer"
+    cnn("predict", "-", "--sort-into", "s", stdin=data)
+    assert (tmp_path / "s/red/stdin.png").read_bytes() == data
