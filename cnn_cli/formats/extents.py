@@ -283,12 +283,29 @@ def _pnm_end(buffer: Buffer) -> int:
     return place + 1 + width * height * (3 if kind in b"6F" else 1) * sample_bytes
 
 
+def pam_header(buffer: Buffer) -> tuple[int, int, int, int, int]:
+    """Where the pixels start, and their width, height, channels and greatest value."""
+    start = buffer.find(rb"\n", buffer.find(rb"\nENDHDR", 0) + 1) + 1
+    fields = dict(re.findall(rb"(?m)^[ \t]*+(\w++)[ \t]++(\d++)", buffer.read(0, start)))
+    names = b"WIDTH", b"HEIGHT", b"DEPTH", b"MAXVAL"
+    width, height, depth, top = sizes = [int(fields.get(name, 0)) for name in names]
+    if not all(sizes):
+        raise ValueError("its header is incomplete")
+    return start, width, height, depth, top
+
+
+def _pam_end(buffer: Buffer) -> int:
+    start, width, height, depth, top = pam_header(buffer)
+    return start + width * height * depth * (1 + (top > 255))
+
+
 _ENDS: dict[str, Callable[[Buffer], int]] = {
     "png": _png_end,
     "tiff": _tiff_end,
     "webp": _webp_end,
     "gif": lambda buffer: gif_blocks_end(buffer, gif_screen_end(buffer)),
     "bmp": _bmp_end,
+    "pam": _pam_end,
     "avif": _boxes_end,
     "heic": _boxes_end,
 }

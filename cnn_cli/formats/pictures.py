@@ -57,6 +57,7 @@ FORMATS = (
     ),
     Format("pnm", (".pnm",), rb"P[1-6]\s", _INTEGERS, False, False),
     Format("pfm", (".pfm",), rb"P[Ff]\s", ("float32",), False, False, module="pnm"),
+    Format("pam", (".pam",), rb"P7\r?\n", _INTEGERS, frames=False),
     Format("avif", (".avif",), rb"....ftyp(....){0,7}?avi[fs]", _INTEGERS, longest_side=16384),
     Format("heic", (".heic", ".heif"), rb"....ftyp(he[iv][cxms]|mif1|msf1)", ()),
 )

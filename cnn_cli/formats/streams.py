@@ -41,7 +41,7 @@ _RESTORE_BACKGROUND = 2
 
 def is_netpbm(format: Format | None) -> bool:
     """Whether it is one of the formats whose files may hold several pictures in a row."""
-    return format is not None and "pnm" in (format.name, format.module)
+    return format is not None and (format.module or format.name) in ("pnm", "pam")
 
 
 def is_piped(input: Input) -> bool:
@@ -139,7 +139,7 @@ def _format_at_start(buffer: Buffer) -> Format | None:
 
 
 def _start_of(format: Format) -> re.Pattern[bytes]:
-    if is_netpbm(format):
+    if is_netpbm(format) and format.name != "pam":
         return _PNM_START
     return _JPEG_START if format.name == "jpeg" else re.compile(format.signature, re.DOTALL)
 

@@ -96,7 +96,9 @@ def test_a_frame_comes_out_before_the_next_goes_in(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("ffmpeg"), reason="ffmpeg is not installed")
-@pytest.mark.parametrize("codec", ["png", "mjpeg", "ppm", "pbm", "bmp", "tiff", "libwebp", "gif"])
+@pytest.mark.parametrize(
+    "codec", ["png", "mjpeg", "ppm", "pam", "pbm", "bmp", "tiff", "libwebp", "gif"]
+)
 def test_what_ffmpeg_writes(cnn, codec):
     def ffmpeg(*arguments, input=b""):
         command = ["ffmpeg", "-v", "error", *arguments, "-"]
@@ -108,5 +110,13 @@ def test_what_ffmpeg_writes(cnn, codec):
     raw = "-f", "rawvideo", "-pix_fmt", "gray" if codec == "pbm" else "rgb24"
     found = ffmpeg("-f", "image2pipe", "-i", "-", *raw, input=outcome.stdout)
     assert len(found) == 4 * 66 * 48 * (1 if codec == "pbm" else 3)
-    if codec in ("png", "ppm", "bmp", "tiff"):
+    if codec in ("png", "ppm", "pam", "bmp", "tiff"):
         assert found == ffmpeg(*video, *raw)
+
+
+def test_pam_keeps_transparency_and_depth(cnn):
+    header = b"P7\nWIDTH 2\nHEIGHT 1\nDEPTH 2\nMAXVAL 65535\nTUPLTYPE GRAYSCALE_ALPHA\nENDHDR\n"
+    file = header + np.array([300, 65535, 7, 257], ">u2").tobytes()
+    assert cnn("convolve", "-", "-k", "identity", stdin=file * 2).stdout == file * 2
+    cnn("convolve", "-", "-k", "identity", "-o", "a.png", "--depth", 8, stdin=file)
+    assert np.asarray(Image.open("a.png").convert("LA")).tolist() == [[[1, 255], [0, 1]]]

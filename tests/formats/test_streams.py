@@ -57,6 +57,7 @@ WRITERS = {
     "pbm": lambda seed: saved(seed, "PPM", "1"),
     "pfm": lambda seed: saved(seed, "PPM", "F"),
     "deep": lambda seed: b"P5 # P5\n2 1 65535\n" + b"P5\n" + bytes([seed]),
+    "pam": lambda seed: b"P7\nWIDTH 1\nHEIGHT 1\nDEPTH 2\nMAXVAL 9\nENDHDR\n" + bytes([seed, 9]),
     "bmp": lambda seed: saved(seed, "BMP"),
     "bmp of no length": lambda seed: b"BM\0\0\0\0" + saved(seed, "BMP")[6:],
     "tiff": lambda seed: saved(seed, "TIFF", compression="packbits"),
