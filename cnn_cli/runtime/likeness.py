@@ -20,7 +20,7 @@ _CHUNK_VALUES = 150_000
 _LUMA = np.array([3.0, 6.0, 1.0])
 
 _SIMILAR_OUTLINES = 0.7
-_RICHNESS, _TOLERANCE = (2, 4, 7, 12), (0.003, 0.015, 0.06, 0.25)
+_RICHNESS, _TOLERANCE = (0, 2, 4, 7, 12), (0.001, 0.004, 0.015, 0.06, 0.25)
 """How far the correlation of two pictures' detail may fall short of 1, by its richness."""
 _RICH = 7
 _SAME_TINT = 0.998

@@ -78,13 +78,13 @@ def _kept_together(dataset: Dataset, copies: Copies, wanted: np.ndarray, tell: T
 
     A group that leaves its class too few others to validate on may be one long burst, or only what
     the class looks like. It is taken for the latter, and undone, if its pictures are plain or if
-    most classes are so.
+    half of the classes are so.
     """
     train = dataset.train
     groups, is_rich = (each[: len(train)] for each in copies)
     _, shares, sizes = _shares(groups, train.labels)
     is_whole = np.bincount(train.labels)[train.labels] - sizes[shares] < wanted[train.labels]
-    if 2 * len(np.unique(train.labels[is_whole])) <= len(wanted):
+    if 2 * len(np.unique(train.labels[is_whole])) < len(wanted):
         is_whole &= ~is_rich
     if not is_whole.any():
         return groups
