@@ -30,7 +30,9 @@ def trained(team, backend, pictures, epochs, arch=PLAIN):
     split = Split.of_arrays(images, labels.astype(np.int32))
     dataset = Dataset("bars", tuple("abc"), split, None, None, 255.0, "resize")
     network = Network(parse(arch), Shape(10, 10, 1), 3)
-    recipe = choose_recipe(Request(epochs=epochs, batch=BATCH), network, split)
+    recipe = choose_recipe(
+        Request(epochs=epochs, batch=BATCH, augment="shift,rotate"), network, split
+    )
     weights = initial_weights(network, np.random.default_rng(0))
     course = Course(
         network, weights, dataset, Preprocessing((0.2,), (0.3,), 255.0, "resize"), recipe, 0

@@ -65,10 +65,11 @@ def killed_after(steps, **settings):
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
 @pytest.mark.parametrize("steps", [1, 2, 6, 7, 16, 24])
 def test_a_resumed_run_ends_where_an_unbroken_one_does(cnn, request, optimizer, steps):
-    cnn(*RUN, "--optimizer", optimizer, "-o", "unbroken")
+    run = *RUN, "--optimizer", optimizer, "--augment", "shift,rotate"
+    cnn(*run, "-o", "unbroken")
     request.getfixturevalue("step_by_step")
-    killed_after(steps, optimizer=optimizer)
-    outcome = cnn(*RUN, "--optimizer", optimizer, "--resume")
+    killed_after(steps, optimizer=optimizer, augment="shift,rotate")
+    outcome = cnn(*run, "--resume")
     assert ("Resuming" in outcome.err) == (steps > 1)
     assert MODEL.read_bytes() == Path("unbroken").read_bytes()
     assert sorted(os.listdir()) == ["bars.npz", "model.safetensors", "unbroken"]
