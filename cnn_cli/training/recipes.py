@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from cnn_cli.formats.datasets import Split
 from cnn_cli.nn.auto import auto_architecture, is_small_grey
@@ -132,7 +133,11 @@ def choose_recipe(
     is_auto = request.augment.lower() == "auto"
     usual = kind.augment if count >= _MANY else kind.augment_few
     candidates = parse_augmentation(usual if is_auto else request.augment, shape.extent)
-    doubts = find_doubts(candidates, train, kind.tested) if is_auto and test_augmentation else ()
+    doubts: tuple[Doubt, ...] = ()
+    if is_auto and test_augmentation:
+        # On a busy machine, BLAS's threads wait for each other and take ten times as long.
+        with threadpool_limits(1, "blas"):
+            doubts = find_doubts(candidates, train, kind.tested)
     rate = normed_rate if normed else plain_rate
     return Recipe(
         epochs=request.epochs or (None if request.seconds else epochs),
