@@ -25,8 +25,14 @@ class Depth(NamedTuple):
     """What the usual learning rate is multiplied by."""
 
 
-def choose_depth(job: Job, cuts: list[int], fits_head: bool, work: float | None) -> Depth:
-    """The most layers that can have enough epochs. `work` is what --time leaves room for."""
+def choose_depth(
+    job: Job, cuts: list[int], fits_head: bool, work: float | None, is_geometric: bool
+) -> Depth:
+    """The most layers that can have enough epochs. `work` is what --time leaves room for.
+
+    A pretrained network has learnt to ignore direction, position and size, so its features will
+    not do for a label that `is_geometric`.
+    """
     request, network, count = job.request, job.network, len(job.dataset.train)
     head_alone = Depth(len(network.layers) - 1, 0)
     has_head = head_alone.cut in cuts
@@ -38,7 +44,7 @@ def choose_depth(job: Job, cuts: list[int], fits_head: bool, work: float | None)
     settings = request.seconds, request.epochs, request.rate, request.batch, request.weight_decay
     is_left_to_us = set(settings) == {None} and request.optimizer == "adamw" and not asks_to_augment
     is_short = epochs == 0 or (work is not None and work < min(costs.values()))
-    if fits_head and (is_short or (is_left_to_us and count < _FEW_PICTURES)):
+    if fits_head and (is_short or (is_left_to_us and count < _FEW_PICTURES and not is_geometric)):
         return head_alone
     # At full strength, a few corrections would undo much of what the many taught.
     if job.new_share < _SMALL_SHARE and has_head and is_left_to_us and count < _FEW_PICTURES:

@@ -124,7 +124,8 @@ class _Training:
             speed = transfer.forward_speed(course, self._worker)
             features = (len(dataset.train) + len(dataset.validation or ())) * network.macs
             work = self._worker.team.leaders((request.seconds - self._spent()) * speed - features)
-        depth = choose_depth(self._job, cuts, starts_with_head, work)
+        is_geometric = any(it.classes for it in course.recipe.doubts)
+        depth = choose_depth(self._job, cuts, starts_with_head, work, is_geometric)
         if not self._is_resumed:
             self._state.position.cut = depth.cut
         cut = self._state.position.cut

@@ -19,6 +19,7 @@ from cnn_cli.nn.ops import Shape
 from cnn_cli.runtime.weights import initial_weights
 from cnn_cli.training import checkpoint, loop
 from tests.training.bars import bars, save_bars
+from tests.training.geometric import ARROW, changed, drawn
 
 SMALL = "conv(8,3), bn, relu, maxpool(2), dense"
 BLOCK = "res(conv(16,3,pad=1), bn, relu)"
@@ -71,6 +72,13 @@ def test_a_few_photos_get_a_new_head_and_nothing_is_cropped(cnn, backbone):
     assert (model.labels, model.preprocessing.framing) == (("blue", "green", "red"), "resize")
     (scored,) = records(cnn("eval", "photos", "--json"))
     assert np.sum(scored["confusion"]) == np.trace(scored["confusion"]) == 9
+
+
+def test_a_few_mirror_images_train_more_than_the_head(cnn, backbone):
+    images, labels = drawn([ARROW, changed(ARROW, -1)], 40, side=64)
+    np.savez("arrows.npz", x_train=images, y_train=labels)
+    assert "Not augmenting with flip" in cnn("train", "arrows.npz").err
+    assert changed_layers(backbone, load_model("model.safetensors")) > {"dense1"}
 
 
 def test_twelve_bit_scans_are_not_shown_to_the_network_as_black(cnn, backbone):
