@@ -10,16 +10,21 @@ def is_small_grey(shape: Shape) -> bool:
     return shape.channels == 1 and max(shape.extent) <= 40
 
 
-def auto_architecture(shape: Shape, patient: bool = False) -> str:
-    """A `patient` user has asked for a long run, which a larger network repays."""
+def auto_architecture(shape: Shape, patient: bool = False, pads_odd_sides: bool = True) -> str:
+    """A `patient` user has asked for a long run, which a larger network repays.
+
+    The runs that left checkpoints of format 1 were without `pads_odd_sides`.
+    """
     if is_small_grey(shape) and min(shape.extent) >= 16:
         if patient:
             return (
                 f"{_block(32)}, maxpool(2), {_block(48, pad=0)}, {_block(48)}, maxpool(2), "
                 "flatten, dropout(0.3), dense(128), bn, relu, dense"
             )
+        # Pooling drops an odd side's last output, which alone would see the last row or column.
+        pad = int(pads_odd_sides and any(it % 2 for it in shape.extent))
         return (
-            f"{_block(16, size=5, pad=0)}, maxpool(2), {_block(32)}, maxpool(2), "
+            f"{_block(16, size=5, pad=pad)}, maxpool(2), {_block(32)}, maxpool(2), "
             f"{_block(64, pad=0)}, flatten, dense(128), bn, relu, dense"
         )
     height, width = shape.extent

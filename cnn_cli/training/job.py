@@ -111,7 +111,7 @@ def prepare(
         network = inherit_network(start, shape, found.labels)
     else:
         shape = Shape(*(request.size or _scratch_extent(request, native, found)), native.channels)
-        network = Network(choose_layers(request, shape, count), shape, classes)
+        network = Network(choose_layers(request, shape, count, first_format > 1), shape, classes)
     _check(network, found)
     _check_early(request, network, found, not start, team)
 

@@ -70,12 +70,14 @@ _OPTIMIZERS = {"adamw": (0.01, 0.004, 0.05), "sgd": (0.1, 0.04, 5e-4)}
 _HEAD_OPTIMIZERS = {"adamw": (0.003, 1.0), "sgd": (0.003, 0.01)}
 
 
-def choose_layers(request: Request, shape: Shape, count: int) -> tuple[Layer, ...]:
+def choose_layers(
+    request: Request, shape: Shape, count: int, pads_odd_sides: bool = True
+) -> tuple[Layer, ...]:
     if not (request.is_auto or request.is_scratch):
         return resolve(request.arch, shape)
     kind, samples = _kind_of(shape), (request.epochs or 0) * count
     patient = (request.seconds or 0) >= kind.patient_seconds or samples >= kind.patient_samples
-    return parse(auto_architecture(shape, patient))
+    return parse(auto_architecture(shape, patient, pads_odd_sides))
 
 
 def choose_weights(request: Request, network: Network) -> Weights:
