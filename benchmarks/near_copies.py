@@ -101,7 +101,7 @@ def main() -> None:
     parser.add_argument("--growth", action="store_true", help="Time up to 600,000 pictures.")
     parser.add_argument("--sheets", metavar="FOLDER", help="Draw the joined pairs there.")
     options = parser.parse_args()
-    print(describe_machine())
+    print(describe_machine("numpy"))
     for draw in () if options.data else DRAWN:
         report_joined(draw.__name__, Split.of_arrays(*drawn(draw, 900, seed=1)), options.sheets)
     for data in options.data:

@@ -1,7 +1,7 @@
 """Whether two pictures show the same thing, whatever their tone, sharpness and orientation.
 
-Every sum here adds whole numbers that its type holds exactly, so no result depends on the order
-in which a machine's BLAS adds them.
+For sides of up to 1,000 pixels, every matrix product here adds whole numbers that its type holds
+exactly, so no result depends on the order in which a machine's BLAS adds them.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,9 +20,10 @@ _CHUNK_VALUES = 150_000
 _LUMA = np.array([3.0, 6.0, 1.0])
 
 _SIMILAR_OUTLINES = 0.7
-_RICHNESS, _TOLERANCE = (0, 2, 4, 7, 12), (0.001, 0.004, 0.015, 0.06, 0.25)
+_RICHNESS, _TOLERANCE = (0, 2, 4, 7, 12, 22), (0.001, 0.004, 0.015, 0.06, 0.25, 0.35)
 """How far the correlation of two pictures' detail may fall short of 1, by its richness."""
 _RICH = 7
+"""Pictures that share less texture than this are plain."""
 _SAME_TINT = 0.998
 _SAMPLE = 32
 
@@ -37,6 +38,7 @@ class Likeness:
         # Unequal weights keep planes that add up to 1, such as a board's, from cancelling.
         self._mix = _LUMA if channels == 3 else 1.0 + np.arange(channels) % 7
         self._tents = _tents(height), _tents(width)
+        # Filled in when first compared. Memory that is never written costs nothing.
         self._details = np.zeros((count, _INNER, _INNER), np.int8)
         self._tints = np.zeros((count, channels), np.int8)
         self._has_detail = np.zeros(count, bool)

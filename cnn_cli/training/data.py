@@ -43,7 +43,7 @@ def hold_out(
     if fraction == 0:
         dataset = replace(dataset, validation=None)
     is_wanted = fraction != 0 and dataset.validation is None
-    splits = [split for split in (train, dataset.validation, dataset.test) if split]
+    splits = [split for split in dataset.splits if split]
     copies = (find_copies if is_wanted or len(splits) > 1 else exact_copies)(splits)
     report_duplicates(dataset, copies.groups, tell)
     digests = np.concatenate([split.digests for split in splits])
