@@ -123,6 +123,10 @@ def test_a_command_works_as_shown(example, home):
         or_skip(load_pretrained, "resnet18")
     if "mpirun" in line and not (shutil.which("mpirun", path=SEARCH) and find_spec("mpi4py")):
         pytest.skip("needs mpi4py and mpirun: the extra mpich")
+    if "ffmpeg" in line:
+        if not shutil.which("ffmpeg"):
+            pytest.skip("needs ffmpeg")
+        assert on_a_terminal("ffmpeg -f lavfi -i testsrc=duration=0.2 in.mp4")[0] == 0
     for pattern, stand_in in STAND_INS.items():
         line = re.sub(pattern, stand_in, line)
     if re.search(r"predict (photos/|--files-from)", line):
