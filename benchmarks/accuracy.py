@@ -9,7 +9,7 @@ from benchmarks.measure import CNN, KEEP_MEMORY, Outcome, run
 
 
 def reference(folder: str, epochs: int, gpu: bool, seed: int) -> Outcome:
-    module = [sys.executable, "-m", "benchmarks.torch_reference_run"]
+    module = [sys.executable, "-m", "benchmarks.peers.mnist"]
     return run([*module, folder, epochs, "cuda" if gpu else "cpu", seed], KEEP_MEMORY)
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from cnn_cli.backends.devices import usable_cores
 from cnn_cli.parallel.team import ALONE
-from cnn_cli.training.job import prepare
+from cnn_cli.training.preparation import prepare
 from cnn_cli.training.recipes import choose_recipe
-from cnn_cli.training.request import Request
+from cnn_cli.training.settings import TrainSettings
 
 
 def main() -> None:
@@ -21,7 +21,7 @@ def main() -> None:
     parser.add_argument("--counts", type=int, nargs="+", default=[100, 200, 500, 100_000])
     parser.add_argument("--subsets", type=int, default=10)
     options = parser.parse_args()
-    request = Request(options.data, options.arch)
+    request = TrainSettings(options.data, options.arch)
     job = prepare(request, usable_cores(), ALONE, lambda _: None)
     train = job.dataset.train
     for count in sorted({min(it, len(train)) for it in options.counts}):

@@ -27,7 +27,7 @@ def main() -> None:
         ours = run([*train, options.folder, "--time", options.time], cache)
         *epochs, done = ours.records
         print(f"cnn      {ours.seconds:.0f} s, {len(epochs)} epochs: {done['test_accuracy']:.2%}")
-        peer = [sys.executable, "-m", "benchmarks.cifar_peer", options.folder, 2 * options.time]
+        peer = [sys.executable, "-m", "benchmarks.peers.cifar", options.folder, 2 * options.time]
         (theirs,) = run(peer, cache | KEEP_MEMORY).records
     accuracy = theirs["test_accuracy"]
     print(f"PyTorch  {2 * options.time:.0f} s, {theirs['epochs']:.1f} epochs: {accuracy:.2%}")

@@ -19,9 +19,9 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.fitting import flattened
-from cnn_cli.formats.picture import white
-from cnn_cli.formats.pictures import SUFFIXES, read_picture
+from cnn_cli.io.images.formats import SUFFIXES, read_picture
+from cnn_cli.io.images.picture import white
+from cnn_cli.io.images.writing import flattened
 
 MOST_DIFFERENCE = 2
 

@@ -17,9 +17,9 @@ from statistics import median
 import numpy as np
 import pyvips
 
-from benchmarks import filtering_peers as peers
-from benchmarks.filtering_peers import Command, Work
 from benchmarks.measure import describe_machine, run
+from benchmarks.peers import filtering as peers
+from benchmarks.peers.filtering import Command, Work
 from cnn_cli.backends.devices import usable_cores
 
 DENSE = "dense"

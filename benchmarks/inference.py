@@ -8,12 +8,12 @@ import onnxruntime
 
 from benchmarks.measure import describe_machine
 from cnn_cli.backends.devices import usable_cores
-from cnn_cli.formats.models import Model, Preprocessing
-from cnn_cli.formats.onnx.exporting import INPUT, to_onnx
+from cnn_cli.models.model import Model, Preprocessing
+from cnn_cli.models.onnx.exporting import INPUT, to_onnx
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
 from cnn_cli.nn.presets import resolve
-from cnn_cli.runtime.scorer import Scorer
+from cnn_cli.runtime.predictor import Predictor
 from cnn_cli.runtime.weights import initial_weights
 
 BATCH, SHAPE, CLASSES, ROUNDS = 16, Shape(224, 224, 3), 1000, 7
@@ -25,7 +25,7 @@ def main() -> None:
     weights, pixels = initial_weights(network, rng), rng.random((BATCH, *SHAPE), np.float32)
     untouched = Preprocessing((0,) * 3, (1,) * 3, 1, "resize")
     model = Model(network, weights, tuple(map(str, range(CLASSES))), untouched, "nothing")
-    scorer = Scorer(model, gpu=False, threads=None, expected=BATCH)
+    predictor = Predictor(model, gpu=False, threads=None, expected=BATCH)
 
     planes = np.ascontiguousarray(pixels.transpose(0, 3, 1, 2))
     options = onnxruntime.SessionOptions()
@@ -33,7 +33,7 @@ def main() -> None:
     session = onnxruntime.InferenceSession(to_onnx(model), options)
 
     runs = {
-        "cnn": lambda: scorer.probabilities(pixels),
+        "cnn": lambda: predictor.probabilities(pixels),
         "ONNX Runtime": lambda: session.run(None, {INPUT: planes})[0],
     }
     np.testing.assert_allclose(*(run() for run in runs.values()), rtol=1e-3)

@@ -9,11 +9,11 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.measure import describe_machine
-from cnn_cli.formats.datasets import Dataset, Split, find_dataset
-from cnn_cli.runtime.loading import load, native_shape
-from cnn_cli.runtime.near_copies import exact_copies, near_copies
-from cnn_cli.training.data import hold_out
-from tests.runtime.look_alikes import COPIES, DRAWN, drawn, stacked
+from cnn_cli.data.datasets import Dataset, Split, find_dataset
+from cnn_cli.data.loading import load, native_shape
+from cnn_cli.data.near_copies import exact_copies, near_copies
+from cnn_cli.data.splitting import hold_out
+from tests.data.look_alikes import COPIES, DRAWN, drawn, stacked
 
 PLANTED = 200
 

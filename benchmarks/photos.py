@@ -10,7 +10,7 @@ from statistics import mean, median
 import numpy as np
 
 from benchmarks.measure import CNN, KEEP_MEMORY, describe_machine, run
-from cnn_cli.formats.datasets import find_dataset
+from cnn_cli.data.datasets import find_dataset
 
 FOLDS = 5
 
@@ -54,7 +54,7 @@ def main() -> None:
         with tempfile.NamedTemporaryFile("w") as job:
             json.dump([paths, labels.tolist(), folds.tolist()], job)
             job.flush()
-            command = [sys.executable, "-m", "benchmarks.photos_peer", job.name]
+            command = [sys.executable, "-m", "benchmarks.peers.photos", job.name]
             (peer,) = run(command, KEEP_MEMORY).records
         report("PyTorch, features alone", peer["seconds"], peer["accuracies"])
         print(f"{'the same in bfloat16':24} {peer['bf16_seconds']:6.1f} s", flush=True)

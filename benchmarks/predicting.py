@@ -12,9 +12,9 @@ from statistics import median
 
 from benchmarks.measure import CNN, KEEP_MEMORY, Outcome, describe_machine, run
 from cnn_cli.backends.devices import usable_cores
-from cnn_cli.formats.pretrained import load_pretrained
+from cnn_cli.models.pretrained import load_pretrained
 
-PEER = [sys.executable, Path(__file__).with_name("predicting_peer.py")]
+PEER = [sys.executable, Path(__file__).parent / "peers" / "predicting.py"]
 TRIAL_FILES = 200
 LEAST_AGREEMENT = 0.99
 """Decoders differ by a level here and there, which decides a near tie."""

@@ -11,7 +11,7 @@ from benchmarks.networks import FIVE, Job, random_job
 from cnn_cli.backends.devices import usable_cores
 
 EPOCHS = 3
-PEER = [sys.executable, "-m", "benchmarks.torch_peer"]
+PEER = [sys.executable, "-m", "benchmarks.peers.training"]
 WITHOUT_AVX512 = {
     "CNN_VECTOR_BITS": "256",
     "ONEDNN_MAX_CPU_ISA": "AVX2",

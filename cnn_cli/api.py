@@ -7,35 +7,35 @@ from typing import Any, cast
 
 import numpy as np
 
-from cnn_cli.cli.convolve import arithmetic_of
+from cnn_cli.cli.commands.convolve import arithmetic_of
+from cnn_cli.cli.commands.pool import chain_of
+from cnn_cli.cli.commands.shape import setup_of
 from cnn_cli.cli.filter_run import job_of
 from cnn_cli.cli.keywords import read_keywords
-from cnn_cli.cli.model_options import DEFAULT_MODEL, parse_input_size, supplied_by
-from cnn_cli.cli.options import parse_pair
-from cnn_cli.cli.pool import chain_of
-from cnn_cli.cli.progress_view import ProgressView
-from cnn_cli.cli.shape import setup_of
-from cnn_cli.cli.terminal import notice
+from cnn_cli.cli.options.common import parse_pair
+from cnn_cli.cli.options.models import DEFAULT_MODEL, parse_input_size, parse_overrides
 from cnn_cli.cli.train_run import train_and_report
-from cnn_cli.cli.training_view import TrainingView
 from cnn_cli.errors import CnnError, UsageError, suggest
 from cnn_cli.filtering import workflow as filtering
 from cnn_cli.filtering.chains import Chain
 from cnn_cli.filtering.destinations import Target, Task, plan
-from cnn_cli.filtering.kernels import Kernel, parse_kernel
-from cnn_cli.formats.in_memory import Held, as_input, as_numbers
-from cnn_cli.formats.kernel_files import from_array
-from cnn_cli.formats.model_sources import open_model
-from cnn_cli.formats.models import Model
-from cnn_cli.geometry import Padding, Pair, by, channels_first_note
+from cnn_cli.filtering.kernels.files import from_array
+from cnn_cli.filtering.kernels.parsing import Kernel, parse_kernel
+from cnn_cli.geometry import Padding, Pair, channels_first_note, format_shape
 from cnn_cli.inference.predict import likeliest, score
+from cnn_cli.io.in_memory import Held, as_input, as_numbers
+from cnn_cli.models.model import Model
+from cnn_cli.models.sources import open_model
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
 from cnn_cli.nn.presets import resolve
 from cnn_cli.nn.sizing import Setup
-from cnn_cli.runtime.score import Score
+from cnn_cli.tasks.score import Score
 from cnn_cli.training.events import EpochEnded
-from cnn_cli.training.request import Request
+from cnn_cli.training.settings import TrainSettings
+from cnn_cli.views.progress import ProgressView
+from cnn_cli.views.terminal import notice
+from cnn_cli.views.training import TrainingView
 
 __all__ = ["Classifier", "CnnError", "convolve", "load", "output_shape", "pool", "train"]
 
@@ -160,7 +160,7 @@ class Classifier:
         """
         given = read_keywords("predict", top=top, gpu=gpu, threads=threads)
         top, gpu, threads = top and given["top"], given["gpu"], given["threads"]
-        model = supplied_by(
+        model = parse_overrides(
             pixel_range=None if pixel_range is None else _typed(pixel_range)
         ).applied_to(self.model)
         many = self._is_batch(pictures)
@@ -184,7 +184,7 @@ class Classifier:
         return len(shape) == 4
 
     def __repr__(self) -> str:
-        size = by(self.model.network.input.shape)
+        size = format_shape(self.model.network.input.shape)
         return f"<Classifier of {size} pictures into {len(self.labels):,} classes>"
 
 
@@ -200,13 +200,13 @@ def load(
     texts = {
         key: _typed(it) for key, it in onnx.items() if it is not None and key not in ("bgr", "rgb")
     }
-    supplied = supplied_by(**texts, bgr=False if onnx.get("bgr") is False else bgr)
+    overrides = parse_overrides(**texts, bgr=False if onnx.get("bgr") is False else bgr)
     if isinstance(labels, str | os.PathLike):
-        supplied = supplied._replace(labels=supplied_by(os.fspath(labels)).labels)
+        overrides = overrides._replace(labels=parse_overrides(os.fspath(labels)).labels)
     elif labels is not None:
-        supplied = supplied._replace(labels=tuple(map(str, labels)))
+        overrides = overrides._replace(labels=tuple(map(str, labels)))
     with ProgressView() as view:
-        return Classifier(open_model(os.fspath(model), view.tell, supplied))
+        return Classifier(open_model(os.fspath(model), view.tell, overrides))
 
 
 def train(
@@ -219,7 +219,9 @@ def train(
     output, report = given["output"], given["report"]
     given["assess"] = report is not None
     renamed = {_REQUEST_FIELDS.get(name, name): value for name, value in given.items()}
-    request = Request(**{it.name: renamed[it.name] for it in fields(Request) if it.name in renamed})
+    request = TrainSettings(
+        **{it.name: renamed[it.name] for it in fields(TrainSettings) if it.name in renamed}
+    )
     with TrainingView(as_json=given["json"]) as view:
         done = train_and_report(request, output, report, (lambda _: None) if quiet else view.show)
     return Classifier(done.model, tuple(done.history), done.validation, done.test)

@@ -119,7 +119,7 @@ class Window(NamedTuple):
         """Padding never counts in a pool, so each window must hold something else."""
         if any(max(axis.before, axis.after) >= axis.size for axis in self):
             raise CnnError(
-                f"a {by(self.size)} window would hold nothing but padding",
+                f"a {format_shape(self.size)} window would hold nothing but padding",
                 "Make the padding smaller than the size.",
             )
 
@@ -128,10 +128,10 @@ class Window(NamedTuple):
         height, width = self.rows.outputs(extent[0]), self.columns.outputs(extent[1])
         if height and width:
             return height, width
-        dilated = f" ({by(self.span)} once dilated)" if self.span != self.size else ""
+        dilated = f" ({format_shape(self.span)} once dilated)" if self.span != self.size else ""
         padded = ", even with its padding" if any(self.padding) else ""
         raise CnnError(
-            f"a {by(self.size)} window{dilated} is larger than its {by(extent)} input{padded}",
+            f"a {format_shape(self.size)} window{dilated} is larger than its {format_shape(extent)} input{padded}",
             "Use a smaller window or more padding.",
         )
 
@@ -155,7 +155,7 @@ def pair(value: int | Pair) -> Pair:
     return (value, value) if isinstance(value, int) else value
 
 
-def by(sizes: Sequence[int]) -> str:
+def format_shape(sizes: Sequence[int]) -> str:
     """Sizes as users write them: 28x28x1."""
     return "x".join(map(str, sizes))
 
@@ -168,12 +168,14 @@ def channels_first_note(shape: Sequence[int]) -> str | None:
     is_square = first != rest[0] == rest[1]
     if min(rest) <= 4 or not (is_square or first <= max(4, min(rest) // 4)):
         return None
-    return f"sizes are HxWxC. PyTorch's {by(shape)} is {by((*rest, first))} here."
+    return (
+        f"sizes are HxWxC. PyTorch's {format_shape(shape)} is {format_shape((*rest, first))} here."
+    )
 
 
 def side(sides: Pair) -> str:
     """One number for a square, else HxW."""
-    return by(sides[: 1 + (sides[0] != sides[1])])
+    return format_shape(sides[: 1 + (sides[0] != sides[1])])
 
 
 def _sides(padding: Padding) -> tuple[str | Pair, str | Pair]:

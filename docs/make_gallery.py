@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 from PIL import Image
 
 from cnn_cli.cli.main import run
-from cnn_cli.filtering.named import NAMED
+from cnn_cli.filtering.kernels.named import NAMED
 
 DOCS = Path(__file__).parent
 CROP = (150, 60, 342, 252)

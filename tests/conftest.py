@@ -62,4 +62,4 @@ def strict_cupy(monkeypatch):
 def private_picture_cache(tmp_path, monkeypatch):
     """Tests share compiled kernels with the user, but leave no pictures in their cache."""
     folder = tmp_path.with_name(f"{tmp_path.name}-pictures")
-    monkeypatch.setattr("cnn_cli.runtime.picture_cache.cache_folder", lambda: folder)
+    monkeypatch.setattr("cnn_cli.data.picture_cache.cache_folder", lambda: folder)

@@ -9,19 +9,19 @@ import numpy as np
 import pytest
 
 import cnn_cli
-from cnn_cli.formats.models import Model, Preprocessing, save_model
+from cnn_cli.models.model import Model, Preprocessing, save_model
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
 from cnn_cli.nn.presets import resolve
 
 PACKAGE = Path(cnn_cli.__file__).parent
 TIERS = [
-    {"__init__", "__version__", "errors", "geometry", "interrupts", "progress", "threads"},
+    {"__init__", "__version__", "concurrency", "errors", "geometry", "interrupts", "progress"},
+    {"graph"},
     {"nn"},
-    {"backends", "formats"},
-    {"runtime", "parallel"},
-    {"filtering", "training", "inference"},
-    {"cli"},
+    {"backends", "data", "io", "models", "parallel", "runtime", "tasks"},
+    {"doctor", "filtering", "inference", "training"},
+    {"cli", "views"},
     {"__main__", "api"},
 ]
 TIER_OF = {part: tier for tier, parts in enumerate(TIERS) for part in parts}
@@ -52,12 +52,14 @@ def test_imports_point_one_way():
                 assert library in sys.stdlib_module_names, f"{file} imports {name}"
             else:
                 assert library not in ("torch", "scipy"), f"{file} imports {name}"
-                assert part == "cli" or library not in ("rich", "typer"), f"{file} imports {name}"
+                assert part in ("cli", "views") or library not in ("rich", "typer"), (
+                    f"{file} imports {name}"
+                )
 
 
 def test_only_the_command_line_prints():
     printers = {part for _, part, node in nodes() if getattr(node, "id", None) == "print"}
-    assert printers == {"cli"}
+    assert printers == {"cli", "views"}
 
 
 def libraries_loaded(*arguments, folder=None):

@@ -18,11 +18,11 @@ import onnx
 import pytest
 
 from cnn_cli.cli.main import run
-from cnn_cli.formats.datasets import DIGITS
-from cnn_cli.formats.pretrained import load_pretrained
-from tests.cli.test_train_photos import paint
+from cnn_cli.data.datasets import DIGITS
+from cnn_cli.models.pretrained import load_pretrained
 from tests.conftest import ROOT
-from tests.formats.test_pretrained import or_skip
+from tests.models.test_pretrained import or_skip
+from tests.training.test_photos import paint
 
 PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md"), *(ROOT / "samples").rglob("*.md")]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -76,7 +76,7 @@ def belongings(tmp_path_factory):
                 path.write_bytes(gzip.compress(header + few.tobytes()))
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        patch.setattr("cnn_cli.runtime.picture_cache.cache_folder", lambda: folder / ".pictures")
+        patch.setattr("cnn_cli.data.picture_cache.cache_folder", lambda: folder / ".pictures")
         for line in (
             "train --epochs 8",
             "train photos --arch scratch --size 32 --epochs 2 -o pets.safetensors",

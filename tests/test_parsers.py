@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cnn_cli.cli import layer_table
 from cnn_cli.errors import CnnError
-from cnn_cli.filtering.kernels import parse_kernel
-from cnn_cli.formats import text
+from cnn_cli.filtering.kernels.parsing import parse_kernel
+from cnn_cli.io.matrices import text
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
 from cnn_cli.nn.presets import PRESETS, resolve
-from tests.formats.test_notation import PRINTOUTS
+from cnn_cli.views import layer_table
+from tests.io.test_notation import PRINTOUTS
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

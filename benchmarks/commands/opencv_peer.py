@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from filtering_opencv import JPEG, cv2, np, spread
+from peers.opencv import JPEG, cv2, np, spread
 
 expression, source, target = sys.argv[1:]
 kernel = np.loadtxt("dense.txt", np.float32)

@@ -9,9 +9,9 @@ import numpy as np
 from benchmarks.accuracy import ours
 from benchmarks.measure import KEEP_MEMORY, run
 from cnn_cli.backends.devices import usable_cores
-from cnn_cli.formats.datasets import find_dataset
+from cnn_cli.data.datasets import find_dataset
+from cnn_cli.data.loading import load
 from cnn_cli.nn.ops import Shape
-from cnn_cli.runtime.loading import load
 
 
 def convert(folder: str, scratch: Path) -> Path:

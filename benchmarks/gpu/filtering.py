@@ -7,7 +7,7 @@ import numpy as np
 from cupyx.profiler import benchmark
 from cupyx.scipy import ndimage, signal
 
-from cnn_cli.filtering.choice import tuned_for_gpu
+from cnn_cli.filtering.algorithms.select import tuned_for_gpu
 from cnn_cli.filtering.gpu_engine import gpu_engine
 from cnn_cli.geometry import Window
 

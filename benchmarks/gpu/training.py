@@ -20,7 +20,7 @@ def compare(job: Job, everyone_ready, turn) -> dict[str, float]:
     """Every job compiles at the same time, and then is timed with the others idle."""
     import torch
 
-    from benchmarks.torch_peer import epochs
+    from benchmarks.peers.training import epochs
 
     torch.set_float32_matmul_precision("high")
     with tempfile.TemporaryDirectory() as folder:

@@ -11,8 +11,8 @@ from io import BytesIO
 from pathlib import Path
 
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.atomic import write_whole
-from cnn_cli.formats.cache import cache_root
+from cnn_cli.io.files.atomic import write_whole
+from cnn_cli.io.files.cache import cache_root
 
 Members = dict[str, bytes]
 

@@ -70,12 +70,12 @@ def share_buffers(
     values, learned = {network.input: make(network.input, False)}, set[Tensor]()
     for op in ops:
         outputs = [op.y, op.other] if isinstance(op, Fork) else [op.y]
-        passes_on = isinstance(op, Fork) or (isinstance(op, Drop) and not plan.learning)
+        passes_on = isinstance(op, Fork) or (isinstance(op, Drop) and not plan.training)
         values |= dict.fromkeys(outputs, values[op.x] if passes_on else make(op.y, False))
         learns = isinstance(op, Convolve) or (isinstance(op, Activate) and op.norm is not None)
         if learns or op.x in learned or (isinstance(op, Add) and op.other in learned):
             learned.update(outputs)
-    if not plan.learning:
+    if not plan.training:
         return values, {}
     gradients = {network.output: make(network.output, True)}
     for op in reversed(ops):

@@ -13,7 +13,7 @@ from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Parameter
 
 RATE, MOMENTUM, FIRST_DEBIAS, SECOND_DEBIAS, NORM_MOMENTUM = range(5)
-"""The columns of `Learning.schedule`."""
+"""The columns of `TrainBuffers.schedule`."""
 SCHEDULE_COLUMNS = 5
 
 ADAM_EPS = 1e-8
@@ -52,7 +52,7 @@ class Feed:
 
 
 @dataclass(frozen=True)
-class Learning:
+class TrainBuffers:
     """What a training step needs beyond a forward pass."""
 
     labels: Array
@@ -85,7 +85,7 @@ class Plan:
     feed: Feed
     cursor: Array
     """One int32: the number of the next step. Each step adds 1."""
-    learning: Learning | None = None
+    training: TrainBuffers | None = None
     logits: Array = None
     """A row for each sample: the network's output, channels last if it is a map."""
     frozen: bool = False

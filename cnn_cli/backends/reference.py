@@ -14,7 +14,7 @@ from cnn_cli.backends import dropout
 from cnn_cli.backends import plan as columns
 from cnn_cli.backends.activations import activation
 from cnn_cli.backends.devices import Array
-from cnn_cli.backends.plan import ADAM_EPS, Learning, Plan
+from cnn_cli.backends.plan import ADAM_EPS, Plan, TrainBuffers
 from cnn_cli.geometry import Pair, Window
 from cnn_cli.nn import ops
 
@@ -54,16 +54,16 @@ class ReferenceProgram:
         plan = self.plan
         samples = slice(self.step * plan.batch, (self.step + 1) * plan.batch)
         backwards: Backwards = {}
-        output = self._forward(self._load(samples), backwards if plan.learning else None)
+        output = self._forward(self._load(samples), backwards if plan.training else None)
         logits = output.reshape(plan.batch, -1)
-        if not plan.learning:
+        if not plan.training:
             plan.logits[samples] = logits
             return
-        gradient = self._loss(plan.learning, logits, samples)
+        gradient = self._loss(plan.training, logits, samples)
         self._backward(gradient.reshape(output.shape), backwards, plan.network.input)
-        if plan.learning.combine:
-            plan.learning.combine(plan.learning.gradients)
-        self._update(plan.learning)
+        if plan.training.combine:
+            plan.training.combine(plan.training.gradients)
+        self._update(plan.training)
 
     def _forward(
         self,
@@ -211,10 +211,10 @@ class ReferenceProgram:
         view, axes = self.plan.store.view, (0, 1, 2)
         gain, mean, variance = view(norm.gain), view(norm.mean), view(norm.variance)
         count = x.size // x.shape[3]
-        if learning := self.plan.learning:
+        if training := self.plan.training:
             running_mean, running_variance = mean, variance
             mean, variance = x.mean(axis=axes), x.var(axis=axes)
-            momentum = learning.schedule[self.step, columns.NORM_MOMENTUM]
+            momentum = training.schedule[self.step, columns.NORM_MOMENTUM]
             running_mean += momentum * (mean - running_mean)
             running_variance += momentum * (variance * count / max(count - 1, 1) - running_variance)
         inverse = 1 / self.xp.sqrt(variance + norm.eps)
@@ -229,46 +229,46 @@ class ReferenceProgram:
         return standard * gain + view(norm.bias), backward
 
     def _drop(self, op: ops.Drop, x: Array) -> Differentiated:
-        if not self.plan.learning:
+        if not self.plan.training:
             return x, lambda dy: dy
         count, height, width, channels = x.shape
         places = self.xp.arange(x.size, dtype=np.uint32).reshape(count, channels, height, width)
-        key = self.plan.learning.keys[self.step] ^ dropout.salt(op)
+        key = self.plan.training.keys[self.step] ^ dropout.salt(op)
         kept = dropout.draw(places, key).transpose(0, 2, 3, 1) >= dropout.threshold(op)
         mask = kept.astype(self.dtype) / (1 - op.rate)
         return x * mask, lambda dy: dy * mask
 
-    def _loss(self, learning: Learning, logits: Array, samples: slice) -> Array:
+    def _loss(self, training: TrainBuffers, logits: Array, samples: slice) -> Array:
         """Record each sample's cross-entropy, and return the gradient of their mean."""
         xp, classes = self.xp, logits.shape[1]
-        labels = learning.labels[self.plan.feed.order[samples]]
+        labels = training.labels[self.plan.feed.order[samples]]
         right = (labels[:, None] == xp.arange(classes)).astype(self.dtype)
-        targets = right * (1 - learning.smoothing) + learning.smoothing / classes
+        targets = right * (1 - training.smoothing) + training.smoothing / classes
         logs = log_softmax(xp, logits)
-        learning.losses[samples] = -(targets * logs).sum(axis=1)
-        learning.hits[samples] = (logits.argmax(axis=1) == labels).astype(self.dtype)
+        training.losses[samples] = -(targets * logs).sum(axis=1)
+        training.hits[samples] = (logits.argmax(axis=1) == labels).astype(self.dtype)
         return (xp.exp(logs) - targets) / len(logits)
 
-    def _update(self, learning: Learning) -> None:
-        store, settings = self.plan.store, learning.schedule[self.step]
+    def _update(self, training: TrainBuffers) -> None:
+        store, settings = self.plan.store, training.schedule[self.step]
         rate, momentum = settings[columns.RATE], settings[columns.MOMENTUM]
         values, decayed = store.values[: store.trained], slice(store.decayed)
-        first, second = learning.first_moments, learning.second_moments
-        gradients = learning.gradients.copy()
-        if learning.optimizer == "sgd":
-            gradients[decayed] += learning.weight_decay * values[decayed]
+        first, second = training.first_moments, training.second_moments
+        gradients = training.gradients.copy()
+        if training.optimizer == "sgd":
+            gradients[decayed] += training.weight_decay * values[decayed]
             first[...] = momentum * first + gradients
             values -= rate * (gradients + momentum * first)
             return
         first += (1 - momentum) * (gradients - first)
-        second += (1 - learning.second_decay) * (gradients * gradients - second)
+        second += (1 - training.second_decay) * (gradients * gradients - second)
         spread = self.xp.sqrt(second * settings[columns.SECOND_DEBIAS]) + ADAM_EPS
-        values[decayed] *= 1 - rate * learning.weight_decay
+        values[decayed] *= 1 - rate * training.weight_decay
         values -= rate * settings[columns.FIRST_DEBIAS] * first / spread
 
     def _set_gradient(self, parameter: ops.Parameter, gradient: Array) -> None:
-        assert self.plan.learning
-        self.plan.store.view(parameter, self.plan.learning.gradients)[...] = gradient.reshape(-1)
+        assert self.plan.training
+        self.plan.store.view(parameter, self.plan.training.gradients)[...] = gradient.reshape(-1)
 
 
 def log_softmax(xp: Any, logits: Array) -> Array:

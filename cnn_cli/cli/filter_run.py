@@ -10,27 +10,29 @@ from typing import Any
 
 import typer
 
-from cnn_cli.cli.terminal import notice, on_terminal, plain, print_json, report
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.filtering import workflow
 from cnn_cli.filtering.chains import Chain
 from cnn_cli.filtering.destinations import Target, Task, is_stream, output_folder, plan
-from cnn_cli.filtering.job import Job
-from cnn_cli.formats.inputs import Inputs
-from cnn_cli.formats.saving import NoRoomError, saving
-from cnn_cli.formats.streams import Piped
-from cnn_cli.formats.text import SEPARATORS
-from cnn_cli.formats.units import PixelRange
+from cnn_cli.filtering.settings import FilterSettings
+from cnn_cli.io.files.inputs import Inputs
+from cnn_cli.io.files.saving import NoRoomError, saving
+from cnn_cli.io.images.streams import Piped
+from cnn_cli.io.matrices.text import SEPARATORS
+from cnn_cli.io.units import PixelRange
 from cnn_cli.parallel.cards import take_card
 from cnn_cli.parallel.launcher import world
 from cnn_cli.parallel.team import ALONE
+from cnn_cli.views.terminal import notice, on_terminal, plain, print_json, report
 
 
-def job_of(chains: list[Chain], given: dict[str, Any]) -> Job:
+def job_of(chains: list[Chain], given: dict[str, Any]) -> FilterSettings:
     """From the parameters of `convolve` or `pool`, most of which a Job has by the same name."""
     depth, stated = given["depth"], given["pixel_range"]
     return replace(
-        Job(chains, **{it.name: given[it.name] for it in fields(Job) if it.name in given}),
+        FilterSettings(
+            chains, **{it.name: given[it.name] for it in fields(FilterSettings) if it.name in given}
+        ),
         depth=depth and int(depth),
         range=given["range_"],
         pixel_range=None if stated is None else PixelRange.parse(stated),
@@ -38,7 +40,7 @@ def job_of(chains: list[Chain], given: dict[str, Any]) -> Job:
 
 
 def run_job(
-    job: Job,
+    job: FilterSettings,
     names: list[str],
     files_from: str | None,
     as_json: bool,
@@ -101,7 +103,7 @@ def _check_stdout(tasks: list[Task], as_json: bool) -> None:
 
 
 class _Recorder:
-    def __init__(self, job: Job, as_json: bool, batch: bool) -> None:
+    def __init__(self, job: FilterSettings, as_json: bool, batch: bool) -> None:
         self.job, self.as_json, self.batch = job, as_json, batch
         self.folder = output_folder(job)
         self.counts: Counter[str] = Counter()
@@ -113,7 +115,7 @@ class _Recorder:
         for line in outcome.explanation:
             notice(line)
         if outcome.preview is not None:
-            from cnn_cli.cli.preview import draw
+            from cnn_cli.views.preview import draw
 
             draw(outcome.preview)
         for result in [*outcome.results]:

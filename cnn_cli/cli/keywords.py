@@ -6,7 +6,7 @@ from typing import Any
 import typer
 
 from cnn_cli.cli.main import build
-from cnn_cli.cli.values import convert_plainly
+from cnn_cli.cli.typer_internals import convert_plainly
 from cnn_cli.errors import UsageError
 
 

@@ -12,11 +12,11 @@ import typer
 from cnn_cli import __version__
 from cnn_cli.backends.cpu_quota import quota_in_cores
 from cnn_cli.backends.devices import limit_cores, usable_cores
-from cnn_cli.cli.terminal import report
-from cnn_cli.cli.values import complete_if_asked, convert_plainly
+from cnn_cli.cli.typer_internals import complete_if_asked, convert_plainly
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.interrupts import INTERRUPTED, die_after_ctrl_c, handle_interrupts
 from cnn_cli.parallel.launcher import launched, under_mpirun
+from cnn_cli.views.terminal import report
 
 COMMANDS = (
     "convolve",
@@ -30,7 +30,7 @@ COMMANDS = (
     "export",
     "doctor",
 )
-"""Each is a module here with a function of the same name, and optionally Typer `SETTINGS`."""
+"""Each is a module of commands/ with a function of the same name, and optionally Typer `SETTINGS`."""
 
 CLOSED_PIPE = 141
 
@@ -72,7 +72,7 @@ def build(arguments: list[str]) -> typer.Typer:
     app.callback()(cnn)
     only_listed = arguments[0] in ("--help", "--version") and "_CNN_COMPLETE" not in os.environ
     for name in arguments[:1] if arguments[0] in COMMANDS else COMMANDS:
-        module = import_module(f"cnn_cli.cli.{name}")
+        module = import_module(f"cnn_cli.cli.commands.{name}")
         function = getattr(module, name)
         if only_listed:
             app.command(name, help=function.__doc__)(lambda: None)

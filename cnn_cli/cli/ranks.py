@@ -10,11 +10,11 @@ from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from io import StringIO
 from typing import cast
 
-from cnn_cli.cli.terminal import report
 from cnn_cli.errors import CnnError
 from cnn_cli.interrupts import INTERRUPTED
 from cnn_cli.parallel.launcher import Place, world
 from cnn_cli.parallel.mpi import MpiTeam
+from cnn_cli.views.terminal import report
 
 _DIVIDED = ("train", "predict", "convolve", "pool")
 _PATIENCE_SECONDS = 2.0

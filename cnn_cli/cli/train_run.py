@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from cnn_cli.cli.model_options import DEFAULT_MODEL
+from cnn_cli.cli.options.models import DEFAULT_MODEL
 from cnn_cli.errors import UsageError
-from cnn_cli.formats.atomic import check_folder, make_folder, names_folder
+from cnn_cli.io.files.atomic import check_folder, make_folder, names_folder
 from cnn_cli.parallel.team import ALONE, Team
 from cnn_cli.progress import Notice
 from cnn_cli.training import workflow
 from cnn_cli.training.events import Event, Finished
-from cnn_cli.training.request import Request
+from cnn_cli.training.settings import TrainSettings
 
 
 def train_and_report(
-    request: Request,
+    request: TrainSettings,
     destination: str,
     report: Path | None,
     tell: Callable[[Event], None],
@@ -23,7 +23,7 @@ def train_and_report(
     output = team.from_leader(lambda: _model_path(destination))
     if not report:
         return workflow.train(request, output, tell, team)
-    from cnn_cli.cli.report import check_destination, write_report
+    from cnn_cli.views.report import check_destination, write_report
 
     if report.resolve() == output.resolve():
         raise UsageError("--report and -o name the same file")

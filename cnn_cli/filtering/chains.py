@@ -8,13 +8,13 @@ import numpy as np
 
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.filtering.convolution import Convolution
-from cnn_cli.filtering.kernels import Kernel
+from cnn_cli.filtering.kernels.parsing import Kernel
 from cnn_cli.filtering.levels import Display
 from cnn_cli.filtering.pooling import Pooling
 from cnn_cli.filtering.strips import Frame
-from cnn_cli.formats.picture import luma
-from cnn_cli.formats.rows import mapped
 from cnn_cli.geometry import Padding, Pair
+from cnn_cli.io.images.picture import luma
+from cnn_cli.io.images.rows import mapped
 
 Stage = Convolution | Pooling
 

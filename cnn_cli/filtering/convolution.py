@@ -8,13 +8,13 @@ import numpy as np
 
 from cnn_cli.backends.devices import Array
 from cnn_cli.errors import CnnError
-from cnn_cli.filtering.algorithms import Algorithm
-from cnn_cli.filtering.choice import Need, algorithms_for
-from cnn_cli.filtering.kernels import Kernel, RandomKernel, random_weights
+from cnn_cli.filtering.algorithms.correlation import Algorithm
+from cnn_cli.filtering.algorithms.select import Need, algorithms_for
+from cnn_cli.filtering.kernels.parsing import Kernel, RandomKernel, random_weights
 from cnn_cli.filtering.strips import Border, Engine, Frame, Padded, Pass, check_growth, slide, tap
-from cnn_cli.formats.fitting import on_white
-from cnn_cli.formats.rows import each_strip, held, mapped
 from cnn_cli.geometry import Window
+from cnn_cli.io.images.rows import each_strip, held, mapped
+from cnn_cli.io.images.writing import on_white
 
 ACTIVATIONS = {
     "relu": lambda xp, x: xp.maximum(x, 0),

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from cnn_cli.errors import CnnError, UsageError, suggest
-from cnn_cli.filtering.job import Job
-from cnn_cli.formats.atomic import is_special, names_folder
-from cnn_cli.formats.inputs import STDIN, Input, Inputs, gather
-from cnn_cli.formats.notation import looks_typed
-from cnn_cli.formats.results import mark_if_inside
-from cnn_cli.formats.sources import PICTURE_FORMATS, SUFFIX_FORMATS, TYPED, sniff
-from cnn_cli.formats.streams import Piped
-from cnn_cli.formats.text import SEPARATORS
+from cnn_cli.filtering.settings import FilterSettings
+from cnn_cli.io.files.atomic import is_special, names_folder
+from cnn_cli.io.files.inputs import STDIN, Input, Inputs, gather
+from cnn_cli.io.files.results import mark_if_inside
+from cnn_cli.io.images.streams import Piped
+from cnn_cli.io.matrices.notation import looks_typed
+from cnn_cli.io.matrices.text import SEPARATORS
+from cnn_cli.io.sources import PICTURE_FORMATS, SUFFIX_FORMATS, TYPED, sniff
 
 # Results are never 1-bit, and nothing writes HEIC.
 _WRITTEN = {
@@ -48,7 +48,9 @@ class Task(NamedTuple):
     """One for each map, or one for them all."""
 
 
-def plan(arguments: Sequence[str], files_from: str | None, job: Job) -> tuple[list[Task], Inputs]:
+def plan(
+    arguments: Sequence[str], files_from: str | None, job: FilterSettings
+) -> tuple[list[Task], Inputs]:
     if job.output == "":
         raise UsageError("-o is empty", "Is a shell variable unset?")
     folder = output_folder(job)
@@ -67,7 +69,7 @@ def plan(arguments: Sequence[str], files_from: str | None, job: Job) -> tuple[li
     return tasks, inputs
 
 
-def output_folder(job: Job) -> Path | None:
+def output_folder(job: FilterSettings) -> Path | None:
     if job.output is None or job.output == STDIN:
         return None
     return Path(job.output) if names_folder(job.output) else None
@@ -79,7 +81,7 @@ def _source_folders(tasks: list[Task]) -> set[str]:
     return {os.path.dirname(name) for name in names if os.path.isfile(name)}
 
 
-def _task(input: Input, job: Job, folder: Path | None) -> Task:
+def _task(input: Input, job: FilterSettings, folder: Path | None) -> Task:
     input, data, input_format = _identify(input)
     stream = data is not None
     if folder is None and job.output is not None and job.output != STDIN:
@@ -134,7 +136,7 @@ def _identify(input: Input) -> tuple[Input, bytes | Piped | None, str]:
         return input, None, "png"
 
 
-def _named_format(path: Path, job: Job) -> str | None:
+def _named_format(path: Path, job: FilterSettings) -> str | None:
     """The format that -o's extension picks; None for a device, a pipe, or under --format."""
     extension = path.suffix.lower()[1:]
     if job.format or (extension not in _WRITTEN and path.exists() and not path.is_file()):
@@ -154,7 +156,7 @@ def _known_format(name: str) -> str:
     return _WRITTEN[name]
 
 
-def _format(job: Job, default: str) -> str:
+def _format(job: FilterSettings, default: str) -> str:
     format = _known_format(job.format) if job.format else default
     format = {"heic": "jpeg", TYPED: "txt"}.get(format, format)
     if not job.sheet or format in PICTURE_FORMATS:
@@ -164,7 +166,7 @@ def _format(job: Job, default: str) -> str:
     return "png"
 
 
-def _suffix(input: Path, format: str, job: Job) -> str:
+def _suffix(input: Path, format: str, job: FilterSettings) -> str:
     if job.format:
         return f".{job.format.lower().removeprefix('.')}"
     if _WRITTEN.get(input.suffix.lower()[1:]) == format:
@@ -174,7 +176,7 @@ def _suffix(input: Path, format: str, job: Job) -> str:
     return next(f".{name}" for name in _WRITTEN if _WRITTEN[name] == format)
 
 
-def _check_names(tasks: list[Task], job: Job) -> None:
+def _check_names(tasks: list[Task], job: FilterSettings) -> None:
     maps = len(job.map_names)
     owners: dict[str, Task] = {}
     real_folder = cache(os.path.realpath)
@@ -203,7 +205,7 @@ def _check_names(tasks: list[Task], job: Job) -> None:
             owners[key] = task
 
 
-def _clash(first: Task, second: Task, target: Target, job: Job) -> UsageError:
+def _clash(first: Task, second: Task, target: Target, job: FilterSettings) -> UsageError:
     both, hint = f"{first.input.label} and {second.input.label}", "Give each its own -o."
     if first is second:
         both = "two kernels"
@@ -217,7 +219,7 @@ def _clash(first: Task, second: Task, target: Target, job: Job) -> UsageError:
     return UsageError(f"{both} would both be written to {target.path or 'stdout'}", hint)
 
 
-def _check_writable(folder: Path, tasks: list[Task], job: Job) -> None:
+def _check_writable(folder: Path, tasks: list[Task], job: FilterSettings) -> None:
     """If no result could be written, that is said once instead of for every input."""
     problem = None
     for target in (each for task in tasks for each in task.targets if not is_done(each, job)):
@@ -242,7 +244,7 @@ def _identity(path: Path | int | None) -> tuple[int, int | str] | None:
     return status.st_dev, status.st_ino or os.path.realpath(str(path))
 
 
-def _protect_inputs(tasks: list[Task], job: Job) -> list[Task]:
+def _protect_inputs(tasks: list[Task], job: FilterSettings) -> list[Task]:
     """The tasks, with those that would overwrite an input or a kernel marked as failed."""
     kernels = [path for chain in job.chains for path in chain.files]
     inputs = [task.input.path or _STDIN_DESCRIPTOR for task in tasks]
@@ -260,7 +262,7 @@ def _protect_inputs(tasks: list[Task], job: Job) -> list[Task]:
     return checked
 
 
-def is_done(target: Target, job: Job) -> bool:
+def is_done(target: Target, job: FilterSettings) -> bool:
     return job.skip_existing and target.path is not None and os.path.isfile(target.path)
 
 

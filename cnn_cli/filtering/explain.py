@@ -8,11 +8,11 @@ import numpy as np
 
 from cnn_cli.filtering.chains import Stage
 from cnn_cli.filtering.convolution import ACTIVATIONS, CANCELLED, Convolution
-from cnn_cli.filtering.kernels import Kernel
+from cnn_cli.filtering.kernels.parsing import Kernel
 from cnn_cli.filtering.pooling import Pooling
 from cnn_cli.filtering.strips import Frame, Padded
-from cnn_cli.formats.text import aligned
-from cnn_cli.geometry import Axis, Window, by, side
+from cnn_cli.geometry import Axis, Window, format_shape, side
+from cnn_cli.io.matrices.text import aligned
 
 MOST_SIDE, MOST_CHANNELS, MOST_TERMS = 12, 4, 49
 # Every result is worked if there are this few; otherwise only the first ones.
@@ -31,7 +31,7 @@ def explain(stage: Stage, frame: Frame, result: Frame) -> Iterator[str]:
     window = padded.window
     dilation = f" and dilation {side(window.dilation)}" * (window.span != window.size)
     stride = f"stride {side(window.stride)}{dilation}"
-    yield f"a {by(window.size)} window with {stride} gives {_size(result)}, by [row,column]:"
+    yield f"a {format_shape(window.size)} window with {stride} gives {_size(result)}, by [row,column]:"
     if frame.has_alpha:
         yield "  (where pixels are transparent they count for less, which these sums leave out)"
     count = prod(result.shape)
@@ -50,7 +50,7 @@ def explain(stage: Stage, frame: Frame, result: Frame) -> Iterator[str]:
 
 
 def _size(frame: Frame) -> str:
-    return by(frame.shape if frame.colour_count > 1 else frame.extent)
+    return format_shape(frame.shape if frame.colour_count > 1 else frame.extent)
 
 
 def _number(value: float) -> str:

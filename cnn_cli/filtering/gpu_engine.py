@@ -9,12 +9,12 @@ import numpy as np
 from cnn_cli.backends.cuda.approval import is_approved, obstacle, remember
 from cnn_cli.backends.cuda.launcher import Launcher
 from cnn_cli.backends.devices import array_module, to_host
-from cnn_cli.filtering.algorithms import Taps
-from cnn_cli.filtering.on_gpu import TunedBands, TunedTaps
+from cnn_cli.filtering.algorithms.correlation import Taps
+from cnn_cli.filtering.algorithms.gpu import TunedBands, TunedTaps
 from cnn_cli.filtering.strips import Engine, Start
 from cnn_cli.geometry import Window
+from cnn_cli.runtime.check_cases import differences
 from cnn_cli.runtime.self_check import Finding
-from cnn_cli.runtime.trial import differences
 
 _CHECKS = ("small filter", TunedTaps, (3, 5)), ("large filter", TunedBands, (7, 21))
 

@@ -5,9 +5,9 @@ from math import ceil, log2
 
 import numpy as np
 
-from cnn_cli.formats.picture import Picture
-from cnn_cli.formats.rows import Pixels, each_strip
-from cnn_cli.formats.units import PixelRange, Units, UnknownUnitsError, combined, levels_of
+from cnn_cli.io.images.picture import Picture
+from cnn_cli.io.images.rows import Pixels, each_strip
+from cnn_cli.io.units import PixelRange, Units, UnknownUnitsError, combined, levels_of
 
 _JUDGED_VALUES = 1_000_000
 _LARGEST = 1e37

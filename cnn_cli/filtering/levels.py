@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from cnn_cli.filtering.convolution import Convolution
-from cnn_cli.filtering.kernels import Kernel
+from cnn_cli.filtering.kernels.parsing import Kernel
 from cnn_cli.filtering.strips import Frame
-from cnn_cli.formats.picture import white
-from cnn_cli.formats.rows import Rows, copy, each_strip, interleaved, mapped
+from cnn_cli.io.images.picture import white
+from cnn_cli.io.images.rows import Rows, copy, each_strip, interleaved, mapped
 
 
 class Display(NamedTuple):

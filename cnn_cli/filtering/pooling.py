@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from cnn_cli.backends.devices import Array
-from cnn_cli.filtering.median import is_swapped, median
-from cnn_cli.filtering.runs import reduce_windows
+from cnn_cli.filtering.algorithms.median import is_swapped, median
+from cnn_cli.filtering.algorithms.reductions import reduce_windows
 from cnn_cli.filtering.strips import Engine, Frame, Padded, Pass, check_growth, slide
-from cnn_cli.formats.picture import with_opaque_alpha
-from cnn_cli.formats.rows import held
-from cnn_cli.geometry import Axis, Padding, Pair, Window, by
+from cnn_cli.geometry import Axis, Padding, Pair, Window, format_shape
+from cnn_cli.io.images.picture import with_opaque_alpha
+from cnn_cli.io.images.rows import held
 
 # Beyond this many terms, a float32 sum of 16-bit pixels is no longer exact.
 _FLOAT32_TERMS = 256
@@ -32,7 +32,7 @@ class Pooling:
     def name(self) -> str:
         if self.size is None:
             return f"global{self.mode}pool"
-        return f"{self.mode}pool{self.size[0] if len(set(self.size)) == 1 else by(self.size)}"
+        return f"{self.mode}pool{self.size[0] if len(set(self.size)) == 1 else format_shape(self.size)}"
 
     def window(self, extent: Pair) -> Window:
         size = self.size or extent

@@ -11,8 +11,7 @@ from numpy.typing import ArrayLike
 
 from cnn_cli.errors import CnnError
 from cnn_cli.filtering.input_range import judged_range
-from cnn_cli.filtering.job import Job
-from cnn_cli.filtering.kernels import Kernel
+from cnn_cli.filtering.kernels.parsing import Kernel
 from cnn_cli.filtering.levels import (
     Display,
     Levels,
@@ -22,15 +21,16 @@ from cnn_cli.filtering.levels import (
     to_pixels,
     value_span,
 )
+from cnn_cli.filtering.settings import FilterSettings
 from cnn_cli.filtering.strips import Frame
-from cnn_cli.formats import text
-from cnn_cli.formats.arrays import write_array
-from cnn_cli.formats.fitting import flattened, pixel_type, write_picture
-from cnn_cli.formats.picture import Encoding, Picture, white, with_opaque_alpha
-from cnn_cli.formats.rows import Pixels, each_strip, held, mapped, read_to_end, stacked, whole
-from cnn_cli.formats.sources import PICTURE_FORMATS, Source
-from cnn_cli.formats.units import PixelRange
-from cnn_cli.geometry import Pair, by
+from cnn_cli.geometry import Pair, format_shape
+from cnn_cli.io.images.picture import Encoding, Picture, white, with_opaque_alpha
+from cnn_cli.io.images.rows import Pixels, each_strip, held, mapped, read_to_end, stacked, whole
+from cnn_cli.io.images.writing import flattened, pixel_type, write_picture
+from cnn_cli.io.matrices import text
+from cnn_cli.io.matrices.npy import write_array
+from cnn_cli.io.sources import PICTURE_FORMATS, Source
+from cnn_cli.io.units import PixelRange
 
 MUCH_CLIPPING = 0.1
 
@@ -50,7 +50,7 @@ class Map(NamedTuple):
 class Renderer:
     """Turns the maps of one source into files, noting whatever the user should be told."""
 
-    def __init__(self, source: Source, job: Job, threads: int) -> None:
+    def __init__(self, source: Source, job: FilterSettings, threads: int) -> None:
         self.source, self.job, self.threads = source, job, threads
         self.notes: list[str] = []
         self._clipped: dict[str, tuple[Kernel, list[tuple[float, int]]]] = {}
@@ -73,7 +73,7 @@ class Renderer:
         else:
             values, shape = self._stacked(maps)
             write_array(shape, each_strip(values, lambda _, rows: rows, self.threads), stream)
-            size = by(shape)
+            size = format_shape(shape)
         self._read_to_end()
         return size
 
@@ -99,7 +99,7 @@ class Renderer:
         encoding = Encoding(self.job.quality, self.threads)
         count = len(picture.frames)
         write_picture(picture, picture_format, stream, encoding, self.notes)
-        return by(picture.pixels.shape) + f", {count} frames" * (count > 1)
+        return format_shape(picture.pixels.shape) + f", {count} frames" * (count > 1)
 
     def _rereadable(self, maps: list[Map]) -> list[Map]:
         """Stretching reads a map twice, first to find its span."""
@@ -220,7 +220,7 @@ class Renderer:
         return tiles
 
     def _sheet(self, maps: list[Map], dtype: np.dtype) -> Picture:
-        from cnn_cli.filtering.sheet import contact_sheet
+        from cnn_cli.io.images.contact_sheet import contact_sheet
 
         dtype = dtype if dtype.kind == "u" else np.dtype(np.uint8)
         span, names = self._span(maps), [map.name for map in maps]
@@ -277,7 +277,7 @@ def _first(values: Pixels, channels: int) -> Pixels:
 
 
 def _sizes(planes: list[Pixels]) -> str:
-    return " and ".join(sorted({by(plane.shape[:2]) for plane in planes}))
+    return " and ".join(sorted({format_shape(plane.shape[:2]) for plane in planes}))
 
 
 def _scaled(

@@ -9,9 +9,9 @@ import numpy as np
 
 from cnn_cli.backends.devices import Array, to_host
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.rows import Pixels, Rows, copy, margin_of, step_of, whole
-from cnn_cli.formats.stored import STRIP_VALUES
-from cnn_cli.geometry import Axis, Pair, Window, by
+from cnn_cli.geometry import Axis, Pair, Window, format_shape
+from cnn_cli.io.files.contents import STRIP_VALUES
+from cnn_cli.io.images.rows import Pixels, Rows, copy, margin_of, step_of, whole
 
 GPU_STRIP_VALUES = 1 << 25
 # A padded input or a result may hold this many times the input's values, and this many more.
@@ -127,7 +127,7 @@ def check_growth(what: str, shape: tuple[int, ...], input_values: int, hint: str
     count, limit = prod(shape), GROWTH * input_values + ALLOWANCE
     if count > limit:
         raise CnnError(
-            f"{what} would be {by(shape)}: {count:,} values, and the limit is {limit:,}",
+            f"{what} would be {format_shape(shape)}: {count:,} values, and the limit is {limit:,}",
             hint or "Use less padding or dilation, or a smaller kernel.",
         )
 

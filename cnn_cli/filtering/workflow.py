@@ -11,24 +11,24 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from cnn_cli.backends.devices import select_card, usable_cores
+from cnn_cli.concurrency import in_order, in_processes, may_fork
 from cnn_cli.errors import CnnError
 from cnn_cli.filtering.chains import Chain, to_gray
 from cnn_cli.filtering.convolution import Convolution
 from cnn_cli.filtering.destinations import Target, Task, is_done, is_stream
-from cnn_cli.filtering.job import Job
 from cnn_cli.filtering.levels import Display
 from cnn_cli.filtering.rendering import Map, Renderer
+from cnn_cli.filtering.settings import FilterSettings
 from cnn_cli.filtering.strips import Engine, Frame
-from cnn_cli.formats.picture import MAX_PIXELS, white
-from cnn_cli.formats.pictures import UnreadableError
-from cnn_cli.formats.rows import Pixels, copy, each_strip, held, mapped, whole
-from cnn_cli.formats.saving import saving
-from cnn_cli.formats.sources import PICTURE_FORMATS, TYPED, Source, joined, read_source
-from cnn_cli.formats.stored import Stored
-from cnn_cli.formats.streams import Piped, frame_name, is_netpbm, may_hold_several, split
-from cnn_cli.formats.text import SEPARATORS
-from cnn_cli.geometry import Pair, by, channels_first_note, pair
-from cnn_cli.threads import in_order, in_processes, may_fork
+from cnn_cli.geometry import Pair, channels_first_note, format_shape, pair
+from cnn_cli.io.files.contents import FileOrBytes
+from cnn_cli.io.files.saving import saving
+from cnn_cli.io.images.formats import UnreadableError
+from cnn_cli.io.images.picture import MAX_PIXELS, white
+from cnn_cli.io.images.rows import Pixels, copy, each_strip, held, mapped, whole
+from cnn_cli.io.images.streams import Piped, frame_name, is_netpbm, may_hold_several, split
+from cnn_cli.io.matrices.text import SEPARATORS
+from cnn_cli.io.sources import PICTURE_FORMATS, TYPED, Source, joined, read_source
 
 _MANY_FILES = 16
 _MOST_NOTES = 64
@@ -72,7 +72,7 @@ def choose_engine(gpu: bool, threads: int | None, notify: Callable[[str], None])
     return gpu_engine(threads or usable_cores(), notify)
 
 
-def run(tasks: Sequence[Task], job: Job, engine: Engine) -> Iterator[Outcome]:
+def run(tasks: Sequence[Task], job: FilterSettings, engine: Engine) -> Iterator[Outcome]:
     _reuse_memory()
     # Whole files keep the cores busier than strips do, since decoding one cannot be shared.
     on_cpu = engine.xp is np
@@ -93,7 +93,7 @@ def _reuse_memory() -> None:
     np.empty(30 << 20, np.uint8)
 
 
-def _attempt(task: Task, job: Job, engine: Engine) -> Outcome:
+def _attempt(task: Task, job: FilterSettings, engine: Engine) -> Outcome:
     outcome = Outcome()
     if task.targets and all(is_done(target, job) for target in task.targets):
         outcome.results = [Result(target) for target in task.targets]
@@ -125,9 +125,9 @@ def _blamed(name: str, engine: Engine) -> Iterator[None]:
         raise CnnError(f"{name}: out of {memory}", "Try --threads 1.") from None
 
 
-def _sources(task: Task, job: Job) -> Iterator[Source]:
+def _sources(task: Task, job: FilterSettings) -> Iterator[Source]:
     """The input, or each of the pictures that follow one another in it."""
-    pieces: Iterable[Stored | np.ndarray]
+    pieces: Iterable[FileOrBytes | np.ndarray]
     if isinstance(task.data, Piped):
         pieces = itertools.chain([task.data.first], task.data.rest)
     elif task.data is not None:
@@ -139,7 +139,7 @@ def _sources(task: Task, job: Job) -> Iterator[Source]:
         yield read_source(piece, name, task.input_format, job.max_pixels or MAX_PIXELS)
 
 
-def _whole_source(task: Task, job: Job) -> Source:
+def _whole_source(task: Task, job: FilterSettings) -> Source:
     sources, name = _sources(task, job), _name(task)
     first = next(sources)
     if (second := next(sources, None)) is None:
@@ -154,7 +154,7 @@ def _whole_source(task: Task, job: Job) -> Source:
     return joined(itertools.chain([first, second], sources), name, job.max_pixels or MAX_PIXELS)
 
 
-def _is_frame_by_frame(task: Task, job: Job) -> bool:
+def _is_frame_by_frame(task: Task, job: FilterSettings) -> bool:
     """Whether the input may be pictures one after another, and the result may be so too."""
     format = PICTURE_FORMATS.get(task.format)
     if format is None or len(task.targets) != 1:
@@ -163,7 +163,7 @@ def _is_frame_by_frame(task: Task, job: Job) -> bool:
     return is_split and (is_stream(task.targets[0]) or is_netpbm(format))
 
 
-def _save_in_turn(task: Task, outcome: Outcome, job: Job, engine: Engine) -> Result:
+def _save_in_turn(task: Task, outcome: Outcome, job: FilterSettings, engine: Engine) -> Result:
     (target,) = task.targets
     summary, count = "", 0
 
@@ -189,7 +189,7 @@ def _save_in_turn(task: Task, outcome: Outcome, job: Job, engine: Engine) -> Res
 
 
 def _filter_named(
-    source: Source, name: str, task: Task, outcome: Outcome, job: Job, engine: Engine
+    source: Source, name: str, task: Task, outcome: Outcome, job: FilterSettings, engine: Engine
 ) -> None:
     with _blamed(name, engine):
         try:
@@ -206,7 +206,9 @@ def _named(error: CnnError, name: str = "") -> CnnError:
     return type(error)(f"{name}: {error.message}" if name else error.message, error.hint)
 
 
-def _filter(source: Source, task: Task, outcome: Outcome, job: Job, engine: Engine) -> None:
+def _filter(
+    source: Source, task: Task, outcome: Outcome, job: FilterSettings, engine: Engine
+) -> None:
     picture = source.picture
     if source.has_channel_axis and (note := channels_first_note(picture.pixels.shape)):
         outcome.notes.append(f"{note} Move the channels last with array.transpose(1, 2, 0)")
@@ -234,7 +236,7 @@ def _filter(source: Source, task: Task, outcome: Outcome, job: Job, engine: Engi
     outcome.notes = list(dict.fromkeys(notes))[:_MOST_NOTES]
 
 
-def _refuse_volumes(frames: list[Frame], job: Job) -> None:
+def _refuse_volumes(frames: list[Frame], job: FilterSettings) -> None:
     """A lone grey picture stands for three equal channels, but on a stack depth may be meant."""
     if len(frames) == 1 or frames[0].colour_count > 1:
         return
@@ -242,7 +244,7 @@ def _refuse_volumes(frames: list[Frame], job: Job) -> None:
         kernel = next((it for it in chain.kernels if it.kind == "layer"), None)
         if kernel and kernel.users_own and kernel.filters == 1 < kernel.weights.shape[1]:
             raise CnnError(
-                f"the kernel {kernel.name} is {by(kernel.weights.shape[1:])}, but this is a stack "
+                f"the kernel {kernel.name} is {format_shape(kernel.weights.shape[1:])}, but this is a stack "
                 f"of {len(frames)} frames with one channel",
                 "A kernel's third axis is channels, not depth. Give a 2-D kernel for each frame.",
             )

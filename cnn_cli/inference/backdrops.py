@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cnn_cli.formats.inputs import Input
-from cnn_cli.formats.models import Preprocessing
-from cnn_cli.formats.pictures import read_picture
+from cnn_cli.data.preprocessing.digit import INKED, frame_digit
+from cnn_cli.data.preprocessing.framing import MAX_PIXELS, fit, opaque
+from cnn_cli.data.preprocessing.planes import corners, with_longest_side
 from cnn_cli.geometry import Pair
 from cnn_cli.inference.drawing import viewable
 from cnn_cli.inference.predict import is_array
+from cnn_cli.io.files.inputs import Input
+from cnn_cli.io.images.formats import read_picture
+from cnn_cli.models.model import Preprocessing
 from cnn_cli.nn.ops import Shape
-from cnn_cli.runtime.digit import INKED, frame_digit
-from cnn_cli.runtime.planes import corners, with_longest_side
-from cnn_cli.runtime.preprocessing import MAX_PIXELS, fit, opaque
 
 _LEAST_SIDE, _MOST_SIDE = 224, 1024
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.fitting import write_picture
-from cnn_cli.formats.picture import Encoding, Picture
-from cnn_cli.formats.pictures import SUFFIXES
-from cnn_cli.formats.results import make_results_folder
-from cnn_cli.formats.saving import saving
+from cnn_cli.io.files.results import make_results_folder
+from cnn_cli.io.files.saving import saving
+from cnn_cli.io.images.formats import SUFFIXES
+from cnn_cli.io.images.picture import Encoding, Picture
+from cnn_cli.io.images.writing import write_picture
 
 # Each grows steadily lighter towards high values, or towards zero, so it reads without colour too.
 GLOW = ((0, 0, 10), (80, 20, 110), (190, 55, 85), (250, 140, 10), (255, 250, 160))

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from cnn_cli.backends.devices import usable_cores
+from cnn_cli.concurrency import in_order
+from cnn_cli.data.datasets.classes import composed
+from cnn_cli.data.datasets.dataset import SPLITS, Dataset, Files, Listing, Split
+from cnn_cli.data.preprocessing.framing import MOST_READERS, fit, from_black
 from cnn_cli.errors import CnnError, suggest
-from cnn_cli.formats.datasets.classes import composed
-from cnn_cli.formats.datasets.dataset import SPLITS, Dataset, Files, Listing, Split
-from cnn_cli.formats.digests import file_digests
-from cnn_cli.formats.inputs import Input, read_file
-from cnn_cli.formats.models import Model
-from cnn_cli.formats.units import PixelRange
-from cnn_cli.inference.evaluation import Evaluation, judge
 from cnn_cli.inference.predict import score
+from cnn_cli.io.digests import file_digests
+from cnn_cli.io.files.inputs import Input, read_file
+from cnn_cli.io.units import PixelRange
+from cnn_cli.models.model import Model
 from cnn_cli.progress import Notice, Progress, Tell
-from cnn_cli.runtime.preprocessing import MOST_READERS, fit, from_black
-from cnn_cli.runtime.scorer import Scorer
-from cnn_cli.threads import in_order
+from cnn_cli.runtime.predictor import Predictor
+from cnn_cli.tasks.metrics import Evaluation, compare
 
 UNSEEN = "unseen"
 """The title when the data has no split to score on, and the pictures trained on are left out."""
@@ -149,12 +149,12 @@ class _Names:
         if missing := [found.labels[it] for it in np.unique(used) if self._of_data[it] < 0]:
             raise self._lacking(found.name, missing)
 
-    def judge(self, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    def compare(self, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
         if len(self.labels) < len(self._of_output):
             merged = np.zeros((len(self.labels), len(labels)))
             np.maximum.at(merged, self._of_output, probabilities.T)
             probabilities = merged.T
-        return judge(self._of_data[labels], probabilities)
+        return compare(self._of_data[labels], probabilities)
 
     def _lacking(self, name: str, missing: list[str]) -> CnnError:
         hint = suggest(missing[0], self.labels)
@@ -207,12 +207,12 @@ def _array_batches(
     """Arrays are framed already, as they are in training, so digits are not framed again."""
     shape, steps = model.network.input.shape, model.preprocessing
     framing = "crop" if steps.framing == "crop" and split.images.shape[1:] != shape else "resize"
-    scorer = Scorer(model, expected=len(split), **device)
-    for first in range(0, len(split), scorer.batch):
-        at = slice(first, first + scorer.batch)
+    predictor = Predictor(model, expected=len(split), **device)
+    for first in range(0, len(split), predictor.batch):
+        at = slice(first, first + predictor.batch)
         images, scale = from_black(split.images[split.rows[at]], span)
         pixels = [fit(image, shape, framing, scale) for image in images]
-        probabilities = scorer.probabilities(pixels)
+        probabilities = predictor.probabilities(pixels)
         if not np.isfinite(probabilities).all():
             raise CnnError("the model's output is not finite", "Check the scale of the data.")
         yield at, probabilities

@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from cnn_cli.errors import UsageError
-from cnn_cli.formats.inputs import Input
-from cnn_cli.formats.models import Model
-from cnn_cli.formats.picture import luma
 from cnn_cli.inference.backdrops import Backdrop, backdrop_of
 from cnn_cli.inference.drawing import GLOW, Saver, coloured
 from cnn_cli.inference.predict import model_input
+from cnn_cli.io.files.inputs import Input
+from cnn_cli.io.images.picture import luma
+from cnn_cli.models.model import Model
 from cnn_cli.nn import ops
 from cnn_cli.nn.network import Network
 from cnn_cli.runtime.probe import Probe

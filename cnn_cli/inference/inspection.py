@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cnn_cli.concurrency import in_order
 from cnn_cli.errors import CnnError, UsageError, suggest
-from cnn_cli.filtering.sheet import contact_sheet
-from cnn_cli.formats.inputs import Input
-from cnn_cli.formats.models import Model
 from cnn_cli.inference.drawing import GLOW, SIGNED, Saver, coloured, eight_bit, over_peak, viewable
 from cnn_cli.inference.predict import model_input
+from cnn_cli.io.files.inputs import Input
+from cnn_cli.io.images.contact_sheet import contact_sheet
+from cnn_cli.models.model import Model
 from cnn_cli.nn import ops
 from cnn_cli.nn.network import Network, Placed
 from cnn_cli.runtime.probe import Probe
-from cnn_cli.threads import in_order
 
 _MOSAIC_SIDE = 32
 """How many weights fit across the tile of a filter that has many input channels."""

@@ -9,23 +9,23 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cnn_cli.backends.devices import usable_cores
+from cnn_cli.concurrency import in_order
+from cnn_cli.data.preprocessing.framing import MOST_READERS
 from cnn_cli.errors import CnnError, UsageError
-from cnn_cli.formats.atomic import check_folder
-from cnn_cli.formats.inputs import Input, Inputs, gather
-from cnn_cli.formats.models import Model
-from cnn_cli.formats.results import make_results_folder
-from cnn_cli.formats.streams import is_piped, may_hold_several, split
 from cnn_cli.inference.predict import Guess, Scored, likeliest, score
+from cnn_cli.io.files.atomic import check_folder
+from cnn_cli.io.files.inputs import Input, Inputs, gather
+from cnn_cli.io.files.results import make_results_folder
+from cnn_cli.io.images.streams import is_piped, may_hold_several, split
+from cnn_cli.models.model import Model
 from cnn_cli.parallel.cards import take_card
 from cnn_cli.parallel.team import Team
-from cnn_cli.runtime.preprocessing import MOST_READERS
-from cnn_cli.threads import in_order
 
 _DRAWN_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
-class Job:
+class PredictSettings:
     top: int
     heatmap: Path | None
     sort_into: Path | None
@@ -43,7 +43,7 @@ class Labelled(NamedTuple):
     piped: bytes | None = None
 
 
-def find_inputs(arguments: Sequence[str], files_from: str | None, job: Job) -> Inputs:
+def find_inputs(arguments: Sequence[str], files_from: str | None, job: PredictSettings) -> Inputs:
     outputs = [folder for folder in (job.heatmap, job.sort_into) if folder]
     for folder in outputs:
         check_folder(folder)
@@ -55,7 +55,11 @@ def find_inputs(arguments: Sequence[str], files_from: str | None, job: Job) -> I
 
 
 def label(
-    model: Model, inputs: Sequence[Input], job: Job, notify: Callable[[str], None], team: Team
+    model: Model,
+    inputs: Sequence[Input],
+    job: PredictSettings,
+    notify: Callable[[str], None],
+    team: Team,
 ) -> Iterator[Labelled]:
     """Each input, in order, for the leader. A job that cannot start raises at once."""
     heatmaps = None
@@ -110,7 +114,7 @@ def label(
 
 
 def _sorted_into(
-    folder: Path, results: Iterator[Labelled], model: Model, job: Job
+    folder: Path, results: Iterator[Labelled], model: Model, job: PredictSettings
 ) -> Iterator[Labelled]:
     from cnn_cli.inference.sorting import Sorter
 

@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from cnn_cli.backends.devices import usable_cores
+from cnn_cli.concurrency import in_order
+from cnn_cli.data.preprocessing.framing import MOST_READERS, prepare_array, read_input
 from cnn_cli.errors import CnnError
-from cnn_cli.formats import arrays
-from cnn_cli.formats.digests import file_digests, picture_digest
-from cnn_cli.formats.inputs import Input
-from cnn_cli.formats.models import Model
-from cnn_cli.formats.picture import Picture
-from cnn_cli.formats.streams import is_piped, may_hold_several, split
-from cnn_cli.runtime.preprocessing import MOST_READERS, prepare_array, read_input
-from cnn_cli.runtime.scorer import Scorer
-from cnn_cli.threads import in_order
+from cnn_cli.io.digests import file_digests, picture_digest
+from cnn_cli.io.files.inputs import Input
+from cnn_cli.io.images.picture import Picture
+from cnn_cli.io.images.streams import is_piped, may_hold_several, split
+from cnn_cli.io.matrices import npy
+from cnn_cli.models.model import Model
+from cnn_cli.runtime.predictor import Predictor
 
 
 class Guess(NamedTuple):
@@ -53,7 +53,7 @@ def score(
     With `frames`, pictures that follow one another in an input each have a result. With `intact`,
     a lone picture in a pipe is waited for to the end of any trailer, so that it can be copied.
     """
-    scorer = Scorer(
+    predictor = Predictor(
         model, gpu=gpu, threads=threads, expected=len(inputs), notify=notify, cut=cut or 0
     )
     # A thread that waits for stdin could not be interrupted.
@@ -67,12 +67,12 @@ def score(
 
     loaded = chain.from_iterable(in_order(begin, inputs, readers))
     # The next frame of a pipe may be long in coming, so no batch waits for it.
-    at_once = scorer.batch if from_files else 1
+    at_once = predictor.batch if from_files else 1
 
     def results() -> Iterator[Scored]:
         while batch := list(islice(loaded, at_once)):
             good = [each.outcome for each in batch if isinstance(each.outcome, np.ndarray)]
-            rows = zip(*scorer.run(good), strict=True) if good else iter(())
+            rows = zip(*predictor.run(good), strict=True) if good else iter(())
             for each in batch:
                 if isinstance(each.outcome, CnnError):
                     yield each
@@ -95,7 +95,7 @@ def likeliest(probabilities: np.ndarray, labels: Sequence[str], top: int) -> lis
 
 
 def is_array(source: Input, data: bytes) -> bool:
-    return data.startswith(arrays.SIGNATURE) or source.relative.suffix.lower() == ".npy"
+    return data.startswith(npy.SIGNATURE) or source.relative.suffix.lower() == ".npy"
 
 
 def model_input(
@@ -105,7 +105,7 @@ def model_input(
     if not is_array(source, data):
         shape, steps = model.network.input.shape, model.preprocessing
         return read_input(data, source.label, shape, steps.framing, steps.units, on_decoded)
-    array = arrays.read_array(data, source.label)
+    array = npy.read_array(data, source.label)
     try:
         return prepare_array(array, model)
     except CnnError as error:

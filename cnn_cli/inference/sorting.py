@@ -9,13 +9,13 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
+from cnn_cli.data.datasets.dataset import UNSURE, digest
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.atomic import make_folder, write_whole
-from cnn_cli.formats.datasets.dataset import UNSURE, digest
-from cnn_cli.formats.inputs import Input, read_file
-from cnn_cli.formats.pictures import format_of
-from cnn_cli.formats.results import make_results_folder
 from cnn_cli.inference.predict import Guess
+from cnn_cli.io.files.atomic import make_folder, write_whole
+from cnn_cli.io.files.inputs import Input, read_file
+from cnn_cli.io.files.results import make_results_folder
+from cnn_cli.io.images.formats import format_of
 
 _MOST_BYTES = 120
 _FORBIDDEN = re.compile(r'[<>:"/\\|?*]|^[. ]|[. ]$')

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from cnn_cli.errors import CnnError
-from cnn_cli.geometry import MAX_SIZE, Padding, Pair, Window, by
+from cnn_cli.geometry import MAX_SIZE, Padding, Pair, Window, format_shape
 from cnn_cli.nn import ops
 from cnn_cli.nn.ops import Parameter, Shape, Tensor
 from cnn_cli.nn.sizing import check_groups
@@ -159,8 +159,8 @@ class Residual(Layer):
         skip = network.chain(self.skip, fork.other)
         if body.shape != skip.shape:
             raise CnnError(
-                f"its layers give {by(body.dimensions)}, which cannot be added to "
-                f"{by(skip.dimensions)}",
+                f"its layers give {format_shape(body.dimensions)}, which cannot be added to "
+                f"{format_shape(skip.dimensions)}",
                 "Keep the size with pad=same, or match it with skip=[conv(...)].",
             )
         field = max(body.field[0], skip.field[0]), max(body.field[1], skip.field[1])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cnn_cli.errors import CnnError
-from cnn_cli.geometry import by
+from cnn_cli.geometry import format_shape
 from cnn_cli.nn.layers import Layer
 from cnn_cli.nn.ops import Activate, Convolve, Op, Parameter, Shape, Tensor
 
@@ -78,7 +78,7 @@ class Network:
             except LayerError:
                 raise
             except CnnError as error:
-                message = f"{name} gets {by(x.dimensions)}: {error.message}"
+                message = f"{name} gets {format_shape(x.dimensions)}: {error.message}"
                 raise LayerError(message, error.hint) from None
             self.placed.append(Placed(name, layer, self.ops[-1]))
         return x

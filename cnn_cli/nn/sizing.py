@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
 from cnn_cli.errors import CnnError
-from cnn_cli.geometry import Padding, Pair, Window, by
+from cnn_cli.geometry import Padding, Pair, Window, format_shape
 
 ENDLESS = 10**15
 """Beyond any solution that sizes up to MAX_SIZE can have, unless the solutions never end."""
@@ -68,7 +68,8 @@ class Setup(NamedTuple):
         if not all(self.lengths()):
             covered = window.rows.reach(self.height), window.columns.reach(self.width)
             raise CnnError(
-                f"the padding trims away the whole {by(covered)} output", "Use less padding."
+                f"the padding trims away the whole {format_shape(covered)} output",
+                "Use less padding.",
             )
         return *self.lengths(), self.filters
 

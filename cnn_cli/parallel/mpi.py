@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 
 from cnn_cli.backends.cpu_quota import quota_in_cores
 from cnn_cli.backends.devices import allowed_cores, limit_cores
+from cnn_cli.concurrency import forbid_forks
 from cnn_cli.errors import CnnError
 from cnn_cli.parallel.launcher import Place
 from cnn_cli.parallel.team import Item, Team, Value
-from cnn_cli.threads import forbid_forks
 
 _MOST_AHEAD = 256
 """How many of a rank's results may wait for the leader."""

@@ -11,10 +11,10 @@ from cnn_cli.backends.reference import (
     ReferenceBackend,
     ReferenceProgram,
 )
-from cnn_cli.formats.models import Model
+from cnn_cli.data.preprocessing.framing import to_unit
+from cnn_cli.models.model import Model
 from cnn_cli.nn.ops import Norm, Parameter, Tensor
-from cnn_cli.runtime.preprocessing import to_unit
-from cnn_cli.runtime.scoring import normalisation
+from cnn_cli.runtime.forward import normalisation
 from cnn_cli.runtime.weights import to_store
 
 

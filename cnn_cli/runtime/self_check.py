@@ -6,22 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cnn_cli.backends.choice import tuned_backend
 from cnn_cli.backends.cuda.approval import obstacle, remember
 from cnn_cli.backends.devices import array_module
 from cnn_cli.backends.plan import Backend
 from cnn_cli.backends.reference import ReferenceBackend
+from cnn_cli.backends.select import tuned_backend
 from cnn_cli.errors import CnnError
 from cnn_cli.nn.ops import ACTIVATIONS
-from cnn_cli.runtime.learner import Rule
-from cnn_cli.runtime.trial import FLOAT64, PLAIN_SGD, Case, between, differences
+from cnn_cli.runtime.check_cases import FLOAT64, PLAIN_SGD, Case, between, differences
+from cnn_cli.runtime.trainer import OptimizerConfig
 from cnn_cli.runtime.weights import Weights
 
 
 class Check(NamedTuple):
     name: str
     case: Case
-    rule: Rule = PLAIN_SGD
+    rule: OptimizerConfig = PLAIN_SGD
     steps: int = 1
     rate: float = 0.01
     warped: bool = False
@@ -61,7 +61,10 @@ CHECKS = (
     Check("residual", between("res(conv(17,3,pad=1), bn, relu)")),
     Check("dropout", between("dropout(0.3)")),
     Check("augmentation", Case("conv(4,3), dense", (9, 12, 3)), warped=True),
-    *(Check(name, _UPDATED, Rule(name, 0.3, 0.99, 0.1), steps=4) for name in ("sgd", "adamw")),
+    *(
+        Check(name, _UPDATED, OptimizerConfig(name, 0.3, 0.99, 0.1), steps=4)
+        for name in ("sgd", "adamw")
+    ),
 )
 """Between them they use every kernel of the tuned back ends."""
 

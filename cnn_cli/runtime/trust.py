@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from cnn_cli.backends.choice import tuned_backend
 from cnn_cli.backends.devices import array_module
 from cnn_cli.backends.plan import Backend
 from cnn_cli.backends.reference import ReferenceBackend
+from cnn_cli.backends.select import tuned_backend
 
 
 def choose_backend(

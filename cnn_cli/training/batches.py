@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from cnn_cli.formats.datasets import Split
+from cnn_cli.data.datasets import Split
 from cnn_cli.geometry import Pair
 from cnn_cli.parallel.team import Team
-from cnn_cli.runtime.learner import Epoch
+from cnn_cli.runtime.trainer import Epoch
 from cnn_cli.training.augment import draw_warps
 from cnn_cli.training.recipes import Recipe
 

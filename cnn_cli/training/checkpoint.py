@@ -13,10 +13,10 @@ import numpy as np
 
 from cnn_cli import __version__
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.atomic import write_whole
-from cnn_cli.formats.models import check_format, keep_numbered
+from cnn_cli.io.files.atomic import write_whole
+from cnn_cli.models.model import check_format, keep_numbered
 from cnn_cli.progress import Notice, Tell
-from cnn_cli.runtime.score import Score
+from cnn_cli.tasks.score import Score
 from cnn_cli.training.events import EpochEnded
 from cnn_cli.training.state import Best, Position, State
 

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from cnn_cli.formats.datasets import Dataset
-from cnn_cli.formats.models import Model
-from cnn_cli.inference.evaluation import Evaluation
+from cnn_cli.data.datasets import Dataset
+from cnn_cli.models.model import Model
 from cnn_cli.nn.network import Network
 from cnn_cli.progress import Notice, Progress
-from cnn_cli.runtime.score import Score
+from cnn_cli.tasks.metrics import Evaluation
+from cnn_cli.tasks.score import Score
 from cnn_cli.training.recipes import Recipe
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cnn_cli.formats.datasets import Dataset, Split
+from cnn_cli.data.datasets import Dataset, Split
 
 
 def split_by_bytes(

@@ -1,8 +1,8 @@
 """A model's layers and weights, fitted to other classes or another input size."""
 
 from cnn_cli.errors import UsageError
-from cnn_cli.formats.models import Model
-from cnn_cli.geometry import by
+from cnn_cli.geometry import format_shape
+from cnn_cli.models.model import Model
 from cnn_cli.nn.layers import Dense, Dropout
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
@@ -27,7 +27,7 @@ def inherit_network(start: Model, shape: Shape, labels: tuple[str, ...]) -> Netw
     for name, needed, _ in set(network.parameters).difference(head):
         if name in start.weights and start.weights[name].shape != needed:
             raise UsageError(
-                f"its dense layers fit only {by(start.network.input.shape.extent)} pictures",
+                f"its dense layers fit only {format_shape(start.network.input.shape.extent)} pictures",
                 "Leave out --size.",
             )
     return network

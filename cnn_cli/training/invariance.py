@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cnn_cli.formats.datasets import Split
+from cnn_cli.data.datasets import Split
 from cnn_cli.training.augment import Augmentation, draw_warps
 from cnn_cli.training.descriptors import describe, separations, thumbnails, warp, without_copies
 

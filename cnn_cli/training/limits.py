@@ -3,7 +3,7 @@
 import numpy as np
 
 from cnn_cli.errors import CnnError, UsageError
-from cnn_cli.geometry import Pair, by
+from cnn_cli.geometry import Pair, format_shape
 from cnn_cli.nn.layers import BatchNorm
 from cnn_cli.nn.network import Network
 
@@ -19,7 +19,7 @@ _WEIGHT_COPIES = 5
 def check_size(size: Pair) -> None:
     if size[0] * size[1] > MAX_RESIZED_PIXELS:
         raise UsageError(
-            f"--size {by(size)} passes the limit of {MAX_RESIZED_PIXELS:,} pixels",
+            f"--size {format_shape(size)} passes the limit of {MAX_RESIZED_PIXELS:,} pixels",
             "Most photos need no more than --size 224.",
         )
 

@@ -10,26 +10,26 @@ import numpy as np
 
 from cnn_cli.backends.devices import copy_in, to_host
 from cnn_cli.backends.plan import Backend
+from cnn_cli.data.datasets import Dataset, Split
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.datasets import Dataset, Split
-from cnn_cli.formats.models import Preprocessing
-from cnn_cli.inference.evaluation import Evaluation
+from cnn_cli.models.model import Preprocessing
 from cnn_cli.nn.network import Network
 from cnn_cli.parallel.gradients import averaging
 from cnn_cli.parallel.team import Team
 from cnn_cli.progress import Notice
-from cnn_cli.runtime.learner import Epoch, Learner
-from cnn_cli.runtime.score import Score
-from cnn_cli.runtime.scoring import normalisation
+from cnn_cli.runtime.forward import normalisation
+from cnn_cli.runtime.trainer import Epoch, Trainer
 from cnn_cli.runtime.weights import Weights, from_store, layer_norms, to_store
+from cnn_cli.tasks.metrics import Evaluation
+from cnn_cli.tasks.score import Score
 from cnn_cli.training.batches import draw_epoch, steps_in
 from cnn_cli.training.checkpoint import Checkpoint
 from cnn_cli.training.events import EpochEnded, Event, Stepped
-from cnn_cli.training.judging import Judge
 from cnn_cli.training.recipes import Recipe
 from cnn_cli.training.schedule import schedule_rows
 from cnn_cli.training.state import Best, State
 from cnn_cli.training.stopping import StopRequest
+from cnn_cli.training.validation import Validator
 
 _BURST_SECONDS = 0.15
 """How long the back end runs between reports, and so how long Ctrl-C may have to wait."""
@@ -37,7 +37,7 @@ _DIVERGED_LOSS = 1e4
 """Guessing among even a million classes loses only 14."""
 
 
-class Course(NamedTuple):
+class TrainSpec(NamedTuple):
     """What is to be trained, on what, and how."""
 
     network: Network
@@ -60,22 +60,22 @@ class Limits(NamedTuple):
     patience: int | None = None
 
 
-def evaluate(course: Course, split: Split, title: str, worker: Worker) -> Evaluation:
+def evaluate(spec: TrainSpec, split: Split, title: str, worker: Worker) -> Evaluation:
     """How the course's own weights do."""
-    network, dataset, backend = course.network, course.dataset, worker.backend
-    store = to_store(network, course.weights, backend)
-    scaling = normalisation(course.preprocessing, backend, dataset.scale)
-    judge = Judge(split, network, store, backend, scaling, course.recipe.batch, worker.team)
-    return judge(title, dataset.labels)
+    network, dataset, backend = spec.network, spec.dataset, worker.backend
+    store = to_store(network, spec.weights, backend)
+    scaling = normalisation(spec.preprocessing, backend, dataset.scale)
+    validator = Validator(split, network, store, backend, scaling, spec.recipe.batch, worker.team)
+    return validator(title, dataset.labels)
 
 
 class Run:
     """Carries `state` on from wherever it stands."""
 
-    def __init__(self, course: Course, worker: Worker, state: State) -> None:
-        self._course, self._state, self._at = course, state, state.position
+    def __init__(self, spec: TrainSpec, worker: Worker, state: State) -> None:
+        self._course, self._state, self._at = spec, state, state.position
         backend, self._team, self._tell = worker
-        network, weights, dataset, preprocessing, self._recipe, _ = course
+        network, weights, dataset, preprocessing, self._recipe, _ = spec
         train, batch = dataset.train, self._recipe.batch
         self._steps = steps_in(train, batch)
         self._store = to_store(network, weights, backend)
@@ -84,9 +84,11 @@ class Run:
         labels[train.rows] = train.labels
         combine = averaging(self._team, backend.xp, batch)
         first = self._draw()
-        self._learner = Learner(train.images, labels, *bound, self._recipe.rule, first, combine)
-        self._learner.begin(first, self._at.step)
-        self._judge = dataset.validation and Judge(dataset.validation, *bound, batch, self._team)
+        self._trainer = Trainer(train.images, labels, *bound, self._recipe.rule, first, combine)
+        self._trainer.begin(first, self._at.step)
+        self._validator = dataset.validation and Validator(
+            dataset.validation, *bound, batch, self._team
+        )
         self._step_seconds = math.inf
         if state.arrays:
             self._restore(state.arrays)
@@ -113,9 +115,9 @@ class Run:
         return True
 
     def _draw(self) -> Epoch:
-        course, extent = self._course, self._course.network.input.shape.extent
-        rng = np.random.default_rng([course.seed, self._at.epoch])
-        return draw_epoch(course.dataset.train, course.recipe, extent, rng, self._team)
+        spec, extent = self._course, self._course.network.input.shape.extent
+        rng = np.random.default_rng([spec.seed, self._at.epoch])
+        return draw_epoch(spec.dataset.train, spec.recipe, extent, rng, self._team)
 
     def _take_burst(self) -> bool:
         """As many steps as fit between two reports. True if any worker has been asked to stop."""
@@ -128,7 +130,7 @@ class Run:
             second_decay=recipe.rule.second_decay,
             steps_per_epoch=self._steps,
         )
-        losses, hits = self._learner.take(rows)
+        losses, hits = self._trainer.take(rows)
         now, due = time.perf_counter(), self._checkpoint and self._checkpoint.is_due(False)
         sums = losses.reshape(len(rows), -1).sum(axis=1, dtype=np.float64)
         clock = (now - started) / len(rows), now - self._started, due
@@ -170,7 +172,7 @@ class Run:
         speed = (at.step - first_step) * batch / (at.seconds - since)
         validation = self._validate()
         seconds = time.perf_counter() - self._started - since
-        norms = layer_norms(self._course.network, self._store, self._learner.learning.gradients)
+        norms = layer_norms(self._course.network, self._store, self._trainer.training.gradients)
         ended = EpochEnded(at.epoch, train, validation, seconds, speed, norms)
         self._state.history.append(ended)
         best, patience = self._state.best, self._limits.patience
@@ -186,7 +188,7 @@ class Run:
         at.seconds = self._team.leaders(time.perf_counter() - self._started)
         self._mark = at.seconds, 0
         if at.progress < 1:
-            self._learner.begin(self._draw())
+            self._trainer.begin(self._draw())
 
     def _validate(self) -> Score | None:
         """Score the present weights, and keep them if they are the best so far."""
@@ -194,7 +196,9 @@ class Run:
             statistics = self._store.values[self._store.trained :]
             copy_in(statistics, np.mean(self._everyones_statistics(), axis=0))
         weights = from_store(self._course.network, self._store)
-        scored = self._judge("validation", self._course.dataset.labels) if self._judge else None
+        scored = (
+            self._validator("validation", self._course.dataset.labels) if self._validator else None
+        )
         present = Best.of(self._at.epoch, weights, scored, self._recipe.balanced)
         finite = all(np.isfinite(array).all() for array in weights.values())
         if not finite or (scored and math.isnan(scored.score.loss)):
@@ -230,11 +234,11 @@ class Run:
         copy_in(self._store.values[self._store.trained :], mine)
 
     def _shared_arrays(self) -> dict[str, np.ndarray]:
-        learning = self._learner.learning
+        training = self._trainer.training
         return {
             "values": self._store.values[: self._store.trained],
-            "first_moments": learning.first_moments,
-            "second_moments": learning.second_moments,
+            "first_moments": training.first_moments,
+            "second_moments": training.second_moments,
         }
 
     def _diverged(self) -> CnnError:

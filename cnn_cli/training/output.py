@@ -9,8 +9,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from cnn_cli.errors import CnnError, UsageError
-from cnn_cli.formats.atomic import is_special
-from cnn_cli.formats.pictures import SUFFIXES
+from cnn_cli.io.files.atomic import is_special
+from cnn_cli.io.images.formats import SUFFIXES
 
 
 def check_room(output: Path, parameters: int) -> None:

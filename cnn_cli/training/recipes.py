@@ -5,18 +5,18 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from cnn_cli.formats.datasets import Split
+from cnn_cli.data.datasets import Split
 from cnn_cli.nn.auto import auto_architecture, is_small_grey
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import BatchNorm, Layer, Residual
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
 from cnn_cli.nn.presets import resolve
-from cnn_cli.runtime.learner import Rule
+from cnn_cli.runtime.trainer import OptimizerConfig
 from cnn_cli.runtime.weights import Weights, initial_weights
 from cnn_cli.training.augment import Augmentation, parse_augmentation
 from cnn_cli.training.invariance import Doubt, find_doubts
-from cnn_cli.training.request import Request
+from cnn_cli.training.settings import TrainSettings
 
 
 class Recipe(NamedTuple):
@@ -25,7 +25,7 @@ class Recipe(NamedTuple):
     batch: int
     rate: float
     momentum: float
-    rule: Rule
+    rule: OptimizerConfig
     augmentation: Augmentation
     balanced: bool
     """Whether every class is drawn equally often."""
@@ -71,7 +71,7 @@ _HEAD_OPTIMIZERS = {"adamw": (0.003, 1.0), "sgd": (0.003, 0.01)}
 
 
 def choose_layers(
-    request: Request, shape: Shape, count: int, pads_odd_sides: bool = True
+    request: TrainSettings, shape: Shape, count: int, pads_odd_sides: bool = True
 ) -> tuple[Layer, ...]:
     if not (request.is_auto or request.is_scratch):
         return resolve(request.arch, shape)
@@ -80,7 +80,7 @@ def choose_layers(
     return parse(auto_architecture(shape, patient, pads_odd_sides))
 
 
-def choose_weights(request: Request, network: Network) -> Weights:
+def choose_weights(request: TrainSettings, network: Network) -> Weights:
     """Our deep network without skips learns much sooner if its layers start by passing maps on."""
     weights = initial_weights(network, np.random.default_rng([request.seed, 0]))
     is_ours = (request.is_auto or request.is_scratch) and not request.start
@@ -93,17 +93,17 @@ def choose_weights(request: Request, network: Network) -> Weights:
     return weights
 
 
-def head_recipe(request: Request, usual: Recipe) -> Recipe:
+def head_recipe(request: TrainSettings, usual: Recipe) -> Recipe:
     """For a dense layer on standardised features, in one long epoch."""
     rate, decay = _HEAD_OPTIMIZERS[request.optimizer]
     decay = decay if request.weight_decay is None else request.weight_decay
-    rule = Rule(request.optimizer, decay, second_decay=0.99, smoothing=_SMOOTHING)
+    rule = OptimizerConfig(request.optimizer, decay, second_decay=0.99, smoothing=_SMOOTHING)
     batch = usual.batch if request.batch else 64
     return usual.unaugmented()._replace(epochs=1, batch=batch, rate=request.rate or rate, rule=rule)
 
 
 def fine_tuning_recipe(
-    request: Request, usual: Recipe, network: Network, cut: int, weights: Weights
+    request: TrainSettings, usual: Recipe, network: Network, cut: int, weights: Weights
 ) -> Recipe:
     """AdamW moves each weight by about the rate, so the rate follows the size of the weights."""
     trained, rate = network.split(cut)[1], usual.rate / 10
@@ -117,7 +117,7 @@ def fine_tuning_recipe(
 
 
 def choose_recipe(
-    request: Request, network: Network, train: Split, test_augmentation: bool = True
+    request: TrainSettings, network: Network, train: Split, test_augmentation: bool = True
 ) -> Recipe:
     """The settings for training `network` from its first weights.
 
@@ -146,7 +146,7 @@ def choose_recipe(
         batch=choose_batch(request, count),
         rate=request.rate or rate,
         momentum=0.9,
-        rule=Rule(
+        rule=OptimizerConfig(
             request.optimizer,
             weight_decay=decay if request.weight_decay is None else request.weight_decay,
             second_decay=0.99,
@@ -158,7 +158,7 @@ def choose_recipe(
     )
 
 
-def choose_batch(request: Request, count: int) -> int:
+def choose_batch(request: TrainSettings, count: int) -> int:
     return min(request.batch or (128 if count >= _MANY else 64 if count >= 2000 else 32), count)
 
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cnn_cli.inference.evaluation import Evaluation
-from cnn_cli.runtime.score import Score
 from cnn_cli.runtime.weights import Weights
+from cnn_cli.tasks.metrics import Evaluation
+from cnn_cli.tasks.score import Score
 from cnn_cli.training.events import EpochEnded
 
 

@@ -11,16 +11,19 @@ from cnn_cli.progress import Notice
 from cnn_cli.runtime.trust import choose_backend
 from cnn_cli.training.events import Event
 from cnn_cli.training.loop import Worker
-from cnn_cli.training.request import Request
+from cnn_cli.training.settings import TrainSettings
 
 
-def check_devices(request: Request) -> None:
+def check_devices(request: TrainSettings) -> None:
     if request.devices and not request.gpu:
         raise UsageError("--devices needs --gpu")
 
 
 def on_each_device(
-    work: Callable[[Worker], Value], request: Request, team: Team, tell: Callable[[Event], None]
+    work: Callable[[Worker], Value],
+    request: TrainSettings,
+    team: Team,
+    tell: Callable[[Event], None],
 ) -> Value:
     """The leader's result. In one process, each of several --devices gets a thread."""
     cards = named_cards(request.devices) if request.devices else []

@@ -12,27 +12,27 @@ import numpy as np
 
 from cnn_cli.backends.devices import usable_cores
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.atomic import is_special
-from cnn_cli.formats.models import Model, save_model
+from cnn_cli.io.files.atomic import is_special
+from cnn_cli.models.model import Model, save_model
 from cnn_cli.parallel.team import ALONE, Team
 from cnn_cli.progress import Notice
 from cnn_cli.training import transfer
 from cnn_cli.training.checkpoint import FORMAT_VERSION, Checkpoint, first_format
-from cnn_cli.training.depth import choose_depth
 from cnn_cli.training.events import EpochEnded, Event, Finished, Started
-from cnn_cli.training.job import Job, prepare
+from cnn_cli.training.freezing import choose_freezing
 from cnn_cli.training.limits import check_batch
-from cnn_cli.training.loop import Course, Limits, Run, Worker, evaluate
+from cnn_cli.training.loop import Limits, Run, TrainSpec, Worker, evaluate
 from cnn_cli.training.output import check_room, claim
+from cnn_cli.training.preparation import Prepared, prepare
 from cnn_cli.training.recipes import Recipe, choose_recipe, fine_tuning_recipe, head_recipe
-from cnn_cli.training.request import Request
+from cnn_cli.training.settings import TrainSettings
 from cnn_cli.training.state import State
 from cnn_cli.training.stopping import StopRequest
 from cnn_cli.training.workers import check_devices, on_each_device
 
 
 def train(
-    request: Request, output: Path, tell: Callable[[Event], None], team: Team = ALONE
+    request: TrainSettings, output: Path, tell: Callable[[Event], None], team: Team = ALONE
 ) -> Finished:
     """Train and save a model. Ctrl-C saves the best weights so far, and is raised again."""
     started = time.perf_counter()
@@ -50,7 +50,7 @@ def train(
 class _Training:
     """One worker's part in a run."""
 
-    def __init__(self, job: Job, output: Path, worker: Worker, started: float) -> None:
+    def __init__(self, job: Prepared, output: Path, worker: Worker, started: float) -> None:
         self._job, self._output, self._worker, self._started = job, output, worker, started
         request, team = job.request, worker.team
         identity = job.identity()
@@ -68,23 +68,23 @@ class _Training:
         recipe = team.from_leader(
             lambda: choose_recipe(request, job.network, job.dataset.train, job.first_format > 1)
         )
-        self._whole = Course(
+        self._whole = TrainSpec(
             job.network, job.weights, job.dataset, job.preprocessing, recipe, request.seed
         )
 
     def carry_out(self) -> Finished:
         state, tell = self._state, self._worker.tell
-        course, starts_with_head = self._choose_course()
-        is_head_only = starts_with_head and state.position.cut == len(course.network.layers) - 1
-        self._announce(course.recipe, starts_with_head, is_head_only)
-        course = transfer.past(course, state.position.cut, self._worker)
+        spec, starts_with_head = self._choose_spec()
+        is_head_only = starts_with_head and state.position.cut == len(spec.network.layers) - 1
+        self._announce(spec.recipe, starts_with_head, is_head_only)
+        spec = transfer.cache_features(spec, state.position.cut, self._worker)
         if fits_head := starts_with_head and not self._is_resumed:
-            course = self._fit_head(course, is_head_only)
+            spec = self._fit_head(spec, is_head_only)
         # From here on there is work to lose.
         with StopRequest() as stop:
             if fits_head:
                 tell(state.history[0])
-            finished = is_head_only or self._fit(course, stop)
+            finished = is_head_only or self._fit(spec, stop)
             # The training step's memory would add to the peak of scoring and saving.
             gc.collect()
             ending = self._save(finished)
@@ -97,7 +97,7 @@ class _Training:
             tell(Notice("To carry on, give the same command with --resume."))
         raise KeyboardInterrupt
 
-    def _choose_course(self) -> tuple[Course, bool]:
+    def _choose_spec(self) -> tuple[TrainSpec, bool]:
         """Also whether a new head is fitted first. It sets how many layers are frozen."""
         job = self._job
         if not job.start:
@@ -117,37 +117,37 @@ class _Training:
         if self._is_resumed:
             tell(Notice(f"Resuming in epoch {position.epoch}."))
 
-    def _with_depth(self, course: Course, cuts: list[int], starts_with_head: bool) -> Course:
-        request, network, dataset = self._job.request, course.network, course.dataset
+    def _with_depth(self, spec: TrainSpec, cuts: list[int], starts_with_head: bool) -> TrainSpec:
+        request, network, dataset = self._job.request, spec.network, spec.dataset
         work = None
         if request.seconds and not self._is_resumed:
-            speed = transfer.forward_speed(course, self._worker)
+            speed = transfer.forward_speed(spec, self._worker)
             features = (len(dataset.train) + len(dataset.validation or ())) * network.macs
             work = self._worker.team.leaders((request.seconds - self._spent()) * speed - features)
-        is_geometric = any(it.classes for it in course.recipe.doubts)
-        depth = choose_depth(self._job, cuts, starts_with_head, work, is_geometric)
+        is_geometric = any(it.classes for it in spec.recipe.doubts)
+        depth = choose_freezing(self._job, cuts, starts_with_head, work, is_geometric)
         if not self._is_resumed:
             self._state.position.cut = depth.cut
         cut = self._state.position.cut
-        recipe = fine_tuning_recipe(request, course.recipe, network, cut, course.weights)
+        recipe = fine_tuning_recipe(request, spec.recipe, network, cut, spec.weights)
         recipe = recipe._replace(epochs=depth.epochs, rate=recipe.rate * depth.strength)
-        return course._replace(recipe=recipe.unaugmented() if cut else recipe)
+        return spec._replace(recipe=recipe.unaugmented() if cut else recipe)
 
-    def _fit_head(self, course: Course, is_all: bool) -> Course:
+    def _fit_head(self, spec: TrainSpec, is_all: bool) -> TrainSpec:
         """The user's settings are for fine-tuning, unless the head `is_all` that is trained."""
-        recipe = head_recipe(self._job.request if is_all else Request(), course.recipe)
-        head, train, norms = transfer.fit_head(course._replace(recipe=recipe), self._worker)
-        weights = {it.name: course.weights[it.name] for it in course.network.parameters}
+        recipe = head_recipe(self._job.request if is_all else TrainSettings(), spec.recipe)
+        head, train, norms = transfer.fit_head(spec._replace(recipe=recipe), self._worker)
+        weights = {it.name: spec.weights[it.name] for it in spec.network.parameters}
         weights |= head.weights
         seconds = self._spent()
         ended = EpochEnded(1, train, head.validation, seconds, train.total / seconds, norms)
         self._state.best, self._state.position.epoch = head._replace(weights=weights), 2
         self._state.history.append(ended)
-        return course._replace(weights=weights)
+        return spec._replace(weights=weights)
 
-    def _fit(self, course: Course, stop: StopRequest) -> bool:
+    def _fit(self, spec: TrainSpec, stop: StopRequest) -> bool:
         request, position = self._job.request, self._state.position
-        run = Run(course, self._worker, self._state)
+        run = Run(spec, self._worker, self._state)
         seconds = request.seconds or math.inf
         if not self._is_resumed:
             # Loading counts towards --time, but a slow start may not leave a new network untrained.
@@ -169,11 +169,11 @@ class _Training:
         count = model.seen_count + int((~model.has_seen(digests)).sum())
         model = replace(model.remembering(dataset.train.fingerprinted()), seen_count=count)
         split = dataset.test or (dataset.validation if job.request.assess else None)
-        title, course = (
+        title, spec = (
             "test" if dataset.test else "validation",
             self._whole._replace(weights=weights),
         )
-        evaluation = evaluate(course, split, title, self._worker) if split and finished else None
+        evaluation = evaluate(spec, split, title, self._worker) if split and finished else None
         test = evaluation if dataset.test else None
         # Saving comes last, so that until then the checkpoint still leads to this model.
         path = self._output if finished else self._unfinished_path()
@@ -184,7 +184,7 @@ class _Training:
             best.epoch,
             best.validation,
             test.score if test else None,
-            test.balanced_accuracy if test and course.recipe.balanced else best.balanced_accuracy,
+            test.balanced_accuracy if test and spec.recipe.balanced else best.balanced_accuracy,
             self._spent(),
             model,
             evaluation,

@@ -4,7 +4,7 @@ import random
 
 from cnn_cli.errors import CnnError
 from cnn_cli.nn.ops import ACTIVATIONS
-from cnn_cli.runtime.trial import CLASSES, FLOAT64, PLAIN_SGD, Case, between, differences
+from cnn_cli.runtime.check_cases import CLASSES, FLOAT64, PLAIN_SGD, Case, between, differences
 
 __all__ = ["CLASSES", "FLOAT64", "PLAIN_SGD", "Case", "between"]
 

@@ -12,13 +12,13 @@ from cnn_cli.backends.reference import ReferenceBackend
 from cnn_cli.parallel.cards import take_card
 from cnn_cli.parallel.team import ALONE
 from cnn_cli.parallel.threads import run_on_threads
-from cnn_cli.runtime.learner import Rule
 from cnn_cli.runtime.self_check import STEP_CHECK
+from cnn_cli.runtime.trainer import OptimizerConfig
 from cnn_cli.runtime.trust import choose_backend
 from tests.backends.cases import FLOAT64, Case, assert_close
 from tests.parallel.short_runs import BATCH, trained
 
-ADAMW = Rule("adamw", weight_decay=0.01, second_decay=0.99, smoothing=0.1)
+ADAMW = OptimizerConfig("adamw", weight_decay=0.01, second_decay=0.99, smoothing=0.1)
 EVERY_KERNEL = STEP_CHECK.case
 LARGE = [
     Case(

@@ -7,11 +7,11 @@ from cnn_cli.backends import code_cache
 from cnn_cli.backends.cuda.compiler import binaries
 from cnn_cli.backends.cuda.launcher import Launcher
 from cnn_cli.backends.devices import to_host
-from cnn_cli.filtering import choice
+from cnn_cli.filtering.algorithms import select
+from cnn_cli.filtering.algorithms.gpu import TunedBands, TunedSeparable, TunedTaps
 from cnn_cli.filtering.convolution import Convolution
 from cnn_cli.filtering.gpu_engine import examine
-from cnn_cli.filtering.kernels import parse_kernel
-from cnn_cli.filtering.on_gpu import TunedBands, TunedSeparable, TunedTaps
+from cnn_cli.filtering.kernels.parsing import parse_kernel
 from cnn_cli.filtering.strips import Engine, Frame
 from cnn_cli.geometry import Window
 from tests.filtering.test_algorithms import by_scipy, seeded_cases
@@ -32,7 +32,7 @@ def test_each_kernel_agrees_with_scipy(engine):
     for _, weights, window, block in seeded_cases(8):
         expected, on_device = by_scipy(block, weights, window), engine.xp.asarray(block, np.float32)
         algorithms = [kind(weights, window, engine.start) for kind in (TunedTaps, TunedBands)]
-        if len(factors := choice.factorise(weights)) == 1:
+        if len(factors := select.factorise(weights)) == 1:
             algorithms.append(TunedSeparable(*factors[0], window, engine.start))
         for algorithm in algorithms:
             result = to_host(algorithm(engine.xp, on_device))
@@ -68,7 +68,7 @@ def test_a_frame_takes_the_kernel_that_suits_and_a_nan_stays_put(
     values[3, 4, 1] = np.nan if nan else 0
     frame, stage = Frame(values, is_picture=True, real=np.float32), Convolution(parse_kernel(spec))
     expected = np.asarray(stage.apply(frame, Engine()).values)
-    monkeypatch.setattr(choice, "LEAST_WORK", 1)
+    monkeypatch.setattr(select, "LEAST_WORK", 1)
     actual = np.asarray(stage.apply(frame, engine._replace(start=watched)).values)
     np.testing.assert_allclose(actual, expected, atol=1e-5)
     assert used == kernels

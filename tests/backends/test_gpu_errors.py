@@ -105,7 +105,7 @@ def test_cupy_that_is_absent_is_told_from_cupy_that_is_broken(cnn, monkeypatch, 
         (runtime(700, "cudaErrorIllegalAddress: an illegal memory access"), "cupy.cuda.stream"),
         (compiler('kernel.cu(3): error: identifier "x" is undefined'), "cupy.cuda.compiler"),
         (MemoryError("Unable to allocate 8.00 GiB for an array"), "cupy._core.core"),
-        (ImportError("No module named 'onnx'"), "cnn_cli.formats.onnx"),
+        (ImportError("No module named 'onnx'"), "cnn_cli.models.onnx"),
         (RuntimeError("Failed to dlopen libmpi.so"), "cnn_cli.backends.cuda.backend"),
     ],
 )

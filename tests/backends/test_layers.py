@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 import pytest
 
-from cnn_cli.runtime.learner import Rule
-from cnn_cli.runtime.scoring import Evaluator
+from cnn_cli.runtime.forward import ForwardPass
+from cnn_cli.runtime.trainer import OptimizerConfig
 from cnn_cli.runtime.weights import to_store
 from cnn_cli.training.augment import Augmentation, draw_warps
 from tests.backends.cases import CASES, DROPOUT_CASES, FLOAT64, Case, assert_close, between
@@ -124,7 +124,7 @@ def test_updates_match_pytorch(optimizer, backend):
         peer.zero_grad()
         losses()[0].mean().backward()
         peer.step()
-    step = case.train(backend, rule=Rule(optimizer, 0.3, 0.99, 0.1), steps=4, rate=0.01)
+    step = case.train(backend, rule=OptimizerConfig(optimizer, 0.3, 0.99, 0.1), steps=4, rate=0.01)
     assert_close(step.weights, as_arrays(tensors), TOLERANCE)
 
 
@@ -150,6 +150,6 @@ def test_a_network_cut_in_two_gives_the_same_scores(backend, cut):
     for part in case.network.split(cut):
         ones = backend.xp.ones(part.input.shape.channels, backend.dtype)
         store = to_store(part, case.weights, backend)
-        evaluator = Evaluator(values, part, store, backend, (ones, 0 * ones), batch=2)
-        values = evaluator.outputs().reshape(-1, *part.output.shape).copy()
-    assert_close(evaluator.log_probabilities(rows), case.log_probabilities(FLOAT64)[rows], 1e-5)
+        forward_pass = ForwardPass(values, part, store, backend, (ones, 0 * ones), batch=2)
+        values = forward_pass.outputs().reshape(-1, *part.output.shape).copy()
+    assert_close(forward_pass.log_probabilities(rows), case.log_probabilities(FLOAT64)[rows], 1e-5)

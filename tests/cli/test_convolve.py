@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from scipy import signal
 
-from cnn_cli.formats.models import Model, Preprocessing, save_model
+from cnn_cli.models.model import Model, Preprocessing, save_model
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape

@@ -59,11 +59,11 @@ def wrong_forwards(plan):
 
 
 def wrong_in_training(plan):
-    return replace(plan, learning=plan.learning and replace(plan.learning, smoothing=0.11))
+    return replace(plan, training=plan.training and replace(plan.training, smoothing=0.11))
 
 
 def nan_after_the_update(plan):
-    return replace(plan, learning=plan.learning and replace(plan.learning, weight_decay=np.nan))
+    return replace(plan, training=plan.training and replace(plan.training, weight_decay=np.nan))
 
 
 def does_not_compile(plan):
@@ -121,7 +121,7 @@ def test_the_checks_use_every_cpu_kernel():
 @pytest.mark.parametrize("pyvips", [None, SimpleNamespace(version=[8, 14, 1].__getitem__)])
 def test_a_missing_or_old_libvips_fails_with_the_cure(cnn, monkeypatch, pyvips):
     monkeypatch.setitem(sys.modules, "pyvips", pyvips)
-    monkeypatch.delitem(sys.modules, "cnn_cli.formats.libvips", raising=False)
+    monkeypatch.delitem(sys.modules, "cnn_cli.io.images.libvips", raising=False)
     monkeypatch.setattr(self_check, "findings", lambda *_: [])
     outcome = cnn("doctor", "--json")
     assert (outcome.status, json.loads(outcome.out)["ok"]) == (1, False)

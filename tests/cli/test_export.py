@@ -4,9 +4,9 @@ from pathlib import Path
 import onnx
 import pytest
 
-from cnn_cli.formats.models import save_model
+from cnn_cli.models.model import save_model
 from tests.backends.cases import Case
-from tests.formats.onnx_helpers import graph, model_of, opened
+from tests.models.onnx_helpers import graph, model_of, opened
 
 SCORES = "f = GlobalAveragePool(x) g = Flatten(f) y = MatMul(g, m)"
 

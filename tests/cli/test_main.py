@@ -10,7 +10,7 @@ import typer
 
 from cnn_cli import __version__
 from cnn_cli.cli.main import COMMANDS
-from cnn_cli.cli.values import convert_plainly
+from cnn_cli.cli.typer_internals import convert_plainly
 from tests.training.bars import save_bars
 
 CNN = [sys.executable, "-m", "cnn_cli"]
@@ -46,7 +46,7 @@ def test_wrong_usage_is_one_line_and_status_2(cnn, line, words):
 
 
 def test_a_fault_shows_a_traceback_only_with_debug(cnn, monkeypatch):
-    monkeypatch.setattr("cnn_cli.cli.shape.by", lambda _: 1 / 0)
+    monkeypatch.setattr("cnn_cli.cli.commands.shape.by", lambda _: 1 / 0)
     result = cnn("shape", "--h", 5, "--f", 3)
     assert (result.status, result.err.count("\n")) == (1, 1)
     assert "--debug" in result.err
@@ -82,7 +82,7 @@ def test_closed_streams_do_not_stop_a_job(samples, tmp_path):
 def test_a_terminal_gets_long_lines_broken_between_words(cnn, monkeypatch):
     line = "shape", "--arch", "a-file-with-a-long-name.txt", "--input", "28x28x1"
     logged = cnn(*line).err
-    monkeypatch.setattr("cnn_cli.cli.terminal.on_terminal", lambda: True)
+    monkeypatch.setattr("cnn_cli.views.terminal.on_terminal", lambda: True)
     monkeypatch.setenv("COLUMNS", "40")
     monkeypatch.setenv("NO_COLOR", "1")
     shown = cnn(*line).err

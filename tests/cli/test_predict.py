@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 from scipy.special import softmax
 
-from cnn_cli.cli import predict as command
-from cnn_cli.formats.models import Model, Preprocessing, save_model
+from cnn_cli.cli.commands import predict as command
+from cnn_cli.models.model import Model, Preprocessing, save_model
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape

@@ -9,7 +9,7 @@ import pytest
 from filelock import FileLock
 from PIL import Image
 
-from cnn_cli.formats.models import load_model
+from cnn_cli.models.model import load_model
 from tests.training.bars import bars, save_bars
 
 SMALL = "conv(8,3), bn, relu, maxpool(2), flatten, dense"
@@ -203,7 +203,7 @@ def test_a_folder_gets_the_usual_name(cnn, data, folder):
 def test_what_cannot_work_is_refused_before_the_pictures_are_read(
     cnn, data, monkeypatch, arguments, words
 ):
-    monkeypatch.delattr("cnn_cli.training.job.load")
+    monkeypatch.delattr("cnn_cli.training.preparation.load")
     assert words in cnn("train", data(), *arguments).err
 
 

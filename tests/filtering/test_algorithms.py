@@ -3,11 +3,18 @@ import pytest
 from scipy import signal
 
 from cnn_cli.backends.devices import to_host
-from cnn_cli.filtering import spectra
-from cnn_cli.filtering.algorithms import Bands, Products, RowProducts, RunningSums, Separable, Taps
-from cnn_cli.filtering.choice import Guarded, cheapest, factorise
-from cnn_cli.filtering.named import named_weights
-from cnn_cli.filtering.spectra import ColumnSpectra, Fourier
+from cnn_cli.filtering.algorithms import fft
+from cnn_cli.filtering.algorithms.correlation import (
+    Bands,
+    Products,
+    RowProducts,
+    RunningSums,
+    Separable,
+    Taps,
+)
+from cnn_cli.filtering.algorithms.fft import ColumnSpectra, Fourier
+from cnn_cli.filtering.algorithms.select import Guarded, cheapest, factorise
+from cnn_cli.filtering.kernels.named import named_weights
 from cnn_cli.geometry import Window
 
 
@@ -102,7 +109,7 @@ def test_the_kernel_picks_the_algorithm(weights, outputs, algorithm):
 
 
 def test_spectra_of_a_wide_strip_are_taken_in_pieces(monkeypatch):
-    monkeypatch.setattr(spectra, "_CACHED_VALUES", 1)
+    monkeypatch.setattr(fft, "_CACHED_VALUES", 1)
     rng = np.random.default_rng(0)
     for stride in (1, 3):
         weights, window = rng.normal(size=(5, 20)), Window.over((99, 99), (5, 20), stride)

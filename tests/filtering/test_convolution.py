@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from scipy import ndimage, signal
 
-from cnn_cli.filtering import choice, strips
+from cnn_cli.filtering import strips
+from cnn_cli.filtering.algorithms import select
 from cnn_cli.filtering.convolution import Convolution
-from cnn_cli.filtering.kernels import Kernel, parse_kernel
+from cnn_cli.filtering.kernels.parsing import Kernel, parse_kernel
 from cnn_cli.filtering.strips import Engine, Frame
 
 BORDERS = ["zero", "edge", "reflect", "symmetric", "wrap", "mean", 7.0, -2.5]
@@ -35,7 +36,7 @@ def test_seeded_cases_agree_with_scipy(monkeypatch, strict_cupy, device, strip_v
     monkeypatch.setattr(
         strips, "GPU_STRIP_VALUES" if device == "gpu" else "STRIP_VALUES", strip_values
     )
-    monkeypatch.setattr(choice, "LEAST_WORK", 0)
+    monkeypatch.setattr(select, "LEAST_WORK", 0)
     engine = Engine(strict_cupy) if device == "gpu" else Engine(np, threads=2)
     rng = np.random.default_rng(strip_values)
     for case in range(64):

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from cnn_cli.filtering import median, pooling, strips
+from cnn_cli.filtering import pooling, strips
+from cnn_cli.filtering.algorithms import median
 from cnn_cli.filtering.pooling import Pooling
 from cnn_cli.filtering.strips import Engine, Frame
 

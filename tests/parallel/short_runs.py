@@ -5,16 +5,16 @@ import numpy as np
 from cnn_cli.backends.cpu.backend import CpuBackend
 from cnn_cli.backends.devices import to_host
 from cnn_cli.backends.reference import ReferenceBackend
-from cnn_cli.formats.datasets import Dataset, Split
-from cnn_cli.formats.models import Preprocessing
+from cnn_cli.data.datasets import Dataset, Split
+from cnn_cli.models.model import Preprocessing
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
 from cnn_cli.parallel.launcher import world
 from cnn_cli.runtime.weights import initial_weights
-from cnn_cli.training.loop import Course, Limits, Run, Worker
+from cnn_cli.training.loop import Limits, Run, TrainSpec, Worker
 from cnn_cli.training.recipes import choose_recipe
-from cnn_cli.training.request import Request
+from cnn_cli.training.settings import TrainSettings
 from cnn_cli.training.state import State
 from tests.backends.cases import assert_close
 from tests.training.bars import bars
@@ -31,17 +31,17 @@ def trained(team, backend, pictures, epochs, arch=PLAIN):
     dataset = Dataset("bars", tuple("abc"), split, None, None, 255.0, "resize")
     network = Network(parse(arch), Shape(10, 10, 1), 3)
     recipe = choose_recipe(
-        Request(epochs=epochs, batch=BATCH, augment="shift,rotate"), network, split
+        TrainSettings(epochs=epochs, batch=BATCH, augment="shift,rotate"), network, split
     )
     weights = initial_weights(network, np.random.default_rng(0))
-    course = Course(
+    spec = TrainSpec(
         network, weights, dataset, Preprocessing((0.2,), (0.3,), 255.0, "resize"), recipe, 0
     )
     state = State()
-    run = Run(course, Worker(backend, team, lambda _: None), state)
+    run = Run(spec, Worker(backend, team, lambda _: None), state)
     run.fit(Limits())
     assert state.position.taken == epochs * -(-pictures // BATCH)
-    return to_host(run._store.values), to_host(run._learner.learning.gradients)
+    return to_host(run._store.values), to_host(run._trainer.training.gradients)
 
 
 def results(team):

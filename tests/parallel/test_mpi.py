@@ -17,7 +17,7 @@ import pytest
 from PIL import Image
 
 from cnn_cli.backends.devices import usable_cores
-from cnn_cli.formats.models import load_model
+from cnn_cli.models.model import load_model
 from cnn_cli.parallel.team import ALONE
 from tests.conftest import ROOT
 from tests.parallel.short_runs import assert_alike, results
@@ -199,7 +199,7 @@ def test_an_error_on_every_rank_is_told_once(arguments, status):
 @pytest.mark.parametrize("culprit", [0, 1])
 def test_an_error_on_one_rank_ends_the_job(culprit):
     setup = f"""
-from cnn_cli.runtime.learner import Learner
+from cnn_cli.runtime.trainer import Learner
 if rank == {culprit}:
     Learner.take = lambda *_: bytearray(2**60)
 """

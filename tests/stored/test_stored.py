@@ -12,16 +12,16 @@ import safetensors.numpy
 from PIL import Image
 from safetensors import safe_open
 
-from cnn_cli.formats import models
-from cnn_cli.formats.datasets import find_dataset
-from cnn_cli.formats.digests import digest
-from cnn_cli.formats.model_sources import open_model
+from cnn_cli.data.datasets import find_dataset
+from cnn_cli.io.digests import digest
+from cnn_cli.models import model as models
+from cnn_cli.models.sources import open_model
 from cnn_cli.nn.grammar import LAYER_NAMES
 from cnn_cli.parallel.team import ALONE
 from cnn_cli.training import checkpoint
 from cnn_cli.training.checkpoint import Checkpoint
-from cnn_cli.training.job import prepare
-from cnn_cli.training.request import Request
+from cnn_cli.training.preparation import prepare
+from cnn_cli.training.settings import TrainSettings
 
 HERE = Path(__file__).parent
 FOLDERS = sorted(HERE.glob("format-*"))
@@ -61,7 +61,7 @@ def test_a_model_opens_whole(path):
 @pytest.mark.parametrize("threads", [None, 1, 3])
 def test_a_model_gives_its_predictions(cnn, samples, monkeypatch, path, threads):
     """In NumPy, or with the tuned kernels on so many threads."""
-    monkeypatch.setattr("cnn_cli.runtime.scorer.numpy_is_quicker", lambda *_: not threads)
+    monkeypatch.setattr("cnn_cli.runtime.predictor.numpy_is_quicker", lambda *_: not threads)
     labels, predictions = MODELS[path]["labels"], MODELS[path]["predictions"]
     files = [samples / name for name in predictions]
     done = cnn("predict", *files, "-m", path, "--top", 10, "--json", "--threads", threads or 1)
@@ -187,7 +187,7 @@ def test_a_run_from_format_1_keeps_its_split_of_a_folder(tmp_path):
         for name, comment in ("a", b""), ("b", b"#\n"):
             header = b"P6\n" + comment + b"8 8\n255\n"
             (folder / f"{index}{name}.ppm").write_bytes(header + pixels.tobytes())
-    request = Request(data=str(tmp_path), arch="gap, dense")
+    request = TrainSettings(data=str(tmp_path), arch="gap, dense")
     earlier, now = (prepare(request, 1, ALONE, lambda _: None, it) for it in (1, 2))
     assert earlier.identity()["data"][2] == 13448157125774255114
     assert np.isin(earlier.dataset.validation.digests, earlier.dataset.train.digests).any()

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 from scipy.ndimage import affine_transform
 
+from cnn_cli.data.datasets import Dataset, Split
+from cnn_cli.data.splitting import hold_out, measure
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.datasets import Dataset, Split
 from cnn_cli.nn.network import Network
 from cnn_cli.nn.ops import Shape
 from cnn_cli.nn.presets import resolve
 from cnn_cli.training.augment import Augmentation, draw_warps, parse_augmentation
-from cnn_cli.training.data import hold_out, measure
 from cnn_cli.training.recipes import choose_layers, choose_recipe
-from cnn_cli.training.request import Request
+from cnn_cli.training.settings import TrainSettings
 
 
 def split_of(values, labels):
@@ -104,7 +104,7 @@ def test_rotation_zoom_and_shear_keep_the_centre():
 @pytest.mark.parametrize(("shape", "flipped"), [((28, 28, 1), False), ((32, 32, 3), True)])
 def test_small_grey_pictures_are_not_flipped(shape, flipped):
     network = Network(resolve("auto", Shape(*shape)), Shape(*shape), 10)
-    recipe = choose_recipe(Request(), network, THOUSAND, test_augmentation=False)
+    recipe = choose_recipe(TrainSettings(), network, THOUSAND, test_augmentation=False)
     assert bool(recipe.augmentation.flip) == flipped
 
 
@@ -113,7 +113,7 @@ def test_auto_fits_any_size():
     sizes = [(side, side) for side in range(1, 70)] + rng.integers(1, 600, (60, 2)).tolist()
     for size in sizes:
         for shape in (Shape(*size, 1), Shape(*size, 3)):
-            for request in (Request(), Request(seconds=60)):
+            for request in (TrainSettings(), TrainSettings(seconds=60)):
                 network = Network(choose_layers(request, shape, 1000), shape, 7)
                 assert network.output.shape == (1, 1, 7)
                 recipe = choose_recipe(request, network, THOUSAND, test_augmentation=False)

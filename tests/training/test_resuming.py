@@ -12,11 +12,11 @@ import numpy as np
 import pytest
 
 from cnn_cli.errors import CnnError
-from cnn_cli.formats.models import load_model
-from cnn_cli.runtime.learner import Learner
+from cnn_cli.models.model import load_model
+from cnn_cli.runtime.trainer import Trainer
 from cnn_cli.training import checkpoint, loop, workflow
 from cnn_cli.training.events import EpochEnded, Stepped
-from cnn_cli.training.request import Request
+from cnn_cli.training.settings import TrainSettings
 from tests.training.bars import save_bars
 
 ARCH = "conv(8,3), bn, relu, maxpool(2), dropout(0.2), dense"
@@ -49,7 +49,7 @@ def train_until(kind, count, act, **settings):
         if len(seen) == count and isinstance(event, kind):
             act()
 
-    request = Request("bars.npz", **{"arch": ARCH, "epochs": 4, "threads": 1} | settings)
+    request = TrainSettings("bars.npz", **{"arch": ARCH, "epochs": 4, "threads": 1} | settings)
     workflow.train(request, MODEL, tell)
 
 
@@ -77,8 +77,8 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(cnn, request, optimizer, 
 
 def test_resuming_takes_only_the_steps_that_are_left(cnn, step_by_step, monkeypatch):
     killed_after(16)
-    taken, take = [], Learner.take
-    monkeypatch.setattr(Learner, "take", lambda self, rows: taken.extend(rows) or take(self, rows))
+    taken, take = [], Trainer.take
+    monkeypatch.setattr(Trainer, "take", lambda self, rows: taken.extend(rows) or take(self, rows))
     *epochs, _ = map(json.loads, cnn(*RUN, "--resume", "--json").out.splitlines())
     assert ([it["epoch"] for it in epochs], len(taken)) == ([3, 4], 24 - 15)
 

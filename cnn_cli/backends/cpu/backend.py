@@ -35,7 +35,7 @@ class CpuProgram:
         self._pool = backend.pool
         self._threads = min(backend.threads, plan.batch)
         self._plan, self._setups = plan, 1
-        self._combine = plan.learning and plan.learning.combine
+        self._combine = plan.training and plan.training.combine
         lowering = Lowering(plan, self._threads)
         # Alone, a worker takes many steps without returning to Python.
         halves = (lowering.step, lowering.update)
@@ -50,13 +50,13 @@ class CpuProgram:
         self._run = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(backend.library.kernels["run"].address)
 
     def run(self, steps: int) -> None:
-        if not (self._plan.learning and self._combine):
+        if not (self._plan.training and self._combine):
             self._start((self.setup, self._setups), (self.step, steps))
             self._setups = 0 if self._plan.frozen else 1
             return
         for taken in range(steps):
             self._start((self._update, min(taken, 1)), (self.step, 1))
-            self._combine(self._plan.learning.gradients)
+            self._combine(self._plan.training.gradients)
         self._start((self._update, 1))
 
     def _start(self, *repeated: tuple[Assembly, int]) -> None:

@@ -29,7 +29,7 @@ class Operands(NamedTuple):
     dy: Slot | None
 
 
-class Frame(NamedTuple):
+class PaddedMap(NamedTuple):
     """A map of `extent` that lies at `origin` in a padded or cropped one of size `outer`."""
 
     extent: Pair
@@ -82,7 +82,7 @@ class Frame(NamedTuple):
         )
 
 
-class Convolution:
+class ConvAlgorithm:
     """What every algorithm shares: the bias, the padded input, and moving weights in and out.
 
     Weights are stored as PyTorch has them, and copied to the algorithm's layout before each step.
@@ -107,17 +107,17 @@ class Convolution:
         self.weights = plan.store.view(op.weight)
         self.bias = aligned_zeros(BIAS_LEAD + self.y_pitch)
         self.bias_sums = Private(threads, 3 * self.y_pitch)
-        self.learns_bias = bool(plan.learning and op.bias and not op.bias_cancels)
+        self.learns_bias = bool(plan.training and op.bias and not op.bias_cancels)
         self.inward: list[tuple[Matrix, Matrix]] = []
         self.outward: list[tuple[Matrix, Matrix]] = []
         if op.bias:
             self.inward.append(
                 (self._row(plan.store.view(op.bias)), self._row(self.bias[BIAS_LEAD:]))
             )
-        if plan.learning:
-            self.gradients = plan.store.view(op.weight, plan.learning.gradients)
+        if plan.training:
+            self.gradients = plan.store.view(op.weight, plan.training.gradients)
             if op.bias and self.learns_bias:
-                target = plan.store.view(op.bias, plan.learning.gradients)
+                target = plan.store.view(op.bias, plan.training.gradients)
                 self.outward.append((self._row(self.bias_sums), self._row(target)))
         self.arrange()
 
@@ -128,7 +128,7 @@ class Convolution:
     def forward(self, images: int) -> list[Call]:
         raise NotImplementedError
 
-    def through(self, images: int) -> list[Call]:
+    def conv_backward(self, images: int) -> list[Call]:
         """Add to this thread's sums for the weights' gradient, and write dx if it is wanted."""
         raise NotImplementedError
 
@@ -149,7 +149,7 @@ class Convolution:
             pixels=images * self.op.y.shape.pixels,
             pitch=self.y_pitch,
         )
-        return [sums] * self.learns_bias + self.through(images)
+        return [sums] * self.learns_bias + self.conv_backward(images)
 
     def finish(self, thread: int) -> list[Call]:
         """Follows a thread's last `backward`."""

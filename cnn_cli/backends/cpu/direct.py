@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cnn_cli.backends.cpu.calls import RESUME, Call, Private, Scratch, Shared, Within, call, scratch
-from cnn_cli.backends.cpu.convolution import BLOCK_CHANNELS, Convolution, Frame, covers_once
+from cnn_cli.backends.cpu.convolution import BLOCK_CHANNELS, ConvAlgorithm, PaddedMap, covers_once
 from cnn_cli.backends.cpu.layout import aligned_zeros, grid, pitch_of, staggered
 from cnn_cli.backends.cpu.machine import host
 from cnn_cli.backends.cpu.products import (
@@ -20,16 +20,16 @@ from cnn_cli.backends.cpu.products import (
 )
 
 
-class Windowed(Convolution):
+class Windowed(ConvAlgorithm):
     """An algorithm that reads each output pixel's window in place."""
 
     @property
-    def frame(self) -> Frame:
+    def frame(self) -> PaddedMap:
         window, extent = self.op.window, self.op.x.shape.extent
         height, width = self.op.y.shape.extent
         outer = window.rows.reach(height), window.columns.reach(width)
         origin = window.rows.before, window.columns.before
-        return Frame(extent, outer if any(window.padding) else extent, origin, self.x_pitch)
+        return PaddedMap(extent, outer if any(window.padding) else extent, origin, self.x_pitch)
 
     def windows(self, images: int) -> np.ndarray:
         frame, (down, across) = self.frame, self.op.window.stride
@@ -141,7 +141,7 @@ class Direct(Windowed):
             )
         return calls
 
-    def through(self, images: int) -> list[Call]:
+    def conv_backward(self, images: int) -> list[Call]:
         frame = self.frame
         rows, values = images * self.op.y.shape.pixels, self.op.window.taps * self.channels
         area, spread = scratch(frame.floats(images), rows * pitch_of(values) * self.narrow)
@@ -191,7 +191,7 @@ class Direct(Windowed):
 
 
 def _keep(source: Any, floats: int, target: Shared, images: int) -> Call:
-    return Frame((images, floats), (images, target.floats), (0, 0), 1).pad(source, target, 1)
+    return PaddedMap((images, floats), (images, target.floats), (0, 0), 1).pad(source, target, 1)
 
 
 class Depthwise(Windowed):
@@ -223,7 +223,7 @@ class Depthwise(Windowed):
         bias = self.bias[BIAS_LEAD:]
         return [*calls, call("depthwise", x=x, y=self.y, bias=bias, **self._arguments(images))]
 
-    def through(self, images: int) -> list[Call]:
+    def conv_backward(self, images: int) -> list[Call]:
         frame = self.frame
         area, dx = scratch(frame.floats(images), images * frame.image)
         x, calls = frame.enter(self.x_again, area, images)

@@ -30,14 +30,14 @@ _SOURCES = (
 )
 
 
-class Kernel(NamedTuple):
+class CompiledKernel(NamedTuple):
     address: int
     """Of a C function that takes a pointer to its arguments, in 64-bit words."""
     parameters: list[str]
 
 
 class Library(NamedTuple):
-    kernels: dict[str, Kernel]
+    kernels: dict[str, CompiledKernel]
     engine: llvm.ExecutionEngine
     """Owns the machine code."""
 
@@ -93,7 +93,7 @@ def _link(members: code_cache.Members) -> Library:
         engine.add_object_file(llvm.ObjectFileRef.from_data(members[name]))
     engine.finalize_object()
     kernels = {
-        name: Kernel(engine.get_function_address(f"cnn_{name}"), parameters)
+        name: CompiledKernel(engine.get_function_address(f"cnn_{name}"), parameters)
         for name, parameters in index.items()
     }
     return Library(kernels, engine)

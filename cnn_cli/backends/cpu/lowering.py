@@ -16,13 +16,13 @@ from cnn_cli.backends.cpu.calls import (
     Slot,
     call,
 )
-from cnn_cli.backends.cpu.convolution import Convolution, Operands
+from cnn_cli.backends.cpu.convolution import ConvAlgorithm, Operands
 from cnn_cli.backends.cpu.direct import Depthwise, Direct
 from cnn_cli.backends.cpu.layout import LINE, grid, pitch_of, share
-from cnn_cli.backends.cpu.pointwise import Activation, Pooling
+from cnn_cli.backends.cpu.pointwise import Activation, PoolCalls
 from cnn_cli.backends.cpu.products import Matrix, shuffle
 from cnn_cli.backends.fusion import fuse, share_buffers
-from cnn_cli.backends.plan import Learning, Plan
+from cnn_cli.backends.plan import Plan, TrainBuffers
 from cnn_cli.backends.reference import average_shares
 from cnn_cli.nn import ops
 from cnn_cli.nn.ops import Tensor
@@ -33,8 +33,8 @@ class Lowering:
 
     def __init__(self, plan: Plan, threads: int) -> None:
         self.plan, self.threads = plan, threads
-        self._ops = fuse(plan.network.ops, training=plan.learning is not None)
-        self._convolutions: list[Convolution] = []
+        self._ops = fuse(plan.network.ops, training=plan.training is not None)
+        self._convolutions: list[ConvAlgorithm] = []
         self._activations: list[Activation] = []
         self._values, self._gradients = share_buffers(plan, self._ops, self._slot)
         forward: list[Pass] = [EachImage(self._load)]
@@ -56,28 +56,28 @@ class Lowering:
             for_all(self._activations, "prepare"),
         ]
         advance = EachThread(lambda thread: [call("advance", cursor=plan.cursor)] * (thread == 0))
-        self.setup: list[Pass] = [] if plan.learning else prepare
+        self.setup: list[Pass] = [] if plan.training else prepare
         self.step: list[Pass] = [Barrier(), *forward, EachImage(self._record), Barrier(), advance]
         self.update: list[Pass] = []
-        if learning := plan.learning:
+        if training := plan.training:
             self.step = [
                 *prepare,
                 Barrier(),
                 *forward,
                 *[Barrier()] * any(it.overwrites_weights for it in self._convolutions),
-                EachImage(lambda images: self._loss(learning, images)),
+                EachImage(lambda images: self._loss(training, images)),
                 *backward,
                 for_all(self._convolutions, "finish"),
                 Barrier(),
                 for_all(self._convolutions, "collect"),
             ]
-            update = EachThread(lambda thread: self._update(learning, thread))
+            update = EachThread(lambda thread: self._update(training, thread))
             self.update = [Barrier(), update, Barrier(), advance]
 
-    def _algorithm(self, op: ops.Convolve) -> type[Convolution]:
+    def _algorithm(self, op: ops.Convolve) -> type[ConvAlgorithm]:
         if 1 < op.groups == op.x.shape.channels == op.y.shape.channels:
             return Depthwise
-        images = self.plan.batch if self.plan.learning else 1024
+        images = self.plan.batch if self.plan.training else 1024
         return winograd.Winograd if winograd.pays(op, images) else Direct
 
     def _slot(self, tensor: Tensor, _is_gradient: bool) -> Slot:
@@ -104,11 +104,11 @@ class Lowering:
                 )
                 return activation.forward(), activation.backward() if dy else []
             case ops.Pool():
-                pooling = Pooling(op.window, op.x.shape, op.y.shape, average_shares(op))
+                pooling = PoolCalls(op.window, op.x.shape, op.y.shape, average_shares(op))
                 return _passes(
                     lambda n: pooling.average(x, y, n), dx and (lambda n: pooling.back(dy, dx, n))
                 )
-            case ops.Drop() if self.plan.learning:
+            case ops.Drop() if self.plan.training:
                 return _passes(
                     lambda n: self._drop(op, x, y, n), dx and (lambda n: self._drop(op, dy, dx, n))
                 )
@@ -175,26 +175,26 @@ class Lowering:
         logits, pixels = self.plan.logits, self.plan.network.output.shape.pixels
         return [call("record_logits", logits=logits, pixels=pixels, **self._logits(images))]
 
-    def _loss(self, learning: Learning, images: int) -> list[Call]:
+    def _loss(self, training: TrainBuffers, images: int) -> list[Call]:
         loss = call(
             "cross_entropy",
             dx=self._gradients[self.plan.network.output],
-            labels=learning.labels,
+            labels=training.labels,
             order=self.plan.feed.order,
-            losses=learning.losses,
-            hits=learning.hits,
-            smoothing=float(learning.smoothing),
+            losses=training.losses,
+            hits=training.hits,
+            smoothing=float(training.smoothing),
             **self._logits(images),
         )
         return [loss]
 
     def _drop(self, op: ops.Drop, source: Any, target: Any, images: int) -> list[Call]:
-        assert self.plan.learning
+        assert self.plan.training
         drop = call(
             "drop",
             x=source,
             y=target,
-            keys=self.plan.learning.keys,
+            keys=self.plan.training.keys,
             cursor=self.plan.cursor,
             salt=dropout.salt(op),
             threshold=dropout.threshold(op),
@@ -207,25 +207,25 @@ class Lowering:
         )
         return [drop]
 
-    def _update(self, learning: Learning, thread: int) -> list[Call]:
+    def _update(self, training: TrainBuffers, thread: int) -> list[Call]:
         store, calls = self.plan.store, []
         for start, stop, decay in (
-            (0, store.decayed, learning.weight_decay),
+            (0, store.decayed, training.weight_decay),
             (store.decayed, store.trained, 0),
         ):
             lines = share((stop - start) // LINE, self.threads, thread)
             update = call(
                 "update",
                 values=store.values,
-                gradients=learning.gradients,
-                first_moments=learning.first_moments,
-                second_moments=learning.second_moments,
+                gradients=training.gradients,
+                first_moments=training.first_moments,
+                second_moments=training.second_moments,
                 start=start + lines.start * LINE,
                 stop=start + lines.stop * LINE,
-                adam=learning.optimizer == "adamw",
+                adam=training.optimizer == "adamw",
                 weight_decay=float(decay),
-                second_decay=learning.second_decay,
-                schedule=learning.schedule,
+                second_decay=training.second_decay,
+                schedule=training.schedule,
                 cursor=self.plan.cursor,
             )
             calls.append(update)

@@ -23,7 +23,7 @@ from cnn_cli.geometry import Window
 from cnn_cli.nn.ops import ACTIVATIONS, Activate, Norm, Shape
 
 
-class Pooling:
+class PoolCalls:
     """A max pool, or an average pool if it is given each window's `shares`."""
 
     def __init__(
@@ -90,19 +90,19 @@ class Activation:
         if not op.norm:
             self.table.all.reshape(threads, -1)[:, SCALE * self.pitch :][:, : self.pitch] = 1
         self.x_sums, self.dz_sums = (Private(threads, 3 * self.pitch) for _ in range(2))
-        self.pooling = Pooling(op.pool, op.x.shape, op.y.shape) if op.pool else None
+        self.pooling = PoolCalls(op.pool, op.x.shape, op.y.shape) if op.pool else None
         self.only_pools = not (op.norm or op.function)
         self.picked = self.x if not op.pool else self.y if self.only_pools else Slot(self.y.floats)
         # Relu's output shows where its slope is 1, so its input need not be kept.
         self.kept = self.y if op.function == "relu" and not op.norm else self.picked
 
     def prepare(self, thread: int) -> list[Call]:
-        if self.plan.learning:
+        if self.plan.training:
             return [call("zero", target=self.dz_sums, floats=2 * self.pitch)]
         return self._fill_table(self.op.norm, thread) if self.op.norm else []
 
     def forward(self) -> list[Pass]:
-        if not ((norm := self.op.norm) and self.plan.learning):
+        if not ((norm := self.op.norm) and self.plan.training):
             return [EachImage(self._apply)]
         fill = EachThread(lambda thread: self._fill_table(norm, thread))
         return [EachImage(self._measure), Barrier(), fill, EachImage(self._apply)]
@@ -142,14 +142,14 @@ class Activation:
             sums=self.x_sums.all,
             sums_step=self.x_sums.step,
             counts=np.array(images, np.int32) * self.op.x.shape.pixels,
-            threads=self.threads if plan.learning else 0,
+            threads=self.threads if plan.training else 0,
             gain=view(norm.gain),
             bias=view(norm.bias),
             running_mean=view(norm.mean),
             running_variance=view(norm.variance),
             eps=float(norm.eps),
-            record=plan.learning is not None and thread == 0,
-            schedule=plan.learning.schedule if plan.learning else None,
+            record=plan.training is not None and thread == 0,
+            schedule=plan.training.schedule if plan.training else None,
             cursor=plan.cursor,
             norm=self.table,
             channels=self.op.x.shape.channels,
@@ -158,8 +158,8 @@ class Activation:
         return [fill]
 
     def _finish_table(self, norm: Norm, thread: int) -> list[Call]:
-        assert self.plan.learning
-        view, gradients = self.plan.store.view, self.plan.learning.gradients
+        assert self.plan.training
+        view, gradients = self.plan.store.view, self.plan.training.gradients
         finish = call(
             "prepare_norm_back",
             sums=self.dz_sums.all,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cnn_cli.backends.cpu.calls import RESUME, Call, Private, Shared, call, scratch
-from cnn_cli.backends.cpu.convolution import BLOCK_CHANNELS, Convolution, Frame
+from cnn_cli.backends.cpu.convolution import BLOCK_CHANNELS, ConvAlgorithm, PaddedMap
 from cnn_cli.backends.cpu.layout import LINE, aligned_zeros, cuts, grid, pitch_of, share, staggered
 from cnn_cli.backends.cpu.machine import host
 from cnn_cli.backends.cpu.products import Matrix, multiply, packed, packed_floats, plain
@@ -92,7 +92,7 @@ class _Filters(NamedTuple):
     points: _Planes
 
 
-class Winograd(Convolution):
+class Winograd(ConvAlgorithm):
     def arrange(self) -> None:
         op = self.op
         self.size = op.window.rows.size
@@ -102,8 +102,8 @@ class Winograd(Convolution):
         height, width = (len(starts) * side for starts in self.origins)
         outer = op.window.rows.reach(height), op.window.columns.reach(width)
         origin = op.window.rows.before, op.window.columns.before
-        self.x_frame = Frame(op.x.shape.extent, outer, origin, self.x_pitch)
-        self.y_frame = Frame(op.y.shape.extent, (height, width), (0, 0), self.y_pitch)
+        self.x_frame = PaddedMap(op.x.shape.extent, outer, origin, self.x_pitch)
+        self.y_frame = PaddedMap(op.y.shape.extent, (height, width), (0, 0), self.y_pitch)
         self.tiles = len(self.origins[0]) * len(self.origins[1])
         # Weights too large for the cache have to serve more tiles each time that they are read.
         self.block = 32 if self.channels * self.filters <= 64 * 64 else 64
@@ -189,7 +189,7 @@ class Winograd(Convolution):
             self._to_taps(len(rows) * self.block_width),
         ]
 
-    def _tiles(self, frame: Frame, memory: Any, images: int, block: range) -> _Squares:
+    def _tiles(self, frame: PaddedMap, memory: Any, images: int, block: range) -> _Squares:
         down, across = self.origins
         starts = (
             grid((images, frame.image))[:, None, None]
@@ -200,7 +200,7 @@ class Winograd(Convolution):
         starts = starts.ravel()[block.start : block.stop]
         return _Squares(memory, starts, gap_down * frame.row, gap_across * frame.pitch)
 
-    def _areas(self, images: int, frames: list[Frame]) -> list[Any]:
+    def _areas(self, images: int, frames: list[PaddedMap]) -> list[Any]:
         most = max(len(block) for block in self._cuts(images))
         planes = [
             self.span**2 * self._plane(None, most, pitch).step
@@ -239,7 +239,7 @@ class Winograd(Convolution):
             calls.append(_transform(f"output_{self.size}", m.squares, outputs, self.y_pitch))
         return calls + crop
 
-    def through(self, images: int) -> list[Call]:
+    def conv_backward(self, images: int) -> list[Call]:
         frames = [self.x_frame, self.y_frame, self.x_frame]
         *planes, x_area, dy_area, dx_area = self._areas(images, frames)
         x, calls = self.x_frame.enter(self.x_again, x_area, images)

@@ -18,13 +18,13 @@ from cnn_cli.backends.cuda.launch import (
     power_of_two,
 )
 from cnn_cli.backends.cuda.parameters import Packed
-from cnn_cli.backends.cuda.products import Products
+from cnn_cli.backends.cuda.products import ConvLaunches
 from cnn_cli.backends.devices import Array
 from cnn_cli.backends.fusion import fuse, share_buffers
 from cnn_cli.backends.plan import Plan
 from cnn_cli.backends.reference import average_shares
 from cnn_cli.errors import CnnError
-from cnn_cli.geometry import Window, by
+from cnn_cli.geometry import Window, format_shape
 from cnn_cli.nn import ops
 from cnn_cli.nn.ops import Tensor
 
@@ -42,8 +42,8 @@ class Lowering:
 
     def __init__(self, plan: Plan, xp: Any, dtype: Any, card: Card) -> None:
         self._plan, self._xp, self._dtype, self._card = plan, xp, dtype, card
-        network, learning = plan.network, plan.learning
-        self._ops = fuse(network.ops, training=learning is not None)
+        network, training = plan.network, plan.training
+        self._ops = fuse(network.ops, training=training is not None)
         # A product gathers single values when it has to, so the input needs no padding for one.
         self._compact = {network.input} if isinstance(self._ops[0], ops.Convolve) else set()
         self._values, self._gradients = share_buffers(plan, self._ops, self._buffer)
@@ -56,15 +56,15 @@ class Lowering:
             forward += ahead
             backward[:0] = back
         self.step = [*forward, self._score(), *backward]
-        if learning:
+        if training:
             sums = self._packed.gradients
             self.step.insert(0, elementwise("clear", len(sums), y=sums)._replace(aside=True))
             self.step.append(self._packed.update())
         self.step.append(elementwise("advance", 1, cursor=plan.cursor))
         self.combine: Callable[[], None] | None = None
         """What a team does before the last `UPDATE_LAUNCHES` of each step."""
-        if learning and learning.combine:
-            self.combine = partial(learning.combine, self._packed.trained_gradients)
+        if training and training.combine:
+            self.combine = partial(training.combine, self._packed.trained_gradients)
         self.before, self.after = self._packed.bring_in(), self._packed.take_out()
 
     def _pitch(self, tensor: Tensor) -> int:
@@ -77,7 +77,7 @@ class Lowering:
         size = self._pixels(tensor) * self._pitch(tensor)
         if size > _MOST_VALUES:
             raise CnnError(
-                f"{self._plan.batch} maps of {by(tensor.shape)} are too many values for the GPU",
+                f"{self._plan.batch} maps of {format_shape(tensor.shape)} are too many values for the GPU",
                 "Use a smaller --batch-size.",
             )
         # Rounded logits would put steps in the probabilities.
@@ -96,7 +96,7 @@ class Lowering:
             case ops.Pool():
                 shares = self._xp.asarray(average_shares(op).astype(np.float32).ravel())
                 return self._activate(ops.Activate(op.x, op.y, pool=op.window), shares)
-            case ops.Drop() if self._plan.learning:
+            case ops.Drop() if self._plan.training:
                 return [self._drop(op, x, y)], [self._drop(op, dy, dx)] if back else []
             case ops.Flatten():
                 return self._flatten(op)
@@ -108,7 +108,7 @@ class Lowering:
 
     def _convolve(self, op: ops.Convolve) -> Passes:
         packed, x, dy = self._packed, self._values[op.x], self._gradients.get(op.y)
-        products = Products(op, self._pitch(op.x), self._plan.batch, self._card)
+        products = ConvLaunches(op, self._pitch(op.x), self._plan.batch, self._card)
         weights = packed.view(packed.rounded, op.weight)
         bias = packed.view(packed.values, op.bias) if op.bias else None
         forward = [products.forward(x, weights, bias, self._values[op.y])]
@@ -164,11 +164,11 @@ class Lowering:
         if norm:
             norms["norm"], norms["EPS"] = packed.view(packed.values, norm.gain, norm.bias), norm.eps
             norms["statistics"] = packed.view(packed.values, norm.mean, norm.variance)
-        if norm and plan.learning:
+        if norm and plan.training:
             sums = packed.view(packed.gradients, norm.mean, norm.variance)
             d_norm = packed.view(packed.gradients, norm.gain, norm.bias)
             table = common["table"] = self._xp.zeros(4 * self._pitch(op.x), np.float32)
-            norms |= {"sums": sums, "schedule": plan.learning.schedule, "cursor": plan.cursor}
+            norms |= {"sums": sums, "schedule": plan.training.schedule, "cursor": plan.cursor}
             forward.append(self._channel_sums(op.x, x, sums, squares=True)._replace(joins=True))
             arrays = {"picked": kept, "dy": dy, "table": table, "d_norm": d_norm}
             constants = {"FUNCTION": op.function, "PIXELS": self._pixels(op.y)}
@@ -189,13 +189,13 @@ class Lowering:
         return None
 
     def _drop(self, op: ops.Drop, x: Array, y: Array) -> Launch:
-        assert self._plan.learning
+        assert self._plan.training
         return elementwise(
             "drop",
             len(x),
             x=x,
             y=y,
-            keys=self._plan.learning.keys,
+            keys=self._plan.training.keys,
             cursor=self._plan.cursor,
             SALT=dropout.salt(op),
             THRESHOLD=dropout.threshold(op),
@@ -245,7 +245,7 @@ class Lowering:
         )
 
     def _score(self) -> Launch:
-        plan, learning, tensor = self._plan, self._plan.learning, self._plan.network.output
+        plan, training, tensor = self._plan, self._plan.training, self._plan.network.output
         if tensor.shape.pixels > 1:
             arrays = {"x": self._values[tensor], "maps": plan.logits, "cursor": plan.cursor}
             layout = {"CHANNELS": tensor.shape.channels, "PITCH": self._pitch(tensor)}
@@ -258,8 +258,8 @@ class Lowering:
             "dx": self._gradients.get(tensor),
             "order": plan.feed.order,
             "cursor": plan.cursor,
-            **{name: getattr(learning, name, None) for name in ("labels", "losses", "hits")},
-            "SMOOTHING": learning and float(learning.smoothing),
+            **{name: getattr(training, name, None) for name in ("labels", "losses", "hits")},
+            "SMOOTHING": training and float(training.smoothing),
             "IMAGES": plan.batch,
             "CLASSES": tensor.shape.channels,
             "PITCH": self._pitch(tensor),

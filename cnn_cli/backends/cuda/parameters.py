@@ -40,7 +40,7 @@ class Packed:
         self.places = xp.asarray(np.concatenate(parts, dtype=np.int32))
         self.values = xp.zeros(size, np.float32)
         self.rounded = xp.zeros(max(self._decayed, 1), dtype)
-        if plan.learning:
+        if plan.training:
             # A statistic has no gradient, so its place there holds the sums that it is made from.
             self.gradients = xp.zeros(size, np.float32)
             self.trained_gradients = self.gradients[: self._trained]
@@ -50,11 +50,11 @@ class Packed:
         return flat[self._spans[first.name].start : self._spans[(last or first).name].stop]
 
     def bring_in(self) -> list[Launch]:
-        values, learning = self._plan.store.values, self._plan.learning
+        values, training = self._plan.store.values, self._plan.training
         pairs = [(values, self.values), (values, self.rounded)]
-        if learning:
+        if training:
             pairs += zip(
-                (learning.first_moments, learning.second_moments), self.moments, strict=True
+                (training.first_moments, training.second_moments), self.moments, strict=True
             )
         return [
             elementwise("gather", len(y), x=x, places=self.places, y=y, X_ROW=0, Y_ROW=len(y))
@@ -62,18 +62,18 @@ class Packed:
         ]
 
     def take_out(self) -> list[Launch]:
-        if not (learning := self._plan.learning):
+        if not (training := self._plan.training):
             return []
         pairs = [
             (self.values, self._plan.store.values),
-            (self.trained_gradients, learning.gradients),
-            *zip(self.moments, (learning.first_moments, learning.second_moments), strict=True),
+            (self.trained_gradients, training.gradients),
+            *zip(self.moments, (training.first_moments, training.second_moments), strict=True),
         ]
         return [elementwise("scatter", len(x), x=x, places=self.places, y=y) for x, y in pairs]
 
     def update(self) -> Launch:
-        learning = self._plan.learning
-        assert learning
+        training = self._plan.training
+        assert training
         return elementwise(
             "update",
             self._trained,
@@ -83,11 +83,11 @@ class Packed:
             first_moments=self.moments[0],
             second_moments=self.moments[1],
             places=self.places,
-            schedule=learning.schedule,
+            schedule=training.schedule,
             cursor=self._plan.cursor,
-            ADAM=learning.optimizer == "adamw",
-            WEIGHT_DECAY=float(learning.weight_decay),
-            SECOND_DECAY=learning.second_decay,
+            ADAM=training.optimizer == "adamw",
+            WEIGHT_DECAY=float(training.weight_decay),
+            SECOND_DECAY=training.second_decay,
             DECAYED=self._decayed,
         )._replace(joins=True)
 

@@ -8,7 +8,7 @@ from cnn_cli.geometry import Axis
 from cnn_cli.nn.ops import Convolve
 
 
-class Products:
+class ConvLaunches:
     def __init__(self, op: Convolve, pitch: int, images: int, card: Card) -> None:
         self._card, self._images = card, images
         self._slides = list(map(Slide.along, op.window, op.x.shape.extent, op.y.shape.extent))

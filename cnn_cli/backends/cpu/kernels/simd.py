@@ -286,7 +286,7 @@ def _put(builder: Any, pointer: Any, value: Any, adding: bool) -> None:
     _write(builder, pointer, builder.fadd(value, _read(builder, pointer)) if adding else value)
 
 
-def sandwich(matrix: np.ndarray, adding: bool) -> Any:
+def winograd_transform(matrix: np.ndarray, adding: bool) -> Any:
     """target (+)= matrix @ source @ matrix.T, on a square of vectors with the given strides."""
 
     def emit(builder: Any, *values: Any) -> None:

@@ -3,12 +3,12 @@
 import numpy as np
 
 from cnn_cli.backends.cpu.kernels.registry import Floats, Words, kernel
-from cnn_cli.backends.cpu.kernels.simd import LANES, sandwich, shifted
+from cnn_cli.backends.cpu.kernels.simd import LANES, shifted, winograd_transform
 from cnn_cli.backends.cpu.winograd_matrices import SPANS, matrices
 
 
 def _define(name: str, matrix: np.ndarray, adding: bool = False) -> None:
-    apply = sandwich(matrix, adding)
+    apply = winograd_transform(matrix, adding)
 
     def transform(
         source: Floats,

@@ -1,0 +1,78 @@
+"""cnn eval: how good a model is on labelled pictures, and where it goes wrong."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from cnn_cli.cli.options import models as shared
+from cnn_cli.cli.options.common import Gpu, Json, Threads
+from cnn_cli.cli.startup import lasting_imports
+from cnn_cli.views.terminal import notice, print_json
+
+
+def eval(
+    data: Annotated[
+        str, typer.Argument(metavar="DATA", help="Labelled pictures, in any form that train takes.")
+    ],
+    model_name: shared.ModelName = shared.DEFAULT_MODEL,
+    split: Annotated[
+        Literal["auto", "test", "val", "train", "all"],
+        typer.Option("--split", help="Which pictures to score."),
+    ] = "auto",
+    label_column: shared.LabelColumn = None,
+    report: Annotated[
+        Path | None,
+        typer.Option("--report", metavar="FILE.html", help="Write a page with the pictures too."),
+    ] = None,
+    labels: shared.Labels = None,
+    mean: shared.Mean = None,
+    std: shared.Std = None,
+    pixel_range: shared.PixelRange = None,
+    bgr: shared.Bgr = None,
+    framing: shared.Framing = None,
+    size: shared.Size = None,
+    as_json: Json = False,
+    gpu: Gpu = False,
+    threads: Threads = None,
+) -> None:
+    """Score a model on labelled pictures.
+
+    \b
+      cnn eval digits
+      cnn eval photos/ -m pets.safetensors --report pets.html
+      cnn eval mnist -m mnist.onnx --json
+
+    It scores the test split, else the validation split, else every picture that the model did not
+    train on.
+    """
+    with lasting_imports():
+        from shutil import get_terminal_size
+
+        from cnn_cli.data.datasets import find_dataset
+        from cnn_cli.inference.evaluate import evaluate
+        from cnn_cli.models.sources import open_model
+        from cnn_cli.views import evaluation as evaluation_view
+        from cnn_cli.views.progress import ProgressView
+
+    if report:
+        from cnn_cli.views.report import check_destination, write_report
+
+        check_destination(report)
+    overrides = shared.parse_overrides(labels, mean, std, pixel_range, framing, size, bgr)
+    with ProgressView() as view:
+        model = open_model(model_name, view.tell, overrides)
+        found = find_dataset(data, view.tell, for_training=False, label_column=label_column)
+        chosen = "validation" if split == "val" else split
+        evaluation = evaluate(model, found, chosen, gpu=gpu, threads=threads, tell=view.tell)
+    # The page comes first, so that `| head` cannot stop it being written.
+    if report:
+        write_report(report, model, model_name, evaluation)
+        notice(f"Wrote {report}.")
+    if as_json:
+        print_json(evaluation_view.record(evaluation))
+    else:
+        print(*evaluation_view.lines(evaluation, get_terminal_size().columns), sep="\n")
+    if lost := evaluation.unreadable:
+        notice(f"{lost:,} of {lost + evaluation.score.total:,} pictures could not be scored.")
+        raise typer.Exit(1)

@@ -1,0 +1,87 @@
+"""cnn kernels: the named kernels, and any kernel's weights."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from cnn_cli.cli.options import filters as shared
+from cnn_cli.cli.options.common import Json
+from cnn_cli.views.terminal import notice, print_json
+
+SETTINGS = {"cls": shared.MatrixCommand}
+
+
+def kernels(
+    name: Annotated[
+        str | None, typer.Argument(metavar="NAME", help="Anything that --kernel takes.")
+    ] = None,
+    layout: shared.Layout = "oihw",
+    seed: shared.Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """List the named kernels, or print one's weights.
+
+    \b
+      cnn kernels
+      cnn kernels sharpen
+      cnn kernels gaussian:0.5 > mine.txt    # edit it, then use -k mine.txt
+      cnn kernels model.safetensors:conv1
+    """
+    if name is None:
+        _list(as_json)
+    else:
+        _show(name, layout, seed, as_json)
+
+
+def _list(as_json: bool) -> None:
+    from cnn_cli.filtering.kernels.named import NAMED, usage
+
+    for name, entry in NAMED.items():
+        defaults = [default for _, default in entry.parameters]
+        if as_json:
+            record = {"name": name, "usage": usage(name), "defaults": defaults}
+            print_json({**record, "summary": entry.summary})
+        else:
+            bare = ":".join([name, *(f"{default:g}" for default in defaults)])
+            print(f"{usage(name):<24}{entry.summary}{f' (default {bare})' * bool(defaults)}")
+
+
+def _show(spec: str, layout: str, seed: int, as_json: bool) -> None:
+    from cnn_cli.filtering.kernels.parsing import parse_kernel
+
+    kernel = parse_kernel(spec, layout, seed)
+    if kernel.note:
+        notice(kernel.note)
+    if as_json:
+        shaped = {"plain": kernel.weights[0, 0], "magnitude": kernel.weights[:, 0]}
+        weights = shaped.get(kernel.kind, kernel.weights)
+        record = {"name": kernel.name, "kind": kernel.kind, "weights": weights.tolist()}
+        print_json({**record, "bias": kernel.bias})
+        return
+    if any(kernel.bias):
+        notice("It also has a bias, which --json shows.")
+    part = "filter" if kernel.kind == "layer" else "magnitude's part"
+    for number, channels in enumerate(kernel.weights, 1):
+        for channel, weights in enumerate(channels, 1):
+            if kernel.kind != "plain":
+                # Headed as channels, so that reading this back never joins them into one grid.
+                index = (number - 1) * len(channels) + channel
+                print(f"# channel {index}: {part} {number} of {len(kernel.weights)}")
+            print(*_grid(weights.tolist()), sep="\n")
+
+
+def _grid(rows: list[list[float]]) -> list[str]:
+    """Nine digits; or on a terminal, fewer if that keeps each row on one line."""
+    from shutil import get_terminal_size
+
+    from cnn_cli.io.matrices.text import aligned, format_number
+
+    lines = aligned([list(map(format_number, row)) for row in rows])
+    columns = get_terminal_size().columns
+    if sys.stdout.isatty() and len(rows[0]) < columns < len(lines[0]):
+        for places in (6, 5, 4):
+            rounded = aligned([[f"{value:z.{places}f}" for value in row] for row in rows])
+            if len(rounded[0]) <= columns:
+                return [f"# to {places} places; a file or pipe gets every digit", *rounded]
+    return lines

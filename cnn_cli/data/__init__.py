@@ -1,0 +1,1 @@
+"""Labelled pictures: found, loaded, cached and split."""

@@ -1,0 +1,110 @@
+"""Labelled pictures, in the one form that training and evaluation read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from cnn_cli.io.digests import digest, pixel_digests
+from cnn_cli.io.units import Levels, Values, levels_of_many
+
+SPLITS = ("train", "validation", "test")
+UNSURE = "_unsure"
+"""Where sorting puts the pictures that it gives no label."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """Each array but `images` has an entry for each picture of the split."""
+
+    images: np.ndarray
+    """NxHxWxC and C-contiguous: uint8, or float32 if the data is not 8-bit. It may be mapped from
+    a file larger than memory and hold other pictures too, so it is never copied whole."""
+    rows: np.ndarray
+    """Int32 indices into `images`."""
+    labels: np.ndarray
+    """Int32 indices into the data set's label names."""
+    digests: np.ndarray
+    """Uint64, of the pictures' pixels before any resizing."""
+    files: np.ndarray | None = None
+    """The paths, as objects of type str, if the pictures came from files."""
+    file_digests: np.ndarray | None = None
+    """Nx2, as `file_digests` gives them, if the pictures came from files."""
+
+    @classmethod
+    def of_arrays(cls, images: np.ndarray, labels: np.ndarray) -> "Split":
+        return cls(images, np.arange(len(images), dtype=np.int32), labels, pixel_digests(images))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def subset(self, picks: np.ndarray | slice) -> "Split":
+        """The pictures that a mask, a list of indices or a slice picks."""
+        arrays = self.rows, self.labels, self.digests, self.files, self.file_digests
+        picked: list[Any] = [None if it is None else it[picks] for it in arrays]
+        return Split(self.images, *picked)
+
+    def stored_digests(self) -> np.ndarray:
+        """Of each file's bytes, or each array's as it is held, which is how format 1 knew them."""
+        if self.file_digests is not None:
+            return self.file_digests[:, 1]
+        return np.fromiter((digest(self.images[row]) for row in self.rows), np.uint64, len(self))
+
+    def fingerprinted(self) -> np.ndarray:
+        """A row for each picture, of the digests that a model keeps of it."""
+        of_files = [] if self.file_digests is None else [self.file_digests[:, 0]]
+        return np.stack([self.digests, *of_files], axis=1)
+
+    def all_digests(self) -> np.ndarray:
+        """A row for each picture, of the digests under which a model of any format may know it."""
+        return np.column_stack([self.fingerprinted(), self.stored_digests()])
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    labels: tuple[str, ...]
+    train: Split
+    validation: Split | None
+    test: Split | None
+    scale: float
+    """What to divide the stored pixels by to reach 0-1."""
+    framing: str
+    values: Values = Values()  # noqa: RUF009
+    saved_as: str = "uint8"
+    """The arrays' type before they were made uint8 or float32."""
+
+    @property
+    def splits(self) -> list[Split]:
+        return [it for it in (self.train, self.validation, self.test) if it is not None]
+
+    def mapped(self, change: Callable[[Split], Split]) -> "Dataset":
+        train, validation, test = (
+            None if it is None else change(it) for it in (self.train, self.validation, self.test)
+        )
+        return replace(self, train=cast(Split, train), validation=validation, test=test)
+
+    def levels(self, split: Split) -> Levels:
+        """Of a split of arrays, as they were saved."""
+        levels = levels_of_many(split.images, rows=split.rows)
+        is_narrowed = levels.kind == "8-bit" and self.saved_as != "uint8"
+        return levels._replace(kind="whole") if is_narrowed else levels
+
+
+class Files(NamedTuple):
+    paths: list[str]
+    labels: np.ndarray
+    """Int32 indices into the listing's label names."""
+
+
+@dataclass(frozen=True, eq=False)
+class Listing:
+    """Labelled picture files, none of them read yet."""
+
+    name: str
+    labels: tuple[str, ...]
+    train: Files
+    """Empty only if the data was not found for training; so is a Dataset's."""
+    validation: Files | None
+    test: Files | None

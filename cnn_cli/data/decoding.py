@@ -1,0 +1,132 @@
+"""Many picture files read at once, on every core."""
+
+import os
+import stat
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from cnn_cli.concurrency import in_order, in_processes, may_fork
+from cnn_cli.data.preprocessing.framing import MOST_READERS, read_input
+from cnn_cli.errors import CnnError
+from cnn_cli.io.digests import file_digests, picture_digest
+from cnn_cli.io.units import Units
+from cnn_cli.nn.ops import Shape
+from cnn_cli.parallel.team import Team
+
+MAX_FILE_BYTES = 2_000_000_000
+_CHUNK_BYTES = 400_000
+"""Of files and of their pixels: much more work than a message costs, yet soon interrupted."""
+_CHUNKS_A_ROUND = 8
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Form(NamedTuple):
+    """What `read_input` is to make of every file."""
+
+    shape: Shape
+    framing: str
+    units: Units
+
+
+class DecodedChunk(NamedTuple):
+    pixels: np.ndarray
+    """A picture a file: uint8 if all are, else float32 with white at the form's scale."""
+    digests: list[tuple[int, int, int]]
+    """Of each picture's pixels, and then the two of its file."""
+    problems: list[CnnError | None]
+    """One for each file. A file with a problem has no pixels and no digest."""
+
+
+class Readers(NamedTuple):
+    form: Form
+    threads: int
+    team: Team
+
+    def read(self, chunks: Sequence[Sequence[str]]) -> Iterator[DecodedChunk]:
+        return on_readers(partial(decode_chunk, form=self.form), chunks, self.threads)
+
+
+def decode(paths: Sequence[str], sizes: Sequence[int], readers: Readers) -> Iterator[DecodedChunk]:
+    """The files in order, a chunk at a time. The rest of the team must be in `help_decode`."""
+    work = np.cumsum(np.add(sizes, readers.form.shape.size)) // _CHUNK_BYTES
+    starts = np.unique(work, return_index=True)[1].tolist()
+    ends = [*starts[1:], len(paths)]
+    chunks = [paths[start:end] for start, end in zip(starts, ends, strict=False)]
+    if (team := readers.team).size == 1:
+        yield from readers.read(chunks)
+        return
+    # In whole rounds, so that the caller may stop early and leave no helper in mid-message.
+    each = _CHUNKS_A_ROUND * readers.threads * team.size
+    for start in range(0, len(chunks), each):
+        yield from list(team.in_turn(team.leaders(chunks[start : start + each]), readers.read))
+
+
+def help_decode(readers: Readers) -> None:
+    """Take a share of whatever the leader decodes, until it calls `dismiss`."""
+    while chunks := readers.team.leaders(None):
+        list(readers.team.in_turn(chunks, readers.read))
+
+
+def dismiss(team: Team) -> None:
+    team.leaders(None)
+
+
+def decode_chunk(paths: Sequence[str], form: Form) -> DecodedChunk:
+    pictures, of_files = [], []
+    of_pixels: list[int] = []
+    problems: list[CnnError | None] = []
+    for path in paths:
+        try:
+            data = read_whole(path)
+            pictures.append(
+                read_input(data, path, *form, lambda it: of_pixels.append(picture_digest(it)))
+            )
+            of_files.append(file_digests(data))
+            problems.append(None)
+        except CnnError as error:
+            # Its traceback would keep the picture alive.
+            problems.append(CnnError(error.message, error.hint))
+    if any(picture.dtype != np.uint8 for picture in pictures):
+        scale = np.float32(form.units.scale)
+        pictures = [widened(it, scale) if it.dtype == np.uint8 else it * scale for it in pictures]
+    pixels = np.array(pictures) if pictures else np.empty((0, *form.shape), np.uint8)
+    digests = [(first, *rest) for first, rest in zip(of_pixels, of_files, strict=True)]
+    return DecodedChunk(pixels, digests, problems)
+
+
+def widened(pixels: np.ndarray, scale: float | np.floating) -> np.ndarray:
+    """Eight-bit pixels as float32 with white at `scale`."""
+    return (pixels * (float(scale) / 255)).astype(np.float32)
+
+
+def read_whole(path: str) -> bytes:
+    try:
+        status = os.stat(path)
+        # Opening a pipe would wait for ever.
+        if not stat.S_ISREG(status.st_mode):
+            raise CnnError(f"{path} is not a file")
+        if status.st_size > MAX_FILE_BYTES:
+            raise CnnError(f"{path} has {status.st_size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
+        with open(path, "rb", buffering=0) as stream:
+            return stream.read()
+    except OSError as error:
+        raise CnnError(f"cannot read {path}: {error.strerror}") from error
+
+
+def on_readers(
+    work: Callable[[Item], Result], items: Sequence[Item], threads: int
+) -> Iterator[Result]:
+    """Small files spend their time in Python, where threads take turns, so processes are better.
+
+    libvips hangs in a fork of a process that has run it, so even one item goes to a process.
+    """
+    can_fork = threading.active_count() == 1 and "pyvips" not in sys.modules
+    spread = in_processes if can_fork and may_fork() else in_order
+    return spread(work, items, max(min(threads, MOST_READERS, len(items)), 1))

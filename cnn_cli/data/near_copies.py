@@ -1,0 +1,153 @@
+"""Groups of pictures that are copies of one another, found in near linear time.
+
+Each round sorts the pictures by a new hash of their outlines and cuts them into blocks. Every
+picture proposes the nearest one in its block that is not yet in its group, and `Likeness` judges.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cnn_cli.data.datasets import Split
+from cnn_cli.data.similarity import Likeness
+
+_SMALLEST_SIDE = 8
+_BITS, _BLOCK, _BATCH = 22, 32, 64
+_ROWS = 64 * _BLOCK
+"""Worked on at a time, so that the cache holds them."""
+_MOST_ROUNDS = 40
+
+
+class Copies(NamedTuple):
+    """An entry for each picture of the splits, in their order."""
+
+    groups: np.ndarray
+    """The index of the first picture of its group."""
+    is_rich: np.ndarray
+    """Whether its group shares rich detail. Plain pictures may be all but identical by chance."""
+
+
+def exact_copies(splits: Sequence[Split]) -> Copies:
+    digests = np.concatenate([split.digests for split in splits])
+    _, firsts, inverse = np.unique(digests, return_index=True, return_inverse=True)
+    return Copies(firsts[inverse], np.zeros(len(digests), bool))
+
+
+def near_copies(splits: Sequence[Split]) -> Copies:
+    """Exact copies, and those that were resized, filtered, toned, turned or slightly moved."""
+    groups, is_rich = exact_copies(splits)
+    height, width, channels = splits[0].images.shape[1:]
+    if min(height, width) < _SMALLEST_SIDE:
+        return Copies(groups, is_rich)
+    likeness = Likeness(splits, np.flatnonzero(groups == np.arange(len(groups))))
+    if len(pictures := likeness.pictures) < 2:
+        return Copies(groups, is_rich)
+    points = _points(likeness.outlines, pictures)
+    # The search may cost a share of what any use of the pictures would.
+    values = height * width * channels
+    rounds = min(max(values // 300, 2), 16)
+    patience = len(pictures) * values // 400_000
+    rng, tried = np.random.default_rng(0), set[tuple[int, int]]()
+    for number in range(_MOST_ROUNDS):
+        pairs = pictures[_proposals(points, groups[pictures], rng, by_contrast=number % 2 == 0)]
+        found, rich = _judged(pairs, likeness, tried, patience)
+        is_rich[found[rich, 0]] = True
+        groups = _joined(groups, found)
+        # Where there are many copies, the search goes on until it finds few more.
+        if number + 1 >= rounds and len(found) <= len(pictures) // 1000:
+            break
+    return Copies(groups, np.isin(groups, groups[is_rich]))
+
+
+def _points(outlines: np.ndarray, pictures: np.ndarray) -> np.ndarray:
+    """Whole-numbered vectors about their mean, which no turn or mirroring of a picture changes."""
+    side = outlines.shape[1]
+    points = np.empty((len(pictures), side * side), np.int8)
+    is_upper = np.tri(side, dtype=bool).T
+    for start in range(0, len(pictures), _ROWS):
+        sizes = abs(outlines[pictures[start : start + _ROWS]])
+        turned = sizes.swapaxes(1, 2).copy()
+        folded = np.where(is_upper, np.maximum(sizes, turned), np.minimum(sizes, turned))
+        vectors = folded.reshape(len(sizes), -1).astype(np.float32)
+        lengths = np.sqrt(np.einsum("ni,ni->n", vectors, vectors))
+        points[start : start + _ROWS] = np.rint(vectors * (127 / lengths)[:, None])
+    return points - (points.sum(axis=0) // len(points)).astype(np.int8)
+
+
+def _proposals(
+    points: np.ndarray, groups: np.ndarray, rng: np.random.Generator, by_contrast: bool
+) -> np.ndarray:
+    """Pairs of indices, the nearest first, or those that stand out most from their block.
+
+    Either order alone has its blind spot: a crowd of look-alikes, or a long burst.
+    """
+    count, size = len(points), min(_BLOCK, len(points))
+    # The last block is filled from the first.
+    whole = np.arange(count + -count % size) % count
+    chunks = [slice(start, start + _ROWS) for start in range(0, len(whole), _ROWS)]
+
+    def blocks(indices: np.ndarray) -> np.ndarray:
+        """Products this small do not wake BLAS's threads."""
+        return points.take(indices, axis=0).astype(np.float32).reshape(-1, size, points.shape[1])
+
+    # The sides of random planes, then the distance from one, which orders a crowded bucket.
+    planes = rng.integers(-8, 9, (points.shape[1], _BITS)).astype(np.float32)
+    powers, keys = (1 << np.arange(_BITS)).astype(np.float32), np.empty_like(whole)
+    for chunk in chunks:
+        heights = blocks(whole[chunk]) @ planes
+        buckets = ((heights > 0) @ powers).astype(np.int64)
+        keys[chunk] = ((buckets << 14) + heights[..., 0].astype(np.int64)).ravel()
+    order = _ranking(keys[:count])[whole]
+
+    nearest, scores = np.empty_like(order), np.empty(len(order), np.float32)
+    for chunk in chunks:
+        members, vectors = order[chunk].reshape(-1, size), blocks(order[chunk])
+        # Half of each squared distance, less the part that is the same along a row.
+        halves = np.einsum("bni,bni->bn", vectors, vectors) / 2
+        distances = vectors @ np.negative(vectors.swapaxes(1, 2), order="C")
+        distances += halves[:, None]
+        usual = np.einsum("bnm->bn", distances) / size + halves
+        own = groups[members].astype(np.int32)
+        distances[own[:, None] == own[:, :, None]] = np.inf
+        best = distances.argmin(axis=2)
+        least = np.take_along_axis(distances, best[..., None], 2)[..., 0] + halves
+        nearest[chunk] = np.take_along_axis(members, best, 1).ravel()
+        scores[chunk] = (least / (usual + 1) if by_contrast else least).ravel()
+    # The bits of positive floats sort as the floats do.
+    picks = _ranking(scores.view(np.int32))[: np.isfinite(scores).sum()]
+    one, other = order[picks], nearest[picks]
+    return np.stack([np.minimum(one, other), np.maximum(one, other)], axis=1)
+
+
+def _ranking(keys: np.ndarray) -> np.ndarray:
+    """A stable argsort, several times as quick as NumPy's."""
+    return np.sort(keys.astype(np.int64) * len(keys) + np.arange(len(keys))) % len(keys)
+
+
+def _judged(
+    pairs: np.ndarray, likeness: Likeness, tried: set[tuple[int, int]], patience: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs that are copies, and which are rich. It stops once `patience` in a row are not."""
+    found, rich, misses = [pairs[:0]], [np.zeros(0, bool)], 0
+    for start in range(0, len(pairs), _BATCH):
+        if not (new := set(map(tuple, pairs[start : start + _BATCH].tolist())) - tried):
+            continue
+        tried |= new
+        batch = np.array(sorted(new))
+        is_copy, is_rich = likeness.compare(*batch.T)
+        found.append(batch[is_copy])
+        rich.append(is_rich[is_copy])
+        misses = 0 if is_copy.any() else misses + len(batch)
+        if misses > max(patience, _BATCH):
+            break
+    return np.concatenate(found), np.concatenate(rich)
+
+
+def _joined(groups: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """The groups after those of each pair have become one."""
+    while ((ends := groups[pairs])[:, 0] != ends[:, 1]).any():
+        np.minimum.at(groups, ends.max(axis=1), ends.min(axis=1))
+        while ((further := groups[groups]) != groups).any():
+            groups = further
+    return groups

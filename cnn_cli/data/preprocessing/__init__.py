@@ -1,0 +1,1 @@
+"""Pictures made into a model's input."""

@@ -1,0 +1,160 @@
+"""A data set made ready to train on: split and measured."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from cnn_cli.data.datasets import Dataset, Split
+from cnn_cli.data.duplicates import report_duplicates, under_two_labels
+from cnn_cli.data.near_copies import Copies, exact_copies, near_copies
+from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.models.model import Model, Preprocessing
+from cnn_cli.progress import Notice, Tell
+
+USUAL_HELD_OUT = 0.1
+_MEASURED_VALUES = 4_000_000
+
+
+def hold_out(
+    dataset: Dataset,
+    fraction: float | None,
+    rng: np.random.Generator,
+    tell: Tell,
+    start: Model | None = None,
+    find_copies: Callable[[Sequence[Split]], Copies] = near_copies,
+) -> Dataset:
+    """With that fraction of each class set aside for validation, unless the data has its own.
+
+    Copies stay on one side. None set aside is a copy of a picture that `start` trained on, and at
+    least half of its others stay to train on. With `exact_copies`, the split is version 1.0's.
+    """
+    if fraction and dataset.validation is not None:
+        raise UsageError(f"{dataset.name} has its own validation split", "Leave out --val.")
+    train = dataset.train
+    counts = np.bincount(train.labels, minlength=len(dataset.labels))
+    if not counts.all():
+        raise CnnError(
+            f"{dataset.name}: no training picture of '{dataset.labels[counts.argmin()]}' "
+            "can be read",
+            "Add some, or remove the class.",
+        )
+    if fraction == 0:
+        dataset = replace(dataset, validation=None)
+    is_wanted = fraction != 0 and dataset.validation is None
+    splits = [split for split in dataset.splits if split]
+    copies = (find_copies if is_wanted or len(splits) > 1 else exact_copies)(splits)
+    report_duplicates(dataset, copies.groups, tell)
+    digests = np.concatenate([split.digests for split in splits])
+    seen = start.has_seen(digests) if start else np.zeros(len(digests), bool)
+    dataset = _unscored(dataset, np.isin(copies.groups, copies.groups[seen]) & ~seen, tell)
+    if not is_wanted:
+        return dataset
+    wanted = np.minimum((counts * (fraction or USUAL_HELD_OUT) + 0.5).astype(int), counts - 1)
+    groups = _kept_together(dataset, copies, wanted, tell)
+    seen = np.isin(groups, copies.groups[seen]) | seen[: len(train)]
+    unseen = np.bincount(train.labels[~seen], minlength=len(counts))
+    wanted = np.where(unseen < counts, np.minimum(wanted, unseen // 2), wanted)
+    held = _choose_held(train, groups, wanted, seen, rng)
+    if not held.any():
+        return dataset
+    return replace(dataset, train=train.subset(~held), validation=train.subset(held))
+
+
+def _unscored(dataset: Dataset, is_known: np.ndarray, tell: Tell) -> Dataset:
+    """Without the validation and test pictures that a mask over all the splits picks."""
+    start, changed = len(dataset.train), dict[str, Any]()
+    for name, split in ("validation", dataset.validation), ("test", dataset.test):
+        if split and (known := is_known[start : (start := start + len(split))]).any():
+            copies = f"{known.sum():,} {name} pictures that are near copies"
+            tell(Notice(f"Not scoring {copies} of those that the first model trained on."))
+            changed[name] = split.subset(~known) or None
+    return replace(dataset, **changed)
+
+
+def _kept_together(dataset: Dataset, copies: Copies, wanted: np.ndarray, tell: Tell) -> np.ndarray:
+    """Each training picture's group, as the index of its first picture.
+
+    A group that leaves its class too few others to validate on may be one long burst, or only what
+    the class looks like. It is taken for the latter, and undone, if its pictures are plain or if
+    half of the classes are so.
+    """
+    train = dataset.train
+    groups, is_rich = (each[: len(train)] for each in copies)
+    _, shares, sizes = _shares(groups, train.labels)
+    is_whole = np.bincount(train.labels)[train.labels] - sizes[shares] < wanted[train.labels]
+    if 2 * len(np.unique(train.labels[is_whole])) < len(wanted):
+        is_whole &= ~is_rich
+    if not is_whole.any():
+        return groups
+    exact = exact_copies([train]).groups
+    is_undone = np.isin(groups, groups[is_whole]) & (groups != exact)
+    if len(labels := np.unique(train.labels[is_undone & is_whole])):
+        others = f" and {len(labels) - 1:,} more" * (len(labels) > 1)
+        alike = f"Nearly all pictures of '{dataset.labels[labels[0]]}'{others} look the same"
+        tell(Notice(f"{alike}, so validation cannot tell how the model does on different ones."))
+    return np.where(is_undone, exact, groups)
+
+
+def _shares(groups: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each group's part in each class: its first picture, which part a picture is in, its size."""
+    keys = groups * (int(labels.max()) + 1) + labels
+    return np.unique(keys, return_index=True, return_inverse=True, return_counts=True)[1:]
+
+
+def _choose_held(
+    train: Split,
+    groups: np.ndarray,
+    wanted: np.ndarray,
+    barred: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """A mask of pictures. `wanted` is how many of each class; those of a group go together."""
+    # Validation could only be wrong about a picture that has two labels.
+    is_open = np.ones(len(train), bool)
+    is_open[groups[under_two_labels(train.digests, train.labels)]] = False
+    is_open[groups[barred]] = False
+    # A group takes the place of its first picture, so that copies do not raise its chances.
+    shuffled = rng.permutation(len(train))
+    candidates = shuffled[(groups[shuffled] == shuffled) & is_open[shuffled]]
+    firsts, _, sizes = _shares(groups, train.labels)
+    starts = np.searchsorted(groups[firsts], np.arange(len(train) + 1)).tolist()
+    labels, counts = train.labels[firsts].tolist(), sizes.tolist()
+    left, is_held = wanted.tolist(), np.zeros(len(train), bool)
+
+    def take_if(group: int, fits: Callable[[int, int], bool]) -> None:
+        parts = range(starts[group], starts[group + 1])
+        if all(fits(labels[part], counts[part]) for part in parts):
+            is_held[group] = True
+            for part in parts:
+                left[labels[part]] -= counts[part]
+
+    for group, label in zip(candidates.tolist(), train.labels[candidates].tolist(), strict=True):
+        if left[label]:
+            take_if(group, lambda label, count: count <= left[label])
+
+    # Bursts may all be larger than a class's share. Then it gives its smallest, up to half of it.
+    is_near = np.zeros(len(train), bool)
+    is_near[groups[train.digests != train.digests[groups]]] = True
+    spare = candidates[is_near[candidates] & ~is_held[candidates]]
+    halves = np.bincount(train.labels[~barred], minlength=len(wanted)) // 2
+    for group in spare[np.argsort(np.bincount(groups)[spare], kind="stable")].tolist():
+        if 2 * left[label := train.labels[group]] > wanted[label]:
+            take_if(group, lambda it, count: wanted[it] - left[it] + count <= halves[it])
+    return is_held[groups]
+
+
+def measure(dataset: Dataset, rng: np.random.Generator) -> Preprocessing:
+    """Each channel's mean and deviation, over a sample of the training pictures."""
+    images, rows = dataset.train.images, dataset.train.rows
+    count = min(max(_MEASURED_VALUES // images[0].size, 64), len(rows))
+    sample = images[rows[np.sort(rng.choice(len(rows), count, replace=False))]]
+    channels = [sample[..., channel].astype(np.float64) for channel in range(images.shape[3])]
+    means = [float(values.mean()) / dataset.scale for values in channels]
+    deviations = [float(values.std()) / dataset.scale for values in channels]
+    # A constant channel has no deviation to divide by.
+    safe = [
+        it if it > 1e-6 * abs(mean) else 1.0 for it, mean in zip(deviations, means, strict=True)
+    ]
+    return Preprocessing(tuple(means), tuple(safe), dataset.scale, dataset.framing)

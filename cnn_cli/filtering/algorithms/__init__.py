@@ -1,0 +1,1 @@
+"""The ways to slide a window over a strip, and the choice among them."""

@@ -1,0 +1,1 @@
+"""Kernels by name, typed, or from files."""

@@ -1,0 +1,57 @@
+"""Folders of cnn's own results, marked so that a walk does not take them for originals."""
+
+import os
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from cnn_cli.errors import CnnError
+from cnn_cli.io.files.atomic import make_folder
+
+MARK = ".cnn-results"
+"""It holds the way up to the originals, such as `../..`; if it is empty, they are beside it."""
+
+_LITTER = ("Thumbs.db", "desktop.ini", "@eaDir")
+"""What a system may put in a folder that its user sees as empty."""
+
+
+def make_results_folder(folder: Path, levels: int = 0) -> None:
+    """A folder that holds anything already is the user's, and gets no mark."""
+    make_folder(folder)
+    # If it cannot be written, the first result says so.
+    with suppress(OSError), os.scandir(folder) as entries:
+        if all(it.name[0] == "." or it.name in _LITTER for it in entries):
+            with (folder / MARK).open("x") as mark:
+                mark.write("/".join([os.pardir] * levels))
+
+
+def mark_if_inside(folder: Path, sources: Collection[str]) -> None:
+    """Mark a folder for filtered pictures if it lies inside the one that holds all `sources`.
+
+    `sources` are the folders that the inputs come from. Elsewhere, results are new data.
+    """
+    # Two drives have no common path. A folder that cannot be made is reported by the first result.
+    with suppress(ValueError, CnnError):
+        top = Path(os.path.commonpath([os.path.abspath(it) for it in sources])).resolve()
+        above = Path(os.path.realpath(folder)).parents
+        if top in above:
+            homes = [Path(it).resolve() for it in sources]
+            holders = {top, *homes, *(parent for home in homes for parent in home.parents)}
+            make_results_folder(folder, next(n for n, it in enumerate(above, 1) if it in holders))
+
+
+def holds_results(folder: str | Path, depth: int) -> bool:
+    """Whether a walk that began `depth` levels above `folder` should leave it out.
+
+    One that began below the originals does not: `data/` may have been filled from the files by it.
+    """
+    try:
+        with open(os.path.join(folder, MARK), "rb") as mark:
+            return mark.read(1024).count(b"..") <= depth
+    except OSError:
+        return False
+
+
+def left_out(folder: str) -> str:
+    """The notice that names such a folder."""
+    return f"Left out {folder}: it holds cnn's results. To use it, name it or delete its {MARK}."

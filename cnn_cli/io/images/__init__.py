@@ -1,0 +1,1 @@
+"""Picture files, decoded and encoded a strip at a time."""

@@ -1,0 +1,86 @@
+"""What an EXIF block says of a picture's orientation, resolution and colours.
+
+It is read here to spare loading an image library.
+"""
+
+import struct
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from cnn_cli.io.images.codecs.profiles import ADOBE_RGB, profile_of_chromaticities
+from cnn_cli.io.images.picture import Picture, upright
+
+LABEL = b"Exif\0\0"
+ORIENTATION = 274
+
+_INDEX, _ACROSS, _DOWN, _UNIT, _WHITE, _PRIMARIES = 1, 282, 283, 296, 318, 319
+_CAMERA_TAGS, _SPACE, _INTEROPERABILITY_TAGS, _GAMMA = 34665, 40961, 40965, 42240
+_TEXT, _SHORT, _LONG, _RATIO, _DIRECTORY = 2, 3, 4, 5, 13
+_RATIO_COUNTS = {_ACROSS: 1, _DOWN: 1, _GAMMA: 1, _WHITE: 2, _PRIMARIES: 6}
+_UNITS_PER_INCH = {2: 1, 3: 2.54}
+_SRGB, _ADOBE = 1, 2
+
+
+def with_exif(picture: Picture, block: bytes | None) -> Picture:
+    """The picture as the block describes it, and upright."""
+    tags = read_tags(block) if block else {}
+    return upright(described(picture, tags), tags.get(ORIENTATION, 1))
+
+
+def described(picture: Picture, tags: dict[int, Any]) -> Picture:
+    """With the tags' resolution and colours, unless it has its own."""
+    if not tags:
+        return picture
+    unit = _UNITS_PER_INCH.get(tags.get(_UNIT, 2), 0)
+    down, across = (tags.get(axis, [0])[0] * unit for axis in (_DOWN, _ACROSS))
+    dpi = picture.dpi or ((down, across) if down and across else None)
+    is_colour = picture.pixels.shape[2] - picture.has_alpha == 3
+    profile = picture.profile or (_profile(tags) if is_colour else None)
+    return replace(picture, dpi=dpi, profile=profile)
+
+
+def _profile(tags: dict[int, Any]) -> bytes | None:
+    """A camera that is set to Adobe RGB embeds no profile, and says so only in these tags."""
+    if tags.get(_SPACE) == _SRGB:
+        return None
+    if tags.get(_SPACE) == _ADOBE or tags.get(_INDEX) == b"R03":
+        return profile_of_chromaticities(*ADOBE_RGB)
+    # Cameras from before there was a tag for the space give the scene's white, not the picture's.
+    is_early = _CAMERA_TAGS in tags and _SPACE not in tags
+    if is_early or _PRIMARIES not in tags or _WHITE not in tags:
+        return None
+    (gamma,) = tags.get(_GAMMA, [None])
+    return profile_of_chromaticities((*tags[_PRIMARIES], *tags[_WHITE]), gamma)
+
+
+def read_tags(block: Any) -> dict[int, Any]:
+    """From an EXIF block, or a TIFF file, which is laid out alike.
+
+    Damage here does not harm the pixels, so whatever comes before it is used.
+    """
+    block = block[len(LABEL) :] if block[: len(LABEL)] == LABEL else block
+    order = "<" if block[:2] == b"II" else ">"
+    tags: dict[int, Any] = {}
+    with suppress(struct.error, KeyError):
+        _read_directory(block, order, struct.unpack_from(f"{order}I", block, 4)[0], tags)
+        for link in _CAMERA_TAGS, _INTEROPERABILITY_TAGS:
+            _read_directory(block, order, tags[link], tags)
+    return tags
+
+
+def _read_directory(block: Any, order: str, start: int, tags: dict[int, Any]) -> None:
+    (count,) = struct.unpack_from(f"{order}H", block, start)
+    for place in range(start + 2, start + 2 + 12 * count, 12):
+        tag, kind, value = struct.unpack_from(f"{order}HH4xI", block, place)
+        if tag in _RATIO_COUNTS:
+            if kind == _RATIO:
+                parts = struct.unpack_from(f"{order}{2 * _RATIO_COUNTS[tag]}I", block, value)
+                ratios = zip(parts[::2], parts[1::2], strict=True)
+                tags.setdefault(tag, [below and above / below for above, below in ratios])
+        elif kind == _SHORT:
+            tags.setdefault(tag, value >> 16 if order == ">" else value & 0xFFFF)
+        elif kind in (_LONG, _DIRECTORY):
+            tags.setdefault(tag, value)
+        elif (tag, kind) == (_INDEX, _TEXT):
+            tags[tag] = bytes(block[place + 8 : place + 11])

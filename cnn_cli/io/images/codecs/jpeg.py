@@ -1,0 +1,169 @@
+"""JPEG, through simplejpeg: Pillow and libvips accept some files with a piece missing.
+
+Strips are encoded apart, on every core, and joined by restart markers, at which a decoder forgets
+all that came before.
+"""
+
+import re
+import struct
+from dataclasses import replace
+from io import BytesIO
+from typing import BinaryIO
+
+import numpy as np
+from simplejpeg import decode_jpeg, decode_jpeg_header, encode_jpeg
+
+from cnn_cli.io.files.contents import FileOrBytes, contents
+from cnn_cli.io.images.codecs import exif
+from cnn_cli.io.images.codecs.jpeg_segments import (
+    END,
+    EXIF,
+    FRAME,
+    JFIF,
+    PROFILE,
+    SCAN,
+    Segment,
+    bodies,
+    check_supported,
+    header_segments,
+    packed,
+    tidied,
+)
+from cnn_cli.io.images.picture import MILLIMETRES_PER_INCH, Encoding, Picture, check_size, upright
+from cnn_cli.io.images.rows import HELD_BYTES, each_strip, interleaved, step_of
+
+_RESTART, _INTERVAL = 0xD0, 0xDD
+_JFIF_LABEL, _PROFILE_LABEL = b"JFIF\0", b"ICC_PROFILE\0"
+_LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0x(..)")
+_MOST_PADDINGS = 32
+_WIPED = bytes(512)
+_LARGEST_FIELD = 65535
+_PROFILE_PIECE = 65519
+_ROUGH_QUALITIES = range(91, 96)
+"""Below 96 simplejpeg always takes the fast DCT, whose error matters more as the quality rises."""
+
+
+def read(stored: FileOrBytes, max_pixels: int, enough: int = 0) -> Picture:
+    """If `enough` pixels a side will do, the finer frequencies are never worked out."""
+    data = contents(stored)
+    segments, _ = header_segments(data)
+    check_supported(segments)
+    # Each piece starts with its number and the count.
+    pieces = sorted(bodies(segments, PROFILE, _PROFILE_LABEL))
+    profile = b"".join(piece[2:] for piece in pieces) or None
+    try:
+        picture = _pixels(data, max_pixels, enough, profile)
+    except ValueError:
+        picture = _pixels(tidied(data), max_pixels, enough, profile)
+    tags = exif.read_tags(next(bodies(segments, EXIF, exif.LABEL), b""))
+    picture = exif.described(picture, tags)
+    for body in bodies(segments, JFIF, _JFIF_LABEL):
+        unit, across, down = struct.unpack_from(">2xBHH", body.ljust(7, b"\0"))
+        if not picture.dpi and unit in (1, 2) and across and down:
+            per_inch = 1 if unit == 1 else MILLIMETRES_PER_INCH / 10
+            picture = replace(picture, dpi=(down * per_inch, across * per_inch))
+    return upright(picture, tags.get(exif.ORIENTATION, 1))
+
+
+def _pixels(data: bytes, max_pixels: int, enough: int, profile: bytes | None) -> Picture:
+    try:
+        height, width, model, _ = decode_jpeg_header(data)
+    except (ValueError, KeyError) as error:
+        if isinstance(error, ValueError) and "subsampling" not in str(error):
+            raise
+        # libvips knows rarer samplings.
+        return _through_vips(tidied(data), max_pixels, profile)
+    check_size(height, width, 1, max_pixels)
+    space = {"Gray": "GRAY", "CMYK": "CMYK", "YCCK": "CMYK"}.get(model, "RGB")
+    size = {}
+    if space != "CMYK" and 0 < 2 * enough <= min(height, width):
+        # Only halves, quarters and eighths have vector code.
+        factor = min(2 ** ((min(height, width) // enough).bit_length() - 1), 8)
+        size = {"min_height": height // factor, "min_width": width // factor}
+    elif space == "CMYK" or 3 * height * width > HELD_BYTES:
+        # libvips converts inks and decodes in strips, but misses damage that shows only at the end.
+        _decode(data, space, min_height=1, min_width=1)
+        return _through_vips(data, max_pixels, profile, fail_on="error")
+    return Picture([_decode(data, space, **size)], profile=profile)
+
+
+def _through_vips(data: bytes, max_pixels: int, profile: bytes | None, **options: str) -> Picture:
+    from cnn_cli.io.images.codecs import via_vips
+
+    return via_vips.read(data, max_pixels, "jpegload", profile, **options)
+
+
+def _decode(data: bytes, space: str, tries: int = _MOST_PADDINGS, **size: int) -> np.ndarray:
+    """Bytes left over after the pixels may be padding, or the sign that decoding lost its place."""
+    try:
+        return decode_jpeg(data, space, **size)
+    except ValueError as error:
+        if not (left := _LEFT_OVER.search(str(error))):
+            raise
+        count, marker = int(left[1]), bytes.fromhex("ff" + left[2])
+        start = header_segments(data)[1]
+        if marker == END:
+            # Some cameras leave anything there, but a wiped stretch before it tells of damage.
+            end = data.find(END, start)
+            if _WIPED in data[start:end].rstrip(b"\0"):
+                raise
+            return decode_jpeg(data, space, strict=False, **size)
+        # A later fault would go unreported, so zeros between scans are taken out.
+        if not tries or (place := data.find(bytes(count) + marker, start)) < 0:
+            raise
+    return _decode(data[:place] + data[place + count :], space, tries - 1, **size)
+
+
+def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
+    height, width, channels = picture.pixels.shape
+    quality = encoding.lossy_quality
+    sampling = "Gray" if channels == 1 else "444" if quality >= 90 else "420"
+    space = "GRAY" if channels == 1 else "RGB"
+    side = 16 if sampling == "420" else 8
+    blocks_across = -(-width // side)
+    blocks_down = min(-(-step_of(picture.pixels) // side), _LARGEST_FIELD // blocks_across)
+
+    def encode(top: int, rows: np.ndarray) -> bytes:
+        if quality in _ROUGH_QUALITIES:
+            return _encode_accurately(interleaved(rows), quality)
+        return encode_jpeg(interleaved(rows), quality, space, sampling)
+
+    strips = each_strip(picture.pixels, encode, encoding.threads, blocks_down * side)
+    for index, strip in enumerate(strips):
+        segments, scan = header_segments(strip)
+        if index:
+            stream.write(bytes([0xFF, _RESTART + (index - 1) % 8]))
+        else:
+            interval = blocks_down * blocks_across if blocks_down * side < height else 0
+            stream.write(_header(picture, segments, interval))
+        stream.write(memoryview(strip)[scan : -len(END)])
+    stream.write(END)
+
+
+def _encode_accurately(rows: np.ndarray, quality: int) -> bytes:
+    """Pillow is slower, and lets only one thread encode at a time."""
+    from PIL import Image
+
+    image = Image.fromarray(rows[..., 0] if rows.shape[2] == 1 else rows)
+    image.save(stream := BytesIO(), "JPEG", quality=quality, subsampling="4:4:4")
+    return stream.getvalue()
+
+
+def _header(picture: Picture, first_strips: list[Segment], interval: int) -> bytes:
+    down, across = (min(max(round(dots), 1), _LARGEST_FIELD) for dots in picture.dpi or (1, 1))
+    segments = [
+        (JFIF, struct.pack(">5s3B2H2x", _JFIF_LABEL, 1, 1, bool(picture.dpi), across, down))
+    ]
+    profile = picture.profile or b""
+    starts = range(0, len(profile), _PROFILE_PIECE)
+    for number, start in enumerate(starts, 1):
+        label = _PROFILE_LABEL + bytes([number, len(starts)])
+        segments.append((PROFILE, label + profile[start : start + _PROFILE_PIECE]))
+    for marker, body in first_strips:
+        if marker == FRAME:
+            body = body[:1] + len(picture.pixels).to_bytes(2) + body[3:]
+        if marker == SCAN and interval:
+            segments.append((_INTERVAL, interval.to_bytes(2)))
+        if marker != JFIF:
+            segments.append((marker, body))
+    return packed(segments)

@@ -1,0 +1,65 @@
+"""Opening a file with libvips and taking its rows as bytes. This needs no NumPy."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Lock
+from typing import Any
+
+from cnn_cli.io.files.contents import FileOrBytes
+from cnn_cli.io.images.libvips import pyvips
+
+# pyvips logs warnings in Python, where the collector may free another damaged picture. That one
+# warns as it goes, and GLib answers a warning within a warning by aborting the process.
+# So warnings go to a C function that reads no argument; those that matter are errors too.
+_IGNORE = pyvips.ffi.cast("GLogFunc", pyvips.ffi.addressof(pyvips.vips_lib, "vips_cache_get_max"))
+pyvips.glib_lib.g_log_set_handler(
+    b"VIPS", pyvips.GLogLevelFlags.LEVEL_WARNING, _IGNORE, pyvips.ffi.NULL
+)
+_emptying = Lock()
+
+
+def empty_cache() -> None:
+    """Nothing is decoded twice, so libvips's cache would only hold on to whole files.
+
+    Its size is the calling program's to set, so that is put back.
+    """
+    if pyvips.cache_get_size():
+        with _emptying:
+            most = pyvips.cache_get_max()
+            pyvips.cache_set_max(0)
+            pyvips.cache_set_max(most)
+
+
+@contextmanager
+def decoding() -> Iterator[None]:
+    try:
+        yield
+    except pyvips.Error as error:
+        # libvips keeps one list of errors for all threads, so its words may be about another file.
+        raise ValueError("some of its pixels cannot be decoded") from error
+    finally:
+        empty_cache()
+
+
+def load(stored: FileOrBytes, loader: str, **options: Any) -> Any:
+    """Only the header is read. Without `fail_on`, libvips would fill in what a file lacks."""
+    # libpng warns of harmless things, such as a well-known faulty sRGB profile.
+    fail_on = "error" if loader == "pngload" else "warning"
+    options = {"fail_on": fail_on, "access": "sequential", **options}
+    with decoding():
+        if isinstance(stored, bytes):
+            return pyvips.Operation.call(f"{loader}_buffer", stored, **options)
+        # By name, libvips would refuse one that is not UTF-8, and take [brackets] for options.
+        with stored.open("rb") as stream:
+            source = pyvips.Source.new_from_descriptor(stream.fileno())
+        return pyvips.Operation.call(f"{loader}_source", source, **options)
+
+
+def field(image: Any, name: str) -> Any:
+    return image.get(name) if image.get_typeof(name) else None
+
+
+def rows_of(image: Any, top: int, bottom: int, width: int) -> Any:
+    with decoding():
+        # A region belongs to the thread that made it.
+        return pyvips.Region.new(image).fetch(0, top, width, bottom - top)

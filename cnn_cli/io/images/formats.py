@@ -1,0 +1,146 @@
+"""Reading and writing pictures: the one table from format to codec."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from types import ModuleType
+from typing import NamedTuple
+
+from cnn_cli.errors import CnnError
+from cnn_cli.io.files.contents import FileOrBytes, contents
+from cnn_cli.io.images.picture import MAX_PIXELS, Picture
+from cnn_cli.io.images.rows import whole
+
+__all__ = ["FORMATS", "SUFFIXES", "Format", "Picture", "format_of", "read_picture"]
+
+
+class Format(NamedTuple):
+    name: str
+    suffixes: tuple[str, ...]
+    signature: bytes
+    """A pattern for a file's first bytes."""
+    depths: tuple[str, ...] = ("uint8",)
+    """The types of pixel that can be written, narrowest first; none if it is only read."""
+    alpha: bool = True
+    frames: bool = True
+    longest_side: int = 2**31 - 1
+    module: str = ""
+    colours: int = 0
+    """The number of colour channels, where the format allows only one."""
+
+    @property
+    def codec(self) -> ModuleType:
+        return import_module(f"cnn_cli.io.images.codecs.{self.module or self.name}")
+
+
+_INTEGERS = ("uint8", "uint16")
+FORMATS = (
+    Format("png", (".png", ".apng"), rb"\x89PNG", _INTEGERS),
+    Format(
+        "jpeg",
+        (".jpg", ".jpeg", ".jpe", ".jfif"),
+        rb"\xff\xd8",
+        alpha=False,
+        frames=False,
+        longest_side=65500,
+    ),
+    Format("tiff", (".tif", ".tiff"), rb"II[*+]\0|MM\0[*+]", (*_INTEGERS, "float32", "float64")),
+    Format("webp", (".webp",), rb"RIFF....WEBP", longest_side=16383),
+    Format("gif", (".gif",), rb"GIF8[79]a", longest_side=65535),
+    Format("bmp", (".bmp",), rb"BM.{12}[\x0c-\x7c]\0\0\0", alpha=False, frames=False),
+    Format("ppm", (".ppm",), rb"P[36]\s", _INTEGERS, False, False, module="pnm", colours=3),
+    Format(
+        "pgm", (".pgm", ".pbm"), rb"P[1245]\s", _INTEGERS, False, False, module="pnm", colours=1
+    ),
+    Format("pnm", (".pnm",), rb"P[1-6]\s", _INTEGERS, False, False),
+    Format("pfm", (".pfm",), rb"P[Ff]\s", ("float32",), False, False, module="pnm"),
+    Format("pam", (".pam",), rb"P7\r?\n", _INTEGERS, frames=False),
+    Format("avif", (".avif",), rb"....ftyp(....){0,7}?avi[fs]", _INTEGERS, longest_side=16384),
+    Format("heic", (".heic", ".heif"), rb"....ftyp(he[iv][cxms]|mif1|msf1)", ()),
+)
+SUFFIXES = {suffix: format for format in FORMATS for suffix in format.suffixes}
+HEADER_BYTES = 64
+"""Enough to tell the format by."""
+_OTHER_FORMATS = {
+    "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
+    "JPEG 2000": rb"\xff\x4f\xff\x51|\0\0\0\x0cjP  ",
+    "Photoshop": rb"8BPS",
+    "OS/2 bitmap array": rb"BA.{12}BM",
+}
+"""These are not read, but turn up under the extensions of those that are."""
+_UNSUPPORTED = re.compile(r"unsupported (?!marker)|not supported|exceeds limit", re.IGNORECASE)
+"""How decoders speak of a sound file that they decline. An unknown JPEG marker is damage."""
+
+
+class UnreadableError(CnnError):
+    """It names the file, since it may be raised long after the file was opened."""
+
+
+def format_of(data: bytes) -> Format | None:
+    """The format that a file's first bytes announce, whatever the file is called."""
+    return next((each for each in FORMATS if re.match(each.signature, data, re.DOTALL)), None)
+
+
+def read_picture(
+    stored: FileOrBytes, name: str, max_pixels: int = MAX_PIXELS, enough: int = 0
+) -> Picture:
+    """Decode the first frame alone, as an array. Every failure is a CnnError that names `name`.
+
+    If `enough` is given, a JPEG may come out smaller, with at least that many pixels a side.
+    """
+    picture = open_picture(stored, name, max_pixels, enough, first_only=True)
+    return replace(picture, frames=[whole(picture.pixels)])
+
+
+def open_picture(
+    stored: FileOrBytes,
+    name: str,
+    max_pixels: int = MAX_PIXELS,
+    enough: int = 0,
+    first_only: bool = False,
+) -> Picture:
+    """Every frame. They may be Rows, which meet any damage only as they are read."""
+    with _failures_named(name, "picture"):
+        header = contents(stored, HEADER_BYTES)
+    if not header:
+        raise CnnError(f"{name} is empty")
+    format = format_of(header)
+    if format is None:
+        known = ", ".join(each.name.upper() for each in FORMATS if not each.colours)
+        fault = "is not a picture, or its header is damaged"
+        for other, signature in _OTHER_FORMATS.items():
+            if re.match(signature, header, re.DOTALL):
+                fault = f"is in the {other} format, which is not supported"
+        raise CnnError(f"{name} {fault}", f"cnn reads {known}.")
+    guard = partial(_failures_named, name, format.name.upper())
+    with guard():
+        options = {"first_only": first_only} if format.frames else {}
+        reduced = {"enough": enough} if format.name == "jpeg" else {}
+        picture = format.codec.read(stored, max_pixels, **options, **reduced)
+    for frame in picture.frames:
+        if origin := getattr(frame, "origin", None):
+            origin.guard = guard
+    return picture
+
+
+@contextmanager
+def _failures_named(name: str, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except CnnError as error:
+        raise UnreadableError(f"cannot read {name}: {error.message}", error.hint) from error
+    except (MemoryError, ImportError):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.filename:
+            raise UnreadableError(f"cannot read {name}: {error.strerror}") from error
+        # Decoders raise errors of many types on damaged files.
+        reason = str(error).strip() or type(error).__name__
+        is_declined = _UNSUPPORTED.search(reason) and not isinstance(error, TypeError)
+        if is_declined or isinstance(error, NotImplementedError):
+            message = f"{name} is a kind of {kind} file that is not supported ({reason})"
+            raise UnreadableError(message, "Save it as PNG with another program.") from error
+        raise UnreadableError(f"{name} is a damaged {kind} file ({reason})") from error

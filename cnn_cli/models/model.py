@@ -1,0 +1,330 @@
+"""The model file: safetensors weights, and one metadata entry of JSON that says how to use them."""
+
+import base64
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from cnn_cli import __version__
+from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.io.files.atomic import is_special, write_whole
+from cnn_cli.io.units import PixelRange, Units, Values
+from cnn_cli.models import format_1
+from cnn_cli.nn.grammar import parse
+from cnn_cli.nn.layers import Activation, Layer, Residual
+from cnn_cli.nn.network import Network
+from cnn_cli.nn.ops import Shape
+
+FORMAT_VERSION = 2
+"""docs/model-file.md says when to raise it, and what must go on working."""
+FRAMINGS = ("resize", "crop", "digit")
+MAX_HEADER_BYTES = 100_000_000
+"""The safetensors library's own."""
+MAX_ARCHITECTURE = 1_000_000
+"""Characters: room for the longest --arch with all its arguments written out."""
+MAX_VALUES = 8_000_000_000
+"""In all the maps of one picture. Training allows no more for a whole batch."""
+
+# One key, because safetensors orders several at random and equal models should be equal files.
+_KEY = "cnn"
+_FINGERPRINT = "<u4"
+_LARGEST = float(np.finfo(np.float32).max)
+_NOT_SAFETENSORS = "cut short, damaged or not a safetensors file"
+_USE_OURS = "Use a model written by 'cnn train'."
+
+DAMAGE = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
+"""Nonsense in a file surfaces as one of Python's own errors."""
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    """One of each a channel, for pixels in 0-1."""
+    scale: float
+    """From black to white, in the training data's values."""
+    framing: str
+    """How a picture is fitted to the input: one of FRAMINGS."""
+    values: Values = Values()  # noqa: RUF009
+    stated: PixelRange | None = None
+    """What --pixel-range says of this run's inputs. It is not stored."""
+
+    @property
+    def units(self) -> Units:
+        return Units(self.scale, self.values, self.stated)
+
+    def reading(self, stated: PixelRange) -> "Preprocessing":
+        """For inputs in that range. It may be the one that the training data was in, unsaid."""
+        if not self.units.are_described_by(stated):
+            if self.values.kind == "signed":
+                raise UsageError(
+                    f"the model trained on signed values, which --pixel-range {stated} cannot hold",
+                    "Give the range of its training data, or prepare the values as those were.",
+                )
+            return replace(self, stated=stated)
+        gain = self.scale / stated.scale
+        offset = (self.values.black - stated.black) / stated.scale
+        mean = tuple(it * gain + offset for it in self.mean)
+        std = tuple(it * gain for it in self.std)
+        values = Values(stated.black, "real", dimmest=0)
+        return Preprocessing(mean, std, stated.scale, self.framing, values, stated)
+
+    @classmethod
+    def unchanged(cls, channels: int) -> "Preprocessing":
+        return cls((0.0,) * channels, (1.0,) * channels, 1.0, "resize")
+
+
+@dataclass(frozen=True)
+class Model:
+    network: Network
+    weights: dict[str, np.ndarray]
+    """Float32, with the names and shapes of the network's parameters."""
+    labels: tuple[str, ...]
+    preprocessing: Preprocessing
+    trained_on: str
+    seen: bytes = b""
+    """The fingerprints of the pictures that it trained on, and of their files."""
+    seen_count: int = 0
+    """How many pictures those are."""
+
+    @property
+    def seen_digests(self) -> np.ndarray:
+        return np.frombuffer(self.seen, _FINGERPRINT)
+
+    def stages(self, cut: int) -> list["Model"]:
+        """The layers before `cut`, if any, and then the rest, which take their output."""
+        if not cut:
+            return [self]
+        front, back = self.network.split(cut)
+        steps = Preprocessing.unchanged(back.input.shape.channels)
+        return [replace(self, network=front), replace(self, network=back, preprocessing=steps)]
+
+    def has_seen(self, digests: np.ndarray) -> np.ndarray:
+        """For a digest of each picture, or a row of digests of which any will do."""
+        known = np.isin(digests.astype(_FINGERPRINT), self.seen_digests)
+        return np.asarray(known.any(axis=tuple(range(1, known.ndim))))
+
+    def remembering(self, digests: np.ndarray) -> "Model":
+        return replace(self, seen=fingerprints(np.append(digests, self.seen_digests)))
+
+
+def fingerprints(digests: np.ndarray) -> bytes:
+    """Half of each digest: 100,000 of them match one new picture in 40,000 by chance."""
+    return np.unique(digests.astype(_FINGERPRINT)).tobytes()
+
+
+def save_model(model: Model, path: str | Path) -> Path | None:
+    """Write the model, and return where a file that was already at `path` is now kept."""
+    path, steps = Path(path), model.preprocessing
+    # safetensors stores an array's memory as it lies, which scrambles a transposed view.
+    weights = {name: np.ascontiguousarray(array, "<f4") for name, array in model.weights.items()}
+    record = {
+        "format": FORMAT_VERSION,
+        "written_by": f"cnn {__version__}",
+        "architecture": written_out(model.network.layers),
+        "input": list(model.network.input.shape),
+        "labels": list(model.labels),
+        "preprocessing": {
+            "mean": list(map(float, steps.mean)),
+            "std": list(map(float, steps.std)),
+            "scale": float(steps.scale),
+            "framing": steps.framing,
+        },
+        **history_of(model),
+    }
+    # Nothing is written that would not open.
+    _build(record, weights)
+    metadata = _canonical({**record, "sha256": _checksum(record, weights)})
+    kept = None
+
+    def keep_earlier(_finished: Path) -> None:
+        nonlocal kept
+        if path.is_file():
+            kept = keep_numbered(path)
+
+    with write_whole(path, keep_earlier) as stream:
+        stream.write(safetensors.numpy.save(weights, {_KEY: metadata}))
+        stream.flush()
+        if not is_special(path):
+            os.fsync(stream.fileno())
+    return kept
+
+
+def history_of(model: Model) -> dict[str, Any]:
+    """What it trained on, under the keys that a model file and an export share."""
+    return {
+        "values": model.preprocessing.values._asdict(),
+        "trained_on": model.trained_on,
+        "seen": base64.b64encode(model.seen).decode(),
+        "seen_count": model.seen_count,
+    }
+
+
+def with_history(model: Model, record: dict[str, Any]) -> Model:
+    """The reverse of `history_of`, for a record of any format."""
+    steps = model.preprocessing
+    if record["format"] == 1:
+        record = record | format_1.later_keys(steps.scale, steps.mean, steps.std, record["seen"])
+    stored = record["values"]
+    numbers = {key: float(stored[key]) for key in Values._fields if key != "kind"}
+    return replace(
+        model,
+        preprocessing=replace(steps, values=Values(kind=stored["kind"], **numbers)),
+        trained_on=str(record["trained_on"]),
+        seen=base64.b64decode(record["seen"]),
+        seen_count=int(record["seen_count"]),
+    )
+
+
+def written_out(layers: Sequence[Layer], between: str = "\n") -> str:
+    """As --arch text that names every argument, and so rests on no default and no order."""
+    return between.join(map(_written_out, layers))
+
+
+def _written_out(layer: Any) -> str:
+    if isinstance(layer, Residual):
+        return f"res({written_out(layer.body, ', ')}, skip=[{written_out(layer.skip, ', ')}])"
+    names = [] if isinstance(layer, Activation) else [field.name for field in fields(layer)]
+    arguments = [f"{name}={value}" for name in names if (value := getattr(layer, name)) is not None]
+    return f"{layer.kind}({','.join(arguments)})".replace(" ", "").removesuffix("()")
+
+
+def load_model(path: str | Path) -> Model:
+    """Read and verify a model file. Nothing in it is run."""
+    path = Path(path)
+    if not path.exists():
+        raise CnnError(f"{path}: no such model file", "Run 'cnn train' to make one.")
+    try:
+        record = _read_record(path)
+        check_format(record, FORMAT_VERSION, "model")
+        with safe_open(path, "numpy") as file:
+            names = file.keys()
+            if any(file.get_slice(name).get_dtype() != "F32" for name in names):
+                raise ValueError("its weights are not float32")
+            weights = {name: file.get_tensor(name) for name in names}
+        if record.pop("sha256") != _checksum(record, weights):
+            raise ValueError("its checksum does not match its contents")
+        return _build(record, weights)
+    except CnnError as error:
+        raise CnnError(f"{path}: {error.message}", error.hint) from error
+    except OSError as error:
+        raise CnnError(f"{path}: {error.strerror or error}") from error
+    except SafetensorError as error:
+        raise CnnError(f"{path}: {_NOT_SAFETENSORS}", _USE_OURS) from error
+    except DAMAGE as error:
+        reason = error if type(error) is ValueError else "its metadata is unreadable"
+        raise CnnError(f"{path}: damaged: {reason}", "Copy or train it again.") from error
+
+
+def _read_record(path: Path) -> dict[str, Any]:
+    """Without the library, which would call a later format damaged for a type it does not know."""
+    if is_special(path) and not path.is_dir():
+        raise CnnError("a model cannot be read from a pipe or a device", "Save it as a file.")
+    with path.open("rb") as stream:
+        length = int.from_bytes(stream.read(8), "little")
+        header = stream.read(length) if length <= MAX_HEADER_BYTES else b""
+    if len(header) < length or not header.startswith(b"{"):
+        raise CnnError(_NOT_SAFETENSORS, _USE_OURS)
+    metadata = json.loads(header).get("__metadata__") or {}
+    if _KEY not in metadata:
+        raise CnnError(
+            "a safetensors file from another program, with no architecture or labels", _USE_OURS
+        )
+    return json.loads(metadata[_KEY])
+
+
+def check_format(record: dict[str, Any], newest: int, kind: str) -> None:
+    """Call it before judging anything else: `format` is all that every version must have."""
+    version = record["format"]
+    if type(version) is not int or version < 1:
+        raise ValueError("its format is not a version number")
+    if version > newest:
+        raise CnnError(
+            f"{kind} format {version} is newer than this cnn reads ({newest})", "Upgrade cnn."
+        )
+
+
+def _build(record: dict[str, Any], weights: dict[str, np.ndarray]) -> Model:
+    """Keys that it does not know are ignored."""
+    labels, text = texts(record["labels"]), record["architecture"]
+    shape = Shape(*record["input"])
+    if not all(type(side) is int and side > 0 for side in shape):
+        raise ValueError("its input size is impossible")
+    if len(text) > MAX_ARCHITECTURE:
+        raise CnnError(f"its architecture is longer than {MAX_ARCHITECTURE:,} characters")
+    try:
+        layers = [layer for line in text.split("\n") for layer in parse(line)]
+        network = Network(layers, shape, len(labels))
+    except CnnError as error:
+        raise ValueError(error.message) from error
+    stored = record["preprocessing"]
+    mean, std = (tuple(map(float, stored[key])) for key in ("mean", "std"))
+    preprocessing = Preprocessing(mean, std, float(stored["scale"]), stored["framing"])
+    model = with_history(Model(network, weights, labels, preprocessing, ""), record)
+    check_model(model)
+    return model
+
+
+def texts(labels: Any) -> tuple[str, ...]:
+    if not isinstance(labels, list) or not all(isinstance(label, str) for label in labels):
+        raise ValueError("its labels are not a list of names")
+    return tuple(labels)
+
+
+def check_model(model: Model) -> None:
+    """Raise unless the parts of a model belong together."""
+    network, steps = model.network, model.preprocessing
+    shapes = {name: array.shape for name, array in model.weights.items()}
+    if shapes != {parameter.name: parameter.shape for parameter in network.parameters}:
+        raise ValueError("its weights do not fit its architecture")
+    if network.output.shape.size != len(model.labels):
+        raise ValueError("it does not have one output for each label")
+    if not (
+        len(steps.mean) == len(steps.std) == network.input.shape.channels
+        and all(abs(mean) < _LARGEST for mean in steps.mean)
+        and all(1 / _LARGEST < divisor < _LARGEST for divisor in (*steps.std, steps.scale))
+        and steps.framing in FRAMINGS
+        and steps.values.are_possible
+    ):
+        raise ValueError("its preprocessing is impossible")
+    if len(model.seen) % np.dtype(_FINGERPRINT).itemsize or model.seen_count < 0:
+        raise ValueError("its fingerprints are cut short")
+    if max(network.input.shape.size, sum(op.y.shape.size for op in network.ops)) > MAX_VALUES:
+        raise CnnError(f"its layers make more than {MAX_VALUES:,} values of one picture")
+
+
+def _canonical(record: dict[str, Any]) -> str:
+    return json.dumps(record, sort_keys=True, separators=(",", ":"))
+
+
+def _checksum(record: dict[str, Any], weights: dict[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(_canonical(record).encode())
+    for name, array in sorted(weights.items()):
+        digest.update(name.encode())
+        digest.update(array.data)
+    return digest.hexdigest()
+
+
+def keep_numbered(path: Path) -> Path:
+    """Give the file at `path` a second, numbered name, so that replacing it loses nothing."""
+    names = (path.with_name(f"{path.stem}.{number}{path.suffix}") for number in count(1))
+    kept = next(name for name in names if not os.path.lexists(name))
+    try:
+        os.link(path.resolve(), kept)
+    except FileExistsError:
+        return keep_numbered(path)
+    except OSError:
+        # FAT and some network file systems have no hard links.
+        with path.open("rb") as source, write_whole(kept) as copy:
+            shutil.copyfileobj(source, copy)
+    return kept

@@ -1,0 +1,108 @@
+"""Nodes that do not depend on the picture: exporters use them to work out shapes and weights."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from cnn_cli.models.onnx.file import OnnxNode, room_for
+
+
+def fold(node: OnnxNode) -> np.ndarray:
+    """The output of one of FOLDED, whose inputs are all arrays."""
+    if node.kind != "Identity":
+        node.graph.spend(sum(room_for(each.shape) for each in node.inputs if each is not None))
+    return np.asarray(FOLDED[node.kind](node))
+
+
+def reshaped(node: OnnxNode, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """What one of RESHAPES makes of `shape`."""
+    # This array takes no memory, however it is reshaped.
+    blank = np.broadcast_to(False, shape)
+    if node.kind == "Flatten":
+        return blank.reshape(math.prod(shape[: node.take("axis", 1)]), -1).shape
+    if node.kind == "Reshape":
+        literal, sizes = node.take("allowzero", 0), node.integers("shape", 1)
+        return blank.reshape([n if n or literal else shape[i] for i, n in enumerate(sizes)]).shape
+    axes = node.integers("axes", 1)
+    change: Any = np.squeeze if node.kind == "Squeeze" else np.expand_dims
+    return change(blank, None if axes is None else tuple(axes)).shape
+
+
+def _constant(node: OnnxNode) -> Any:
+    for name in ("value_int", "value_ints", "value_float", "value_floats"):
+        if name in node.untaken:
+            return np.array(node.take(name), np.int64 if "int" in name else np.float32)
+    # Any other form is left untaken, and so refused.
+    return node.graph.array(node.take("value")) if "value" in node.untaken else 0
+
+
+def _filled(node: OnnxNode) -> np.ndarray:
+    value, shape = node.take("value"), node.integers("shape", 0)
+    node.graph.spend(room_for(shape))
+    return np.full(shape, np.float32(0) if value is None else node.graph.array(value).ravel()[0])
+
+
+def _expand(node: OnnxNode) -> np.ndarray:
+    shape = np.broadcast_shapes(node.inputs[0].shape, node.integers("shape", 1))
+    node.graph.spend(room_for(shape))
+    return np.broadcast_to(node.inputs[0], shape)
+
+
+def _gather(node: OnnxNode) -> np.ndarray:
+    (data, indices), axis = node.inputs, node.take("axis", 0)
+    node.graph.spend(room_for(data.shape) // data.shape[axis] * room_for(indices.shape))
+    return np.take(data, indices, axis)
+
+
+def _slice(node: OnnxNode) -> np.ndarray:
+    data, starts, ends = node.inputs[0], node.integers("starts", 1), node.integers("ends", 2)
+    axes = node.integers("axes", 3, list(range(len(starts))))
+    steps = node.integers("steps", 4, [1] * len(starts))
+    index = [slice(None)] * data.ndim
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        index[axis] = slice(max(start, -data.shape[axis]), end, step)
+    return data[tuple(index)]
+
+
+def _cast(node: OnnxNode) -> np.ndarray:
+    node.take("saturate")
+    like = node.kind == "CastLike"
+    kind = node.inputs[1].dtype if like else helper.tensor_dtype_to_np_dtype(node.take("to"))
+    if kind.kind not in "biuf":
+        raise ValueError(f"it makes numbers into {kind}")
+    return node.inputs[0].astype(kind)
+
+
+def _elementwise(function: Callable[..., Any]) -> Callable[[OnnxNode], np.ndarray]:
+    def apply(node: OnnxNode) -> np.ndarray:
+        if len(node.inputs) != (1 if function is np.sqrt else 2):
+            raise ValueError("it has the wrong number of inputs")
+        node.graph.spend(room_for(np.broadcast(*node.inputs).shape))
+        # Converting back makes a division of integers round towards zero, as ONNX's does.
+        return np.asarray(function(*node.inputs)).astype(node.inputs[0].dtype)
+
+    return apply
+
+
+RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+FOLDED: dict[str, Callable[[OnnxNode], Any]] = {
+    **dict.fromkeys(RESHAPES, lambda n: n.inputs[0].reshape(reshaped(n, n.inputs[0].shape))),
+    "Add": _elementwise(np.add),
+    "Cast": _cast,
+    "CastLike": _cast,
+    "Concat": lambda node: np.concatenate(node.inputs, node.take("axis", 0)),
+    "Constant": _constant,
+    "ConstantOfShape": _filled,
+    "Div": _elementwise(np.divide),
+    "Expand": _expand,
+    "Gather": _gather,
+    "Identity": lambda node: node.inputs[0],
+    "Mul": _elementwise(np.multiply),
+    "Slice": _slice,
+    "Sqrt": _elementwise(np.sqrt),
+    "Sub": _elementwise(np.subtract),
+    "Transpose": lambda node: node.inputs[0].transpose(node.take("perm")),
+}

@@ -1,0 +1,170 @@
+"""An ONNX classifier as a model, with what the file lacks supplied or assumed."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from cnn_cli.errors import UsageError
+from cnn_cli.geometry import format_shape
+from cnn_cli.io.units import PixelRange, Values
+from cnn_cli.models.model import Model, Preprocessing, check_model
+from cnn_cli.models.onnx import foreign, metadata
+from cnn_cli.models.onnx.file import OnnxFile, UnsupportedError, reading
+from cnn_cli.models.onnx.nodes import shortest
+from cnn_cli.models.onnx.steps import Scale
+from cnn_cli.models.onnx.tracing import Traced, assemble, trace
+from cnn_cli.models.onnx_overrides import NO_OVERRIDES, OnnxOverrides
+from cnn_cli.nn.layers import Activation, Conv, Dense, Flatten
+from cnn_cli.nn.network import Network
+from cnn_cli.progress import Notice, Tell
+
+_UNIT = PixelRange(0, 1)
+
+
+def load_network(name: str, size: tuple[int, ...] | None, option: str) -> Network:
+    """The layers alone, whether or not they classify."""
+    with reading(name):
+        return _trace(OnnxFile(Path(name)), size, option).network
+
+
+def load_onnx(name: str, tell: Tell, overrides: OnnxOverrides = NO_OVERRIDES) -> Model:
+    with reading(name):
+        graph = OnnxFile(Path(name))
+    if ours := metadata.is_ours(graph.metadata):
+        overrides.refuse(name)
+    with reading(name):
+        traced = _trace(graph, overrides.size)
+        if ours:
+            model = metadata.restored(_model(traced, NO_OVERRIDES), graph.metadata)
+        else:
+            classifier = _as_classifier(traced)
+            given, overrides = overrides, foreign.completed(overrides, graph.metadata)
+            if not given.labels and len(overrides.labels or ()) != classifier.network.classes:
+                overrides = overrides._replace(labels=None)
+            model = _model(classifier, overrides)
+            model = _reading_as_given(model, given.pixel_range)
+        check_model(model)
+        # With no checksum, this is the only damage to the weights that shows.
+        for key, array in model.weights.items():
+            if not np.isfinite(array).all():
+                raise ValueError(f"{key} holds NaN or infinite values")
+    if ours:
+        return overrides.applied_to(model)
+    _tell_assumptions(name, traced, model, overrides, tell)
+    return model
+
+
+def _trace(graph: OnnxFile, size: tuple[int, ...] | None, option: str = "--size") -> Traced:
+    try:
+        return trace(graph, size, option)
+    except UsageError:
+        if size or not (size := foreign.stated_size(graph.metadata)):
+            raise
+        return trace(graph, size, option)
+
+
+def _reading_as_given(model: Model, given: PixelRange | None) -> Model:
+    """Arrays in 0-1 and 0-255 are converted. With any other range, they are taken to be in it."""
+    if given is None:
+        return model
+    stated = None if given in foreign.GRAPH_RANGES else given
+    steps = replace(model.preprocessing, values=Values(dimmest=0), stated=stated)
+    return replace(model, preprocessing=steps)
+
+
+def _as_classifier(traced: Traced) -> Traced:
+    """With one logit for each class, since that is what the softmax of a model expects."""
+    network = traced.network
+    if not traced.takes_pictures:
+        count = network.input.shape.size
+        raise UsageError(f"it takes {count:,} values in a row", "Give --size HxWxC for a picture.")
+    if network.output.shape.pixels > 1:
+        raise UnsupportedError(
+            f"it gives a {format_shape(network.output.shape)} map, not class scores"
+        )
+    layers = list(network.layers)
+    last = max((index for index, it in enumerate(layers) if it != Flatten()), default=0)
+    gated = layers[last] == Activation("sigmoid") and not traced.has_softmax
+    if network.classes > 1 and gated:
+        raise UnsupportedError("it ends in a Sigmoid node, so its classes are not alternatives")
+    if network.classes > 1 or traced.has_softmax:
+        return traced
+    if gated:
+        del layers[last]
+    # The softmax of (0, score) is the sigmoid of the score, and its complement.
+    arrays = (*traced.weights.values(), np.array([[0], [1]]), np.zeros(2))
+    network, weights = assemble((*layers, Dense(2)), arrays, network.input.shape)
+    return traced._replace(network=network, weights=weights)
+
+
+def _model(traced: Traced, overrides: OnnxOverrides) -> Model:
+    network = traced.network
+    labels = overrides.labels or tuple(map(str, range(network.classes)))
+    if len(labels) != network.classes:
+        raise UsageError(f"it has {network.classes:,} classes, and --labels names {len(labels):,}")
+    channels = network.input.shape.channels
+    mean = _by_channel("--mean", overrides.mean or (0,), channels)
+    std = _by_channel("--std", overrides.std or (1,), channels)
+    if overrides.pixel_range is None and max(*mean, *std) > 2:
+        raise UsageError(
+            "--mean and --std are too large for pixels in 0-1", "Add --pixel-range 0-255."
+        )
+    black, white = overrides.pixel_range or _UNIT
+    gain, offset = Scale((white - black) / std, (black - mean) / std).then(traced.normalisation)
+    if overrides.bgr:
+        if channels not in (3, 4):
+            raise UsageError(
+                f"it does not take colour, but {format_shape(network.input.shape)}, so not BGR"
+            )
+        order = [2, 1, 0, 3][:channels]
+        traced, gain, offset = _with_channels_in(order, traced), gain[order], offset[order]
+    preprocessing = Preprocessing(
+        tuple(map(shortest, 0 - offset / gain)),
+        tuple(map(shortest, 1 / gain)),
+        255.0,
+        overrides.framing or "resize",
+    )
+    return Model(traced.network, traced.weights, labels, preprocessing, "unknown data")
+
+
+def _with_channels_in(order: list[int], traced: Traced) -> Traced:
+    """The same network, for an input whose channels come in that order."""
+    layers, arrays = traced.network.layers, tuple(traced.weights.values())
+    if isinstance(layers[0], Conv) and layers[0].groups == 1:
+        arrays = (arrays[0][:, order], *arrays[1:])
+    else:
+        layers = (Conv(len(order), (1, 1), bias=False), *layers)
+        arrays = (np.eye(len(order))[order, :, None, None], *arrays)
+    network, weights = assemble(layers, arrays, traced.network.input.shape)
+    return traced._replace(network=network, weights=weights)
+
+
+def _by_channel(option: str, values: tuple[float, ...], channels: int) -> np.ndarray:
+    if len(values) not in (1, channels):
+        raise UsageError(
+            f"it takes {channels} channel{'s' * (channels > 1)}, and {option} has {len(values)}"
+        )
+    return np.broadcast_to(np.array(values, float), channels)
+
+
+def _tell_assumptions(
+    name: str, traced: Traced, model: Model, overrides: OnnxOverrides, tell: Tell
+) -> None:
+    assumed = []
+    if overrides.pixel_range is None and overrides.mean is None and overrides.std is None:
+        assumed.append("pixels in 0-1 (--pixel-range, --mean, --std)")
+    if overrides.labels is None:
+        assumed.append(f"labels 0 to {len(model.labels) - 1} (--labels)")
+    if assumed:
+        tell(Notice(f"{name} does not say how to use it; assuming {' and '.join(assumed)}."))
+    if assumed and overrides.framing is None and model.network.input.shape == (28, 28, 1):
+        tell(
+            Notice("If it learned MNIST, add --framing digit to read drawn or photographed digits.")
+        )
+    stated = model.preprocessing.stated
+    if stated and stated == overrides.pixel_range and not overrides.std:
+        remedy = f"if it takes 0-1, add --mean {stated.black:g} --std {stated.scale:g}"
+        tell(Notice(f"{name} is given pixels in {stated}; {remedy}."))
+    if traced.network.classes != len(model.labels):
+        tell(Notice(f"{name} gives one score, which is read as the second class's, of two."))

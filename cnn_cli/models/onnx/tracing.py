@@ -1,0 +1,176 @@
+"""A graph, node by node, as one of our networks."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.geometry import format_shape
+from cnn_cli.models.onnx.constants import FOLDED, fold
+from cnn_cli.models.onnx.file import (
+    REAL_TYPES,
+    OnnxFile,
+    OnnxNode,
+    UnsupportedError,
+    is_standard,
+    place_of,
+    reading,
+)
+from cnn_cli.models.onnx.nodes import STEPS, check_size, follow
+from cnn_cli.models.onnx.steps import Scale, Step, branches, merge_scales, to_layers
+from cnn_cli.nn.grammar import MAX_NESTING
+from cnn_cli.nn.layers import Dropout, Flatten, Layer, Residual
+from cnn_cli.nn.network import Network
+from cnn_cli.nn.ops import Shape
+
+
+class Traced(NamedTuple):
+    """The graph is `normalisation`, then `network`, then perhaps a softmax or its logarithm."""
+
+    normalisation: Scale
+    network: Network
+    weights: dict[str, np.ndarray]
+    has_softmax: bool
+    takes_pictures: bool
+
+
+def trace(graph: OnnxFile, size: tuple[int, ...] | None = None, option: str = "--size") -> Traced:
+    """`size` is the input's, as the user gave it with `option`."""
+    protos = graph.nodes()
+    _check_kinds(protos)
+    start, shape = _input(graph, size, option)
+    path = merge_scales(_Tracer(graph, start).run(protos).path())
+    normalisation = Scale(np.ones(shape.channels), np.zeros(shape.channels))
+    if path and isinstance(first := path[0].action, Scale) and (first.gain > 0).all():
+        normalisation, path = first, path[1:]
+    last = next((step for step in reversed(path) if step.action != Flatten()), None)
+    if has_softmax := last is not None and last.action == "Softmax":
+        path = [step for step in path if step is not last]
+    layers, arrays = to_layers(path)
+    if not layers:
+        raise UnsupportedError("it has no layers")
+    takes_pictures = len(start.shape) == 4 or size is not None
+    return Traced(normalisation, *assemble(layers, arrays, shape), has_softmax, takes_pictures)
+
+
+def assemble(
+    layers: tuple[Layer, ...], arrays: tuple[np.ndarray, ...], shape: Shape
+) -> tuple[Network, dict[str, np.ndarray]]:
+    classes = Network(layers, shape, 1).output.shape.size
+    network, weights = Network(layers, shape, classes), {}
+    for (name, wanted, _), array in zip(network.parameters, arrays, strict=True):
+        if array.shape != wanted:
+            raise ValueError(f"{name} is {format_shape(array.shape)}, not {format_shape(wanted)}")
+        weights[name] = np.ascontiguousarray(array, np.float32)
+    return network, weights
+
+
+def _check_kinds(protos: list[onnx.NodeProto]) -> None:
+    """Name all the unknown kinds at once, to save finding them one export at a time."""
+    known = {*STEPS, *FOLDED, "Shape"}
+    unknown = [it for it in protos if it.op_type not in known or not is_standard(it)]
+    if unknown:
+        others = sorted({str(it.op_type)[:40] for it in unknown[1:]} - {unknown[0].op_type})
+        also = f", nor are {', '.join(others[:8])} nodes" if others else ""
+        raise UnsupportedError(f"{place_of(unknown[0])} is not supported{also}")
+
+
+def _input(graph: OnnxFile, size: tuple[int, ...] | None, option: str) -> tuple[Step, Shape]:
+    """The first step, and the size of a picture."""
+    tensor = graph.input.type.tensor_type
+    if tensor.elem_type not in REAL_TYPES:
+        name = onnx.TensorProto.DataType.Name(tensor.elem_type).lower()
+        raise UnsupportedError(f"its input is {name}, not floating point")
+    declared = tensor.shape.dim if tensor.HasField("shape") else [None] * 4
+    if len(declared) not in (2, 4):
+        raise UnsupportedError(f"its input has {len(declared)} dimensions, not those of NxCxHxW")
+    # One picture at a time gives the meaning of a graph that takes any number.
+    batch, *sides = (max(side.dim_value, 0) if side else 0 for side in declared)
+    batch = batch or 1
+    if len(sides) == 1:
+        shape = Shape(*(*size, 1)[:3]) if size else Shape(1, 1, sides[0])
+        check_size(shape)
+        if shape.size != sides[0]:
+            raise UsageError(f"it takes {sides[0]:,} values, and {option} gives {shape.size:,}")
+        start = Step(None, (batch, shape.channels, *shape.extent))
+        return Step(start, (batch, shape.size), Flatten() if size else None, position=1), shape
+    fixed, given = (sides[1], sides[2], sides[0]), (*(size or ()), 0, 0, 0)[:3]
+    shown = "x".join(str(side or "?") for side in fixed)
+    if any(ours and theirs and ours != theirs for ours, theirs in zip(given, fixed, strict=True)):
+        raise UsageError(f"its input is {shown}, which {option} cannot change")
+    shape = Shape(*map(max, fixed, given))
+    if not all(shape):
+        example = format_shape(
+            [side or usual for side, usual in zip(fixed, (224, 224, 3), strict=True)]
+        )
+        raise UsageError(f"its input's size is left open ({shown})", f"Try {option} {example}.")
+    check_size(shape)
+    return Step(None, (batch, shape.channels, *shape.extent)), shape
+
+
+class _Tracer:
+    def __init__(self, graph: OnnxFile, start: Step) -> None:
+        self.graph = graph
+        self.values: dict[str, Any] = {"": None, graph.input.name: start}
+        self.enclosed: set[Step] = set()
+        """The steps that are already inside a `res`."""
+
+    def run(self, protos: list[onnx.NodeProto]) -> Step:
+        for proto in protos:
+            with reading(place_of(proto)):
+                node = OnnxNode(proto, list(map(self.value, proto.input)), self.graph)
+                if proto.output[0] in self.values:
+                    raise ValueError("its output's name is taken")
+                self.values[proto.output[0]] = self.evaluate(node)
+                if node.untaken:
+                    name = str(next(iter(node.untaken)))[:40]
+                    raise UnsupportedError(f"its attribute '{name}' is not supported")
+            extra = UnsupportedError(f"only the first output of {node.place} is supported")
+            self.values.update({name: extra for name in proto.output[1:] if name})
+        if not isinstance(end := self.value(self.graph.output), Step):
+            raise UnsupportedError("its output does not depend on its input")
+        return end
+
+    def value(self, name: str) -> Any:
+        if name not in self.values:
+            if name not in self.graph.initializers:
+                raise ValueError(f"nothing gives '{name[:60]}'")
+            self.values[name] = self.graph.array(self.graph.initializers[name])
+        if isinstance(value := self.values[name], CnnError):
+            raise value
+        return value
+
+    def evaluate(self, node: OnnxNode) -> Any:
+        if node.kind == "Shape":
+            return np.array(node.inputs[0].shape, np.int64)[node.take("start") : node.take("end")]
+        if node.kind == "CastLike" and isinstance(node.inputs[1], Step):
+            node.inputs[1] = np.zeros(0, np.float32)
+        computed = sum(isinstance(each, Step) for each in node.inputs)
+        if computed == 2 and node.kind == "Add":
+            return self.residual(node)
+        if node.kind not in (STEPS if computed else FOLDED):
+            what = "the picture's values" if computed else "stored arrays"
+            raise UnsupportedError(f"not supported on {what}")
+        return STEPS[node.kind](node) if computed else fold(node)
+
+    def residual(self, node: OnnxNode) -> Step:
+        first, second = node.inputs
+        if first.shape != second.shape:
+            raise UnsupportedError(
+                f"adding {format_shape(first.shape)} to {format_shape(second.shape)} is not supported"
+            )
+        fork, *paths = branches(first, second)
+        inside = [*paths[0], *paths[1]]
+        if not self.enclosed.isdisjoint(inside):
+            raise UnsupportedError("branches that cross, and do not nest, are not supported")
+        self.enclosed.update(inside)
+        nesting = 1 + max((step.nesting for step in inside), default=0)
+        if nesting > MAX_NESTING:
+            raise CnnError(f"branches are nested more than {MAX_NESTING} deep")
+        parts = sorted(map(to_layers, paths), key=lambda part: not part[0])
+        (body, body_arrays), (skip, skip_arrays) = parts
+        # In x + x both paths are empty, and a `res` needs a body.
+        step = follow(node, fork, Residual(body or (Dropout(0),), skip), shape=first.shape)
+        return replace(step, arrays=body_arrays + skip_arrays, nesting=nesting)

@@ -1,0 +1,1 @@
+"""What a model is for: its targets, loss, output function and metrics."""

@@ -1,0 +1,104 @@
+"""A training run as lines for people, or as JSON."""
+
+from typing import TYPE_CHECKING
+
+from cnn_cli.geometry import format_shape
+from cnn_cli.progress import Notice, Progress
+from cnn_cli.training.events import EpochEnded, Event, Finished, Started, Stepped
+from cnn_cli.training.invariance import explain
+from cnn_cli.views.progress import ProgressView
+from cnn_cli.views.terminal import notice, on_terminal, print_json
+
+if TYPE_CHECKING:
+    from cnn_cli.views.loss_chart import LossChart
+
+
+class TrainingView(ProgressView):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+        self._chart: LossChart | None = None
+        self._epochs: int | None = None
+
+    def show(self, event: Event) -> None:
+        match event:
+            case Notice() | Progress():
+                self.tell(event)
+            case Started():
+                self._start(event)
+            case Stepped() if on_terminal():
+                self._draw(event)
+            case EpochEnded():
+                self._end_epoch(event)
+            case Finished():
+                self.close()
+                self._finish(event)
+
+    def _start(self, event: Started) -> None:
+        dataset, network, trained, start, recipe, self._epochs, device = event
+        splits = {"train": dataset.train, "validate": dataset.validation, "test": dataset.test}
+        counts = ", ".join(f"{len(it):,} to {use}" for use, it in splits.items() if it)
+        notice(
+            f"{dataset.name}: {format_shape(network.input.shape)}, {network.classes} classes; {counts}"
+        )
+        part = f"{trained.params:,} of " if trained.params < network.params else ""
+        lead = f"From {start}, training " if start else ""
+        notice(f"{lead}{part}{network.params:,} parameters on {device}")
+        if recipe:
+            notice(
+                f"--optimizer {recipe.rule.optimizer} --lr {recipe.rate:g} "
+                f"--batch-size {recipe.batch} --augment {recipe.augmentation}"
+            )
+            for line in explain(recipe.doubts, dataset.labels):
+                notice(line)
+
+    def _draw(self, event: Stepped) -> None:
+        if not self._chart:
+            from cnn_cli.views.loss_chart import LossChart
+
+            self._chart = LossChart(self._epochs)
+            self.enter_context(self._chart.live)
+        self._chart.add(event)
+
+    def _end_epoch(self, event: EpochEnded) -> None:
+        epoch, train, validation, seconds, speed, _ = event
+        if self._as_json:
+            record = {
+                "event": "epoch",
+                "epoch": epoch,
+                "loss": train.loss,
+                "train_accuracy": train.accuracy,
+                "val_loss": validation and validation.loss,
+                "val_accuracy": validation and validation.accuracy,
+                "seconds": seconds,
+                "images_per_second": speed,
+            }
+            print_json(record)
+        validated = f"  validation {validation.accuracy:.2%}" if validation else ""
+        line = (
+            f"loss {train.loss:.4f}  train {train.accuracy:.2%}{validated}  {speed:,.0f} images/s"
+        )
+        if self._chart:
+            self._chart.caption = line
+        elif not self._as_json:
+            notice(f"epoch {epoch}  {line}")
+
+    def _finish(self, event: Finished) -> None:
+        notice(f"Saved epoch {event.epoch} as {event.path} after {event.seconds:.1f} s.")
+        if self._as_json:
+            record = {
+                "event": "done",
+                "model": str(event.path),
+                "val_accuracy": event.validation and event.validation.accuracy,
+                "test_accuracy": event.test and event.test.accuracy,
+                "seconds": event.seconds,
+            }
+            print_json(record)
+            return
+        for name, score in (("validation", event.validation), ("test", event.test)):
+            if score:
+                print(f"{name} accuracy".ljust(20), score)
+        if event.balanced_accuracy is not None:
+            print(
+                "balanced accuracy".ljust(20), f"{event.balanced_accuracy:.2%} (each class alike)"
+            )
