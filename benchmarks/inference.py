@@ -8,10 +8,10 @@ import onnxruntime
 
 from benchmarks.measure import describe_machine
 from cnn_cli.backends.devices import usable_cores
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.models.model import Model, Preprocessing
 from cnn_cli.models.onnx.exporting import INPUT, to_onnx
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
+from cnn_cli.nn.layers import build
 from cnn_cli.nn.presets import resolve
 from cnn_cli.runtime.predictor import Predictor
 from cnn_cli.runtime.weights import initial_weights
@@ -21,7 +21,7 @@ BATCH, SHAPE, CLASSES, ROUNDS = 16, Shape(224, 224, 3), 1000, 7
 
 def main() -> None:
     rng = np.random.default_rng(0)
-    network = Network(resolve("resnet18", SHAPE), SHAPE, CLASSES)
+    network = build(resolve("resnet18", SHAPE), SHAPE, CLASSES)
     weights, pixels = initial_weights(network, rng), rng.random((BATCH, *SHAPE), np.float32)
     untouched = Preprocessing((0,) * 3, (1,) * 3, 1, "resize")
     model = Model(network, weights, tuple(map(str, range(CLASSES))), untouched, "nothing")

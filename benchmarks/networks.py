@@ -4,9 +4,11 @@ import random
 from typing import NamedTuple
 
 from cnn_cli.errors import CnnError
+from cnn_cli.graph.graph import Graph
+from cnn_cli.graph.ops.activations import ACTIVATIONS
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.nn.grammar import parse
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import ACTIVATIONS, Shape
+from cnn_cli.nn.layers import build
 
 CLASSES = 10
 
@@ -18,8 +20,8 @@ class Job(NamedTuple):
     batch: int = 128
 
     @property
-    def network(self) -> Network:
-        return Network(parse(self.arch), self.shape, CLASSES)
+    def network(self) -> Graph:
+        return build(parse(self.arch), self.shape, CLASSES)
 
 
 def _b(*widths: int) -> str:

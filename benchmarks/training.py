@@ -92,7 +92,7 @@ def random_jobs(seed: int):
     while True:
         job = random_job("", rng)
         # No CPU does this much arithmetic, or moves this many values, within the limit.
-        values = sum(op.y.shape.size for op in job.network.ops)
+        values = job.network.activations
         if job.batch * max(job.network.macs / 6e10, values / 1e9) < usable_cores():
             yield job._replace(name=f"{job.batch} x {'x'.join(map(str, job.shape))}: {job.arch}")
 

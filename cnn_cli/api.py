@@ -22,12 +22,12 @@ from cnn_cli.filtering.destinations import Target, Task, plan
 from cnn_cli.filtering.kernels.files import from_array
 from cnn_cli.filtering.kernels.parsing import Kernel, parse_kernel
 from cnn_cli.geometry import Padding, Pair, channels_first_note, format_shape
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.inference.predict import likeliest, score
 from cnn_cli.io.in_memory import Held, as_input, as_numbers
 from cnn_cli.models.model import Model
 from cnn_cli.models.sources import open_model
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
+from cnn_cli.nn.layers import build
 from cnn_cli.nn.presets import resolve
 from cnn_cli.nn.sizing import Setup
 from cnn_cli.tasks.score import Score
@@ -126,7 +126,7 @@ def output_shape(
         raise UsageError(f"a layer has no '{unknown[0]}'", suggest(unknown[0], _LAYER_SETTINGS))
     given = read_keywords("shape", classes=classes, **layer)
     if arch is not None and not layer:
-        return Network(resolve(arch, shape), shape, given["classes"]).output.dimensions
+        return build(resolve(arch, shape), shape, given["classes"]).output.dimensions
     if arch is not None or given["size"] is None:
         raise UsageError("give either arch, or a layer's size and settings")
     return setup_of(shape.extent, shape.channels, given).output()

@@ -151,6 +151,14 @@ class Window(NamedTuple):
         return [text.format(" and ".join(units)) for text, units in findings.items()]
 
 
+def check_groups(groups: int, channels: int, filters: int) -> None:
+    if channels % groups or filters % groups:
+        raise CnnError(
+            f"groups={groups} must divide both the {channels} input channels "
+            f"and the {filters} filters"
+        )
+
+
 def pair(value: int | Pair) -> Pair:
     return (value, value) if isinstance(value, int) else value
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import cnn_cli
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.models.model import Model, Preprocessing, save_model
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
+from cnn_cli.nn.layers import build
 from cnn_cli.nn.presets import resolve
 
 PACKAGE = Path(cnn_cli.__file__).parent
@@ -87,7 +87,7 @@ def test_help_and_shape_load_nothing_heavy(line):
 @pytest.mark.parametrize("line", ["convolve -k edge -o out.png", "pool -o out.png", "predict"])
 def test_small_jobs_load_no_compiler(line, samples, tmp_path):
     shape = Shape(28, 28, 1)
-    network = Network(resolve("lenet5", shape), shape, 10)
+    network = build(resolve("lenet5", shape), shape, 10)
     weights = {p.name: np.zeros(p.shape, np.float32) for p in network.parameters}
     steps = Preprocessing((0.0,), (1.0,), 255, "digit")
     model = Model(network, weights, tuple("0123456789"), steps, "nothing")

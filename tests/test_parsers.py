@@ -11,9 +11,9 @@ import pytest
 
 from cnn_cli.errors import CnnError
 from cnn_cli.filtering.kernels.parsing import parse_kernel
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.io.matrices import text
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
+from cnn_cli.nn.layers import build
 from cnn_cli.nn.presets import PRESETS, resolve
 from cnn_cli.views import layer_table
 from tests.io.test_notation import PRINTOUTS
@@ -88,7 +88,7 @@ def test_mangled_kernel_files(tmp_path, name, sample):
 
 def test_mangled_architectures_make_a_table():
     def table(arch):
-        network = Network(resolve(arch, shape := Shape(28, 28, 1)), shape, 10)
+        network = build(resolve(arch, shape := Shape(28, 28, 1)), shape, 10)
         return layer_table.table(network), layer_table.working(network), network
 
     samples = [
@@ -96,7 +96,7 @@ def test_mangled_architectures_make_a_table():
         "res(conv(4,3x3,2,same), skip=[conv(4,1,2)]), avgpool(2,ceil=True)",
     ]
     for lines, _, network in survivors(table, samples):
-        assert len(lines) == len(network.placed) + 3
+        assert len(lines) == len(network.nodes) + 3
 
 
 @pytest.mark.parametrize(

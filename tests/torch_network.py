@@ -1,27 +1,34 @@
-"""The same layers in PyTorch: the independent reference for tests, and the peer for benchmarks."""
+"""The same graph in PyTorch: the independent reference for tests, and the peer for benchmarks."""
 
 import torch
 from torch import nn
 from torch.nn import functional
 
-from cnn_cli.nn import layers
-
-ACTIVATIONS = {
+PLAIN = {
     "relu": nn.ReLU,
     "gelu": nn.GELU,
     "silu": nn.SiLU,
     "sigmoid": nn.Sigmoid,
     "tanh": nn.Tanh,
+    "flatten": nn.Flatten,
+    "gap": lambda: nn.AdaptiveAvgPool2d(1),
 }
+JOINS = {"add": torch.add}
 
 
-class Residual(nn.Module):
-    def __init__(self, body, skip):
+class Join(nn.Module):
+    def __init__(self, function):
         super().__init__()
-        self.body, self.skip = body, skip
+        self.function = function
 
-    def forward(self, x):
-        return self.body(x) + self.skip(x)
+    def forward(self, first, *others):
+        """A vector and a map of one pixel may meet."""
+        alike = [it.flatten(1) if first.ndim == 2 else as_map(it) for it in others]
+        return self.function(first, *alike)
+
+
+def as_map(x):
+    return x if x.ndim == 4 else x[..., None, None]
 
 
 class Dense(nn.Linear):
@@ -34,55 +41,54 @@ class BatchNorm(nn.BatchNorm2d):
         """Vectors are normalised too."""
 
 
-def build(network):
-    """The module, and for each of cnn's parameter names its submodule and attribute."""
-    placed, owners = iter(network.placed), {}
-
-    def chain(members):
-        return nn.Sequential(*map(convert, members))
-
-    def convert(layer):
-        inner = (chain(layer.body), chain(layer.skip)) if isinstance(layer, layers.Residual) else ()
-        name, _, op = next(placed)
-        module = Residual(*inner) if inner else single(layer, op)
-        for part in module if isinstance(module, nn.Sequential) else [] if inner else [module]:
-            owners.update({f"{name}.{key}": (part, key) for key in part.state_dict()})
-        return module
-
-    return chain(network.layers), owners
+class PaddedConv(nn.Conv2d):
+    def forward(self, x):
+        return super().forward(functional.pad(x, self.margins))
 
 
-def single(layer, op):
-    channels = op.x.shape.channels
-    match layer:
-        case layers.Conv():
-            top, bottom, left, right = op.window.padding
+class TorchNetwork(nn.ModuleDict):
+    """Its parameters have the names of cnn's."""
+
+    def __init__(self, network):
+        super().__init__({node.name: module_of(node) for node in network.nodes})
+        places = {it: place for place, it in enumerate(network.readers)}
+        self.sources = [[places[x] for x in node.inputs] for node in network.nodes]
+
+    def forward(self, x):
+        values = [x]
+        for module, sources in zip(self.values(), self.sources, strict=True):
+            values.append(module(*[values[place] for place in sources]))
+        return values[-1]
+
+
+def module_of(node):
+    op, channels = node.op, node.input.shape.channels
+    match op.kind:
+        case "conv":
+            top, bottom, left, right = node.window.padding
             even = (top, left) == (bottom, right)
-            settings = layer.stride, (top, left) if even else 0, layer.dilation, layer.groups
-            conv = nn.Conv2d(channels, layer.filters, layer.size, *settings, bias=layer.bias)
-            return conv if even else nn.Sequential(nn.ZeroPad2d((left, right, top, bottom)), conv)
-        case layers.AvgPool():
-            return nn.AvgPool2d(layer.size, layer.stride, layer.pad, layer.ceil, layer.count_pad)
-        case layers.MaxPool():
-            return nn.MaxPool2d(layer.size, layer.stride, layer.pad, ceil_mode=layer.ceil)
-        case layers.GlobalAverage():
-            return nn.AdaptiveAvgPool2d(1)
-        case layers.BatchNorm():
-            return BatchNorm(channels, layer.eps)
-        case layers.Activation():
-            return ACTIVATIONS[layer.kind]()
-        case layers.Dropout():
-            return nn.Dropout(layer.p)
-        case layers.Flatten():
-            return nn.Flatten()
-    return Dense(op.x.shape.size, op.y.shape.channels)
+            settings = op.stride, (top, left) if even else 0, op.dilation, op.groups, op.bias
+            conv = (nn.Conv2d if even else PaddedConv)(channels, op.filters, op.size, *settings)
+            conv.margins = left, right, top, bottom
+            return conv
+        case "avgpool":
+            return nn.AvgPool2d(op.size, op.stride, op.pad, op.ceil, op.count_pad)
+        case "maxpool":
+            return nn.MaxPool2d(op.size, op.stride, op.pad, ceil_mode=op.ceil)
+        case "bn":
+            return BatchNorm(channels, op.eps)
+        case "dropout":
+            return nn.Dropout(op.p)
+        case "dense":
+            return Dense(node.input.shape.size, op.units)
+    return Join(JOINS[op.kind]) if op.kind in JOINS else PLAIN[op.kind]()
 
 
 def with_weights(network, weights):
     """The float64 module holding `weights`, and its tensors by name."""
-    module, owners = build(network)
-    module.double()
-    tensors = {name: getattr(*owners[name]) for name in weights}
+    module = TorchNetwork(network).double()
+    everything = module.state_dict(keep_vars=True)
+    tensors = {name: everything[name] for name, *_ in network.parameters}
     with torch.no_grad():
         for name, tensor in tensors.items():
             tensor.copy_(torch.from_numpy(weights[name]))

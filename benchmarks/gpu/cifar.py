@@ -11,7 +11,7 @@ from benchmarks.measure import KEEP_MEMORY, run
 from cnn_cli.backends.devices import usable_cores
 from cnn_cli.data.datasets import find_dataset
 from cnn_cli.data.loading import load
-from cnn_cli.nn.ops import Shape
+from cnn_cli.graph.tensors import Shape
 
 
 def convert(folder: str, scratch: Path) -> Path:

@@ -8,6 +8,7 @@ import numpy as np
 from benchmarks.measure import learnable
 from benchmarks.networks import FIVE, Job
 from cnn_cli.backends.cuda.backend import CudaBackend, CudaProgram
+from cnn_cli.graph.ops.losses import CrossEntropy
 from cnn_cli.runtime.trainer import Epoch, OptimizerConfig, Trainer
 from cnn_cli.runtime.weights import initial_weights, to_store
 
@@ -21,9 +22,17 @@ def program_for(job: Job) -> CudaProgram:
     store = to_store(network, initial_weights(network, np.random.default_rng(0)), backend)
     scaling = [cupy.asarray(np.full(job.shape.channels, it, np.float32)) for it in (1 / 64, -2)]
     epoch = Epoch(np.arange(len(labels), dtype=np.int32), None, np.arange(2, dtype=np.uint32))
-    rule = OptimizerConfig("adamw", 0.01, 0.99, 0)
+    rule = OptimizerConfig("adamw", 0.01, 0.99)
     trainer = Trainer(
-        images, labels.astype(np.int32), network, store, backend, scaling, rule, epoch
+        images,
+        labels.astype(np.int32),
+        network,
+        store,
+        backend,
+        scaling,
+        CrossEntropy(),
+        rule,
+        epoch,
     )
     trainer.take(np.array([[1e-4, 0.9, 1, 1, 0.1]]))
     return trainer.program

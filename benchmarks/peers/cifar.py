@@ -10,7 +10,7 @@ import torch
 from benchmarks.networks import FIVE
 from cnn_cli.data.datasets import find_dataset
 from cnn_cli.data.loading import load
-from cnn_cli.nn.ops import Shape
+from cnn_cli.graph.tensors import Shape
 from tests.torch_network import build
 
 BATCH, SHIFT, PEAK_RATE = 128, 3, 0.01

@@ -28,7 +28,8 @@ def read(path: str) -> np.ndarray:
 def features(paths: list[str], bf16: bool) -> tuple[torch.Tensor, float]:
     """With the seconds that reading and the network took."""
     model = load_pretrained("resnet18", print)
-    module = with_weights(model.network, model.weights)[0][:-1].float().eval()
+    trunk, _ = model.network.split(model.network.nodes[-1].input)
+    module = with_weights(trunk, model.weights)[0].float().eval()
     module.to(memory_format=torch.channels_last)
     mean, std = (torch.tensor(it) for it in (model.preprocessing.mean, model.preprocessing.std))
     started, rows = time.perf_counter(), []

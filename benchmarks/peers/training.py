@@ -7,10 +7,10 @@ import time
 import numpy as np
 import torch
 
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.nn.grammar import parse
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
-from tests.torch_network import build
+from cnn_cli.nn.layers import build
+from tests.torch_network import TorchNetwork
 
 LAYOUTS = {"first": torch.contiguous_format, "last": torch.channels_last}
 
@@ -22,7 +22,7 @@ def epochs(network, images, labels, *, batch, rate, layout, bf16, device="cpu", 
     x = torch.from_numpy(images).to(device).permute(0, 3, 1, 2).float()
     x = ((x - x.mean()) / x.std()).contiguous(memory_format=LAYOUTS[layout])
     y = torch.from_numpy(labels).to(device).long()
-    module = build(network)[0].to(device, memory_format=LAYOUTS[layout])
+    module = TorchNetwork(network).to(device, memory_format=LAYOUTS[layout])
     optimizer = torch.optim.AdamW(module.parameters(), rate, fused=True)
 
     def loss_of(inputs, targets):
@@ -56,7 +56,7 @@ def main():
     torch.set_num_threads(options.threads)
     with np.load(options.data) as data:
         images, labels = data["x_train"], data["y_train"]
-    network = Network(parse(options.arch), Shape(*images.shape[1:]), int(labels.max()) + 1)
+    network = build(parse(options.arch), Shape(*images.shape[1:]), int(labels.max()) + 1)
     settings = {"batch": options.batch_size, "rate": options.lr, "layout": options.layout}
     run = epochs(network, images, labels, bf16=options.bf16, **settings)
     for _, (loss, speed) in zip(range(options.epochs), run, strict=False):

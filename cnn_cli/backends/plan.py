@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from cnn_cli.backends.devices import Array
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Parameter
+from cnn_cli.graph.graph import Graph
+from cnn_cli.graph.ops.losses import Loss
+from cnn_cli.graph.tensors import Parameter
 
 RATE, MOMENTUM, FIRST_DEBIAS, SECOND_DEBIAS, NORM_MOMENTUM = range(5)
 """The columns of `TrainBuffers.schedule`."""
@@ -55,8 +56,9 @@ class Feed:
 class TrainBuffers:
     """What a training step needs beyond a forward pass."""
 
-    labels: Array
-    """int32: each image's class."""
+    loss: Loss
+    targets: Array
+    """One for each image, in the form that the loss takes."""
     schedule: Array
     keys: Array
     """uint32: each step's random key."""
@@ -70,7 +72,6 @@ class TrainBuffers:
     """SGD has Nesterov momentum."""
     weight_decay: float
     second_decay: float
-    smoothing: float
     combine: Callable[[Array], None] | None = None
     """Turns this worker's flat gradients, in any layout, into the whole team's."""
 
@@ -79,7 +80,7 @@ class TrainBuffers:
 class Plan:
     """One step: load a batch, run the ops, then either learn from it or record its logits."""
 
-    network: Network
+    network: Graph
     batch: int
     store: Store
     feed: Feed

@@ -11,8 +11,8 @@ from cnn_cli.data.preprocessing.framing import fit, from_black
 from cnn_cli.data.sample_stats import none_readable, sample_stats
 from cnn_cli.errors import UsageError
 from cnn_cli.geometry import format_shape
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.io.units import EIGHT_BIT, PixelRange, Units, Values, levels_of_many
-from cnn_cli.nn.ops import Shape
 from cnn_cli.parallel.team import ALONE, Team
 from cnn_cli.progress import Notice, Progress, Tell
 

@@ -18,9 +18,9 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from isal.isal_zlib import crc32
 
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.io.files.atomic import write_whole
 from cnn_cli.io.files.cache import cache_root
-from cnn_cli.nn.ops import Shape
 
 MOST_BYTES = 10_000_000_000
 """In all, unless the entry in use is larger by itself."""

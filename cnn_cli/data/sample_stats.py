@@ -13,9 +13,9 @@ from cnn_cli.data.datasets import Files, Listing
 from cnn_cli.data.decoding import on_readers, read_whole
 from cnn_cli.data.preprocessing.framing import MAX_PIXELS
 from cnn_cli.errors import CnnError
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.io.images.formats import read_picture
 from cnn_cli.io.units import Levels, Values, combined, levels_of
-from cnn_cli.nn.ops import Shape
 
 _FEWEST, _MOST, _MOST_BYTES = 7, 63, 20_000_000
 _READERS = 2

@@ -8,12 +8,12 @@ from cnn_cli.data.preprocessing.digit import INKED, frame_digit
 from cnn_cli.data.preprocessing.framing import MAX_PIXELS, fit, opaque
 from cnn_cli.data.preprocessing.planes import corners, with_longest_side
 from cnn_cli.geometry import Pair
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.inference.drawing import viewable
 from cnn_cli.inference.predict import is_array
 from cnn_cli.io.files.inputs import Input
 from cnn_cli.io.images.formats import read_picture
 from cnn_cli.models.model import Preprocessing
-from cnn_cli.nn.ops import Shape
 
 _LEAST_SIDE, _MOST_SIDE = 224, 1024
 

@@ -11,15 +11,17 @@ from pathlib import Path
 import numpy as np
 
 from cnn_cli.errors import UsageError
+from cnn_cli.graph.graph import Graph
+from cnn_cli.graph.ops.linear import Conv
+from cnn_cli.graph.ops.pooling import Pool
+from cnn_cli.graph.tensors import Tensor
 from cnn_cli.inference.backdrops import Backdrop, backdrop_of
 from cnn_cli.inference.drawing import GLOW, Saver, coloured
 from cnn_cli.inference.predict import model_input
 from cnn_cli.io.files.inputs import Input
 from cnn_cli.io.images.picture import luma
 from cnn_cli.models.model import Model
-from cnn_cli.nn import ops
-from cnn_cli.nn.network import Network
-from cnn_cli.runtime.probe import Probe
+from cnn_cli.runtime.probe import contributions
 
 _LEAST_SIDE, _LEAST_COVER = 4, 0.7
 """A map says little about place if it is coarser, or its cells span less of the input's side."""
@@ -44,16 +46,16 @@ class Heatmaps:
                 )
         read = {os.path.realpath(source.path) for source in inputs if source.path}
         self._saver = Saver(folder, read, force, skip_existing)
-        self.cut, self._map, self._centres = last_map(model.network)
+        self.cut, self._centres = last_map(model.network)
         # Only the few layers after the map need a gradient, so only they run on NumPy.
-        self._probe = Probe(model.stages(self.cut)[-1])
+        self._head = model.stages(self.cut)[-1]
 
     def draw(self, source: Input, data: bytes, features: np.ndarray, label: int) -> None:
-        """`features` is the map's values: what enters the layer of number `cut`."""
+        """`features` is the values of `cut`."""
         if self._saver.is_done(name := _name(source)):
             return
         pixels = model_input(source, data, self._model)
-        evidence = self._probe.contributions(features, label).sum(axis=2)
+        evidence = contributions(self._head, features, label).sum(axis=2)
         backdrop = backdrop_of(source, data, pixels, self._model.preprocessing)
         self._saver.save(_overlay(backdrop, *self._spread(evidence, backdrop)), name)
 
@@ -61,7 +63,7 @@ class Heatmaps:
         """The heat at each pixel of the backdrop, in 0-1, and whether the network saw it."""
         weights, seen = [], []
         for axis, places in enumerate((backdrop.rows, backdrop.columns)):
-            cells = (places - self._centres[axis]) / self._map.jump[axis]
+            cells = (places - self._centres[axis]) / self.cut.jump[axis]
             count = evidence.shape[axis]
             inside = cells.clip(0, count - 1)[:, None]
             near = np.exp(-0.5 * ((inside - np.arange(count)) / _BLUR) ** 2)
@@ -77,27 +79,21 @@ def _name(source: Input) -> Path:
     return source.relative.parent / f"{source.relative.stem}_heatmap.png"
 
 
-def last_map(network: Network) -> tuple[int, ops.Tensor, np.ndarray]:
-    """The last map that all evidence passes through.
+def last_map(network: Graph) -> tuple[Tensor, np.ndarray]:
+    """The last map that all evidence passes through, and the input pixel under its first cell."""
+    centres, sides = {network.input: np.zeros(2)}, np.array(network.input.shape.extent)
+    for node in network.nodes:
+        centres[node.output], x = centres[node.input], node.input
+        if isinstance(op := node.op.primitive(x.shape), Conv | Pool):
+            shift = [(axis.span - 1) / 2 - axis.before for axis in op.window(x.shape.extent)]
+            centres[node.output] = centres[x] + np.multiply(shift, x.jump)
 
-    It comes with the number of layers before it, and the input pixel under its first cell.
-    """
-    centres = {network.input: np.zeros(2)}
-    chosen, open_forks, sides = network.input, 0, np.array(network.input.shape.extent)
-    layers = cut = 0
-    for op in network.ops:
-        centres[op.y] = centres[op.x]
-        if isinstance(op, ops.Convolve | ops.Pool):
-            shift = [(axis.span - 1) / 2 - axis.before for axis in op.window]
-            centres[op.y] = centres[op.x] + np.multiply(shift, op.x.jump)
-        elif isinstance(op, ops.Fork):
-            centres[op.other] = centres[op.x]
-        open_forks += isinstance(op, ops.Fork) - isinstance(op, ops.Add)
-        layers += not open_forks
-        least = np.maximum(np.minimum(sides, _LEAST_SIDE), _LEAST_COVER * sides / op.y.jump)
-        if not open_forks and not op.y.flat and (op.y.shape.extent >= least).all():
-            cut, chosen = layers, op.y
-    return cut, chosen, centres[chosen]
+    def shows_places(tensor: Tensor) -> bool:
+        least = np.maximum(np.minimum(sides, _LEAST_SIDE), _LEAST_COVER * sides / tensor.jump)
+        return not tensor.flat and bool((tensor.shape.extent >= least).all())
+
+    *_, chosen = filter(shows_places, network.cuts())
+    return chosen, centres[chosen]
 
 
 def _overlay(backdrop: Backdrop, heat: np.ndarray, seen: np.ndarray) -> np.ndarray:

@@ -9,14 +9,16 @@ import numpy as np
 
 from cnn_cli.concurrency import in_order
 from cnn_cli.errors import CnnError, UsageError, suggest
+from cnn_cli.graph.graph import Graph, Node
+from cnn_cli.graph.ops.dropout import Dropout
+from cnn_cli.graph.ops.linear import Conv, Dense, Flatten
+from cnn_cli.graph.tensors import Tensor
 from cnn_cli.inference.drawing import GLOW, SIGNED, Saver, coloured, eight_bit, over_peak, viewable
 from cnn_cli.inference.predict import model_input
 from cnn_cli.io.files.inputs import Input
 from cnn_cli.io.images.contact_sheet import contact_sheet
 from cnn_cli.models.model import Model
-from cnn_cli.nn import ops
-from cnn_cli.nn.network import Network, Placed
-from cnn_cli.runtime.probe import Probe
+from cnn_cli.runtime.probe import trace
 
 _MOSAIC_SIDE = 32
 """How many weights fit across the tile of a filter that has many input channels."""
@@ -34,14 +36,14 @@ class Sheet(NamedTuple):
 
 def plan_sheets(model: Model, image: Input | None, layers: Sequence[str], most: int) -> list[Sheet]:
     """Of the layers named, or of all. Names sort in the order in which the layers run."""
-    placed = model.network.placed
-    names = [each.name for each in placed]
+    nodes = model.network.nodes
+    names = [each.name for each in nodes]
     for layer in layers:
         if layer not in names:
             raise UsageError(f"the model has no layer '{layer}'", suggest(layer, names))
     tags = {
         each: _tag(number, each.name, model.network)
-        for number, each in enumerate(placed, 1)
+        for number, each in enumerate(nodes, 1)
         if not layers or each.name in layers
     }
     sheets = list(_filter_sheets(model, tags, most))
@@ -67,29 +69,28 @@ def write_sheets(sheets: Sequence[Sheet], saver: Saver, threads: int) -> Iterato
     return in_order(write, sheets, threads)
 
 
-def _tag(number: int, name: str, network: Network) -> str:
-    return f"{number:0{len(str(len(network.placed)))}}_{name}"
+def _tag(number: int, name: str, network: Graph) -> str:
+    return f"{number:0{len(str(len(network.nodes)))}}_{name}"
 
 
-def _filter_sheets(model: Model, tags: dict[Placed, str], most: int) -> Iterator[Sheet]:
-    for placed, tag in tags.items():
-        op = placed.op
-        if isinstance(op, ops.Convolve) and (source := _map_read_by(op, model.network)):
-            weights = model.weights[op.weight.name]
+def _filter_sheets(model: Model, tags: dict[Node, str], most: int) -> Iterator[Sheet]:
+    for node, tag in tags.items():
+        if isinstance(node.op, Conv | Dense) and (source := _map_read_by(node, model.network)):
+            weights = model.weights[node.parameters[0].name]
             if weights.ndim == 2:
                 weights = weights.reshape(-1, source.shape.channels, *source.shape.extent)
             in_colour = source is model.network.input and weights.shape[1] == 3
-            draw = partial(_draw_filters, placed.name, weights[:most], in_colour)
+            draw = partial(_draw_filters, node.name, weights[:most], in_colour)
             counts = min(most, len(weights)), len(weights)
-            yield Sheet(f"filters_{tag}.png", placed.name, "filters", *counts, draw)
+            yield Sheet(f"filters_{tag}.png", node.name, "filters", *counts, draw)
 
 
-def _map_read_by(op: ops.Convolve, network: Network) -> ops.Tensor | None:
+def _map_read_by(node: Node, network: Graph) -> Tensor | None:
     """The map that a layer's weights lie over: a dense layer that reads a vector has none."""
-    writers, tensor = {each.y: each for each in network.ops}, op.x
-    while tensor.flat and isinstance(writers.get(tensor), ops.Flatten | ops.Drop):
-        tensor = writers[tensor].x
-    return tensor if len(op.weight.shape) == 4 or tensor.shape.pixels > 1 else None
+    writers, tensor = {each.output: each for each in network.nodes}, node.input
+    while tensor.flat and isinstance(writers[tensor].op, Flatten | Dropout):
+        tensor = writers[tensor].input
+    return tensor if isinstance(node.op, Conv) or tensor.shape.pixels > 1 else None
 
 
 def _draw_filters(layer: str, filters: np.ndarray, in_colour: bool) -> np.ndarray:
@@ -115,21 +116,21 @@ def _mosaic(kernels: np.ndarray) -> np.ndarray:
     return tile[: tile.shape[0] - gap, : tile.shape[1] - gap]
 
 
-def _map_sheets(model: Model, image: Input, tags: dict[Placed, str], most: int) -> list[Sheet]:
+def _map_sheets(model: Model, image: Input, tags: dict[Node, str], most: int) -> list[Sheet]:
     pixels, prefix = model_input(image, image.read(), model), f"maps_{image.relative.stem}"
     shown = pixels if pixels.dtype == np.uint8 else model.preprocessing.units.viewable(pixels)
     draw = partial(contact_sheet, [viewable(shown)], ["input"])
     sheets = [Sheet(f"{prefix}_{_tag(0, 'input', model.network)}.png", "input", "maps", 1, 1, draw)]
-    wanted = {each.op.y: each for each in tags if each.op.y.shape.pixels > 1}
+    wanted = {each.output: each for each in tags if each.output.shape.pixels > 1}
 
-    def keep(tensor: ops.Tensor, maps: np.ndarray) -> None:
-        if placed := wanted.get(tensor):
+    def keep(tensor: Tensor, maps: np.ndarray) -> None:
+        if node := wanted.get(tensor):
             channels = _highest(maps.std(axis=(0, 1)), most)
-            draw = partial(_draw_maps, placed.name, maps[..., channels], channels)
-            name, counts = f"{prefix}_{tags[placed]}.png", (len(channels), maps.shape[2])
-            sheets.append(Sheet(name, placed.name, "maps", *counts, draw))
+            draw = partial(_draw_maps, node.name, maps[..., channels], channels)
+            name, counts = f"{prefix}_{tags[node]}.png", (len(channels), maps.shape[2])
+            sheets.append(Sheet(name, node.name, "maps", *counts, draw))
 
-    Probe(model).trace(pixels, keep)
+    trace(model, pixels, keep)
     return sheets
 
 

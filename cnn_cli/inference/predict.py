@@ -10,6 +10,7 @@ from cnn_cli.backends.devices import usable_cores
 from cnn_cli.concurrency import in_order
 from cnn_cli.data.preprocessing.framing import MOST_READERS, prepare_array, read_input
 from cnn_cli.errors import CnnError
+from cnn_cli.graph.tensors import Tensor
 from cnn_cli.io.digests import file_digests, picture_digest
 from cnn_cli.io.files.inputs import Input
 from cnn_cli.io.images.picture import Picture
@@ -33,7 +34,7 @@ class Scored(NamedTuple):
     piped: bytes | None = None
     """The input's bytes, if it cannot be read a second time."""
     features: np.ndarray | None = None
-    """What entered the layer of number `cut`, if one was given."""
+    """The values of `cut`, if one was given."""
 
 
 def score(
@@ -44,7 +45,7 @@ def score(
     threads: int | None = None,
     notify: Callable[[str], None] = lambda _: None,
     digests: bool = False,
-    cut: int | None = None,
+    cut: Tensor | None = None,
     frames: bool = False,
     intact: bool = False,
 ) -> Iterator[Scored]:
@@ -54,7 +55,7 @@ def score(
     a lone picture in a pipe is waited for to the end of any trailer, so that it can be copied.
     """
     predictor = Predictor(
-        model, gpu=gpu, threads=threads, expected=len(inputs), notify=notify, cut=cut or 0
+        model, gpu=gpu, threads=threads, expected=len(inputs), notify=notify, cut=cut
     )
     # A thread that waits for stdin could not be interrupted.
     from_files = not any(map(is_piped, inputs))

@@ -5,8 +5,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -17,21 +16,18 @@ from safetensors import SafetensorError, safe_open
 
 from cnn_cli import __version__
 from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.graph.graph import Graph
+from cnn_cli.graph.serialization import from_records, to_records
+from cnn_cli.graph.tensors import Tensor
 from cnn_cli.io.files.atomic import is_special, write_whole
 from cnn_cli.io.units import PixelRange, Units, Values
 from cnn_cli.models import format_1
-from cnn_cli.nn.grammar import parse
-from cnn_cli.nn.layers import Activation, Layer, Residual
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
 
 FORMAT_VERSION = 2
 """docs/model-file.md says when to raise it, and what must go on working."""
 FRAMINGS = ("resize", "crop", "digit")
 MAX_HEADER_BYTES = 100_000_000
 """The safetensors library's own."""
-MAX_ARCHITECTURE = 1_000_000
-"""Characters: room for the longest --arch with all its arguments written out."""
 MAX_VALUES = 8_000_000_000
 """In all the maps of one picture. Training allows no more for a whole batch."""
 
@@ -86,7 +82,7 @@ class Preprocessing:
 
 @dataclass(frozen=True)
 class Model:
-    network: Network
+    network: Graph
     weights: dict[str, np.ndarray]
     """Float32, with the names and shapes of the network's parameters."""
     labels: tuple[str, ...]
@@ -101,9 +97,9 @@ class Model:
     def seen_digests(self) -> np.ndarray:
         return np.frombuffer(self.seen, _FINGERPRINT)
 
-    def stages(self, cut: int) -> list["Model"]:
-        """The layers before `cut`, if any, and then the rest, which take their output."""
-        if not cut:
+    def stages(self, cut: Tensor) -> list["Model"]:
+        """The layers that lead to `cut`, if any, and then the rest, which take their output."""
+        if cut is self.network.input:
             return [self]
         front, back = self.network.split(cut)
         steps = Preprocessing.unchanged(back.input.shape.channels)
@@ -131,7 +127,7 @@ def save_model(model: Model, path: str | Path) -> Path | None:
     record = {
         "format": FORMAT_VERSION,
         "written_by": f"cnn {__version__}",
-        "architecture": written_out(model.network.layers),
+        "graph": to_records(model.network),
         "input": list(model.network.input.shape),
         "labels": list(model.labels),
         "preprocessing": {
@@ -171,10 +167,8 @@ def history_of(model: Model) -> dict[str, Any]:
 
 
 def with_history(model: Model, record: dict[str, Any]) -> Model:
-    """The reverse of `history_of`, for a record of any format."""
+    """The reverse of `history_of`."""
     steps = model.preprocessing
-    if record["format"] == 1:
-        record = record | format_1.later_keys(steps.scale, steps.mean, steps.std, record["seen"])
     stored = record["values"]
     numbers = {key: float(stored[key]) for key in Values._fields if key != "kind"}
     return replace(
@@ -184,19 +178,6 @@ def with_history(model: Model, record: dict[str, Any]) -> Model:
         seen=base64.b64decode(record["seen"]),
         seen_count=int(record["seen_count"]),
     )
-
-
-def written_out(layers: Sequence[Layer], between: str = "\n") -> str:
-    """As --arch text that names every argument, and so rests on no default and no order."""
-    return between.join(map(_written_out, layers))
-
-
-def _written_out(layer: Any) -> str:
-    if isinstance(layer, Residual):
-        return f"res({written_out(layer.body, ', ')}, skip=[{written_out(layer.skip, ', ')}])"
-    names = [] if isinstance(layer, Activation) else [field.name for field in fields(layer)]
-    arguments = [f"{name}={value}" for name in names if (value := getattr(layer, name)) is not None]
-    return f"{layer.kind}({','.join(arguments)})".replace(" ", "").removesuffix("()")
 
 
 def load_model(path: str | Path) -> Model:
@@ -214,7 +195,7 @@ def load_model(path: str | Path) -> Model:
             weights = {name: file.get_tensor(name) for name in names}
         if record.pop("sha256") != _checksum(record, weights):
             raise ValueError("its checksum does not match its contents")
-        return _build(record, weights)
+        return _build(format_1.upgrade_model(record), weights)
     except CnnError as error:
         raise CnnError(f"{path}: {error.message}", error.hint) from error
     except OSError as error:
@@ -256,17 +237,7 @@ def check_format(record: dict[str, Any], newest: int, kind: str) -> None:
 
 def _build(record: dict[str, Any], weights: dict[str, np.ndarray]) -> Model:
     """Keys that it does not know are ignored."""
-    labels, text = texts(record["labels"]), record["architecture"]
-    shape = Shape(*record["input"])
-    if not all(type(side) is int and side > 0 for side in shape):
-        raise ValueError("its input size is impossible")
-    if len(text) > MAX_ARCHITECTURE:
-        raise CnnError(f"its architecture is longer than {MAX_ARCHITECTURE:,} characters")
-    try:
-        layers = [layer for line in text.split("\n") for layer in parse(line)]
-        network = Network(layers, shape, len(labels))
-    except CnnError as error:
-        raise ValueError(error.message) from error
+    labels, network = texts(record["labels"]), from_records(record["graph"], record["input"])
     stored = record["preprocessing"]
     mean, std = (tuple(map(float, stored[key])) for key in ("mean", "std"))
     preprocessing = Preprocessing(mean, std, float(stored["scale"]), stored["framing"])
@@ -299,7 +270,7 @@ def check_model(model: Model) -> None:
         raise ValueError("its preprocessing is impossible")
     if len(model.seen) % np.dtype(_FINGERPRINT).itemsize or model.seen_count < 0:
         raise ValueError("its fingerprints are cut short")
-    if max(network.input.shape.size, sum(op.y.shape.size for op in network.ops)) > MAX_VALUES:
+    if max(network.input.shape.size, network.activations) > MAX_VALUES:
         raise CnnError(f"its layers make more than {MAX_VALUES:,} values of one picture")
 
 

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import safetensors.numpy
 
 from cnn_cli.errors import CnnError
+from cnn_cli.graph.graph import Graph
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.io.files.cache import cache_root
 from cnn_cli.io.files.downloads import PATIENCE_SECONDS, DownloadError, download
 from cnn_cli.models.model import Model, Preprocessing, load_model, save_model
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
+from cnn_cli.nn.layers import build
 from cnn_cli.nn.presets import resolve
 from cnn_cli.progress import Notice, Tell
 
@@ -62,8 +63,8 @@ def cache_file(name: str) -> Path:
     return cache_root() / "models" / f"{name}.safetensors"
 
 
-def pretrained_network(name: str) -> Network:
-    return Network(resolve(name, _SHAPE), _SHAPE, classes=1000)
+def pretrained_network(name: str) -> Graph:
+    return build(resolve(name, _SHAPE), _SHAPE, 1000)
 
 
 def load_pretrained(name: str, tell: Tell) -> Model:
@@ -109,11 +110,11 @@ def _convert(name: str, configuration: bytes, tensors: bytes) -> Model:
     )
     network = pretrained_network(name)
     modules = sorted({key.rpartition(".")[0] for key in theirs}, key=_running_order)
-    ours = [placed for placed in network.placed if placed.parameters]
+    ours = [node for node in network.nodes if node.parameters]
     weights = {
-        parameter.name: theirs[module + parameter.name.removeprefix(placed.name)]
-        for placed, module in zip(ours, modules, strict=True)
-        for parameter in placed.parameters
+        parameter.name: theirs[module + parameter.name.removeprefix(node.name)]
+        for node, module in zip(ours, modules, strict=True)
+        for parameter in node.parameters
     }
     return Model(network, weights, labels, _PREPROCESSING, "ImageNet")
 

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 from cnn_cli.errors import UsageError
+from cnn_cli.graph.graph import Graph
 from cnn_cli.models.model import Model, load_model
 from cnn_cli.models.onnx_overrides import NO_OVERRIDES, OnnxOverrides
 from cnn_cli.models.pretrained import PRETRAINED, load_pretrained, pretrained_network
-from cnn_cli.nn.network import Network
 from cnn_cli.progress import Tell
 
 
@@ -25,7 +25,7 @@ def open_model(name: str, tell: Tell, overrides: OnnxOverrides = NO_OVERRIDES) -
     return overrides.applied_to(model)
 
 
-def open_network(name: str, size: tuple[int, ...] | None, option: str) -> Network:
+def open_network(name: str, size: tuple[int, ...] | None, option: str) -> Graph:
     """The layers alone, with nothing fetched. `size` is the input's, as given with `option`."""
     if name not in PRETRAINED and is_onnx(Path(name)):
         from cnn_cli.models.onnx.importing import load_network

@@ -1,1 +1,1 @@
-"""What a network is. Standard library only."""
+"""The --arch language: layers, their grammar and presets. Standard library only."""

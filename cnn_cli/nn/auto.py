@@ -1,6 +1,6 @@
 """The network that `--arch auto` means for an input of a given size."""
 
-from cnn_cli.nn.ops import Shape
+from cnn_cli.graph.tensors import Shape
 
 _POOL = ", maxpool(2)"
 

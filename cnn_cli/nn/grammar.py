@@ -1,33 +1,16 @@
-"""The --arch grammar: text to layers and back."""
+"""The --arch grammar: text to layers."""
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, fields
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
-from cnn_cli.errors import UsageError, suggest
-from cnn_cli.geometry import MAX_SIZE, PADDING_NAMES
-from cnn_cli.nn import layers as kinds
-from cnn_cli.nn.layers import Activation, Layer, Residual
-from cnn_cli.nn.ops import ACTIVATIONS
+from cnn_cli.errors import CnnError, UsageError, suggest
+from cnn_cli.graph.ops.settings import check_setting
+from cnn_cli.nn.layers import LAYERS, Block, Layer, Layers
 
 MAX_CHARACTERS = 100_000
 MAX_NESTING = 16
-
-_CLASSES: dict[str, Any] = {
-    layer.kind: layer
-    for layer in (
-        kinds.Conv,
-        kinds.MaxPool,
-        kinds.AvgPool,
-        kinds.GlobalAverage,
-        kinds.BatchNorm,
-        kinds.Dropout,
-        kinds.Flatten,
-        kinds.Dense,
-    )
-}
-LAYER_NAMES = (*_CLASSES, *ACTIVATIONS, Residual.kind)
 
 # What a layer or an argument from a textbook, PyTorch or Keras is here.
 _OTHER_NAMES = {
@@ -55,38 +38,7 @@ _END = ""
 _Item = TypeVar("_Item")
 
 
-def _whole(value: object, least: int = 1) -> bool:
-    return type(value) is int and least <= value <= MAX_SIZE
-
-
-def _wholes(value: object, counts: tuple[int, ...], least: int = 1) -> bool:
-    if isinstance(value, tuple):
-        return len(value) in counts and all(_whole(item, least) for item in value)
-    return _whole(value, least)
-
-
-class _Rule(NamedTuple):
-    wanted: str
-    accepts: Callable[[Any], bool]
-
-
-_COUNT = _Rule(f"a whole number from 1 to {MAX_SIZE:,}", _whole)
-_SIZE = _Rule(f"{_COUNT.wanted} or a pair such as 3x5", lambda value: _wholes(value, (2,)))
-_SWITCH = _Rule("True or False", lambda value: type(value) is bool)
-_RULES = {
-    **dict.fromkeys(("filters", "groups", "units"), _COUNT),
-    **dict.fromkeys(("size", "stride", "dilation"), _SIZE),
-    **dict.fromkeys(("bias", "ceil", "count_pad"), _SWITCH),
-    "pad": _Rule(
-        f"same, valid, full, or 1, 2 or 4 whole numbers from 0 to {MAX_SIZE:,}",
-        lambda value: value in PADDING_NAMES or _wholes(value, (2, 4), least=0),
-    ),
-    "eps": _Rule("above 0 and at most 1", lambda v: type(v) in (int, float) and 0 < v <= 1),
-    "p": _Rule("at least 0 and below 1", lambda v: type(v) in (int, float) and 0 <= v < 1),
-}
-
-
-def parse(text: str) -> tuple[Layer, ...]:
+def parse(text: str) -> Layers:
     """The layers that `text` lists."""
     if len(text) > MAX_CHARACTERS:
         raise UsageError(f"the architecture is longer than {MAX_CHARACTERS:,} characters")
@@ -100,26 +52,6 @@ def advice(word: str, choices: Sequence[str]) -> str:
     """What to write for a word that is not among `choices`."""
     known = (name for name in choices if word in _OTHER_NAMES.get(name, "").split())
     return _ADVICE.get(word) or suggest(next(known, word), choices)
-
-
-def describe(layers: Sequence[Layer]) -> str:
-    """Text that `parse` turns back into `layers`, without the arguments left at their defaults."""
-    return ", ".join(map(_describe_layer, layers))
-
-
-def _describe_layer(layer: Any) -> str:
-    if isinstance(layer, Residual):
-        skip = f", skip=[{describe(layer.skip)}]" if layer.skip else ""
-        return f"res({describe(layer.body)}{skip})"
-    arguments = []
-    for field in () if isinstance(layer, Activation) else fields(layer):
-        value = getattr(layer, field.name)
-        text = str(value).replace(" ", "")
-        if field.default is MISSING or (field.name in ("p", "units") and value is not None):
-            arguments.append(text)
-        elif value != field.default:
-            arguments.append(f"{field.name}={text}")
-    return f"{layer.kind}({','.join(arguments)})" if arguments else layer.kind
 
 
 def _literal(word: str) -> object:
@@ -185,7 +117,7 @@ class _Parser:
                 self.unexpected(f"',' or '{closer}'")
         return items
 
-    def chain(self, closer: str, depth: int) -> tuple[Layer, ...]:
+    def chain(self, closer: str, depth: int) -> Layers:
         """Layers up to `closer` or a keyword; commas between them are optional."""
         layers = []
         while self.peek() not in (closer, _END) and not (closer == ")" and self.peek(1) == "="):
@@ -195,41 +127,47 @@ class _Parser:
 
     def layer(self, depth: int) -> Layer:
         kind = self.word("a layer")
-        if kind not in LAYER_NAMES:
-            self.fail(f"unknown layer '{kind}'", advice(kind, LAYER_NAMES))
-        if kind == Residual.kind:
-            return self.residual(depth + 1)
+        if kind not in LAYERS:
+            self.fail(f"unknown layer '{kind}'", advice(kind, list(LAYERS)))
+        make: Any = LAYERS[kind]
+        if issubclass(make, Block):
+            return self.block(make, depth + 1)
         arguments = self.listed(self.argument, ")") if self.accept("(") else []
-        if kind in ACTIVATIONS:
-            self.bind(kind, [], arguments)
-            return Activation(kind)
-        settings = fields(_CLASSES[kind])
-        values = self.bind(kind, [field.name for field in settings], arguments)
-        required = [field.name for field in settings if field.default is MISSING]
+        values = self.bind(kind, [field.name for field in fields(make)], arguments)
+        required = [field.name for field in fields(make) if field.default is MISSING]
         if missing := [name for name in required if name not in values]:
             self.fail(
                 f"{kind} needs its {' and '.join(missing)}", f"Write {kind}({', '.join(required)})."
             )
-        return _CLASSES[kind](**values)
+        return make(**values)
 
-    def residual(self, depth: int) -> Residual:
+    def block(self, make: Any, depth: int) -> Block:
+        """Its first field is layers, or several `[layers]`; any other is `name=[layers]`."""
         if depth > MAX_NESTING:
-            self.fail(f"res is nested more than {MAX_NESTING} deep")
+            self.fail(f"{make.kind} is nested more than {MAX_NESTING} deep")
+        first, *others = fields(make)
         self.expect("(")
-        body = self.chain(")", depth)
+        body: tuple[Any, ...] = self.chain(")", depth) if first.type is Layers else ()
+        while first.type is not Layers and self.peek() != ")":
+            body += (self.bracketed(depth),)
         if not body:
-            self.fail("res needs at least one layer", "Write res(conv(32,3,pad=same), relu).")
-        skip: tuple[Layer, ...] = ()
-        if self.peek(1) == "=":
-            if (name := self.word("skip")) != "skip":
-                self.fail(f"res has no argument '{name}'", suggest(name, ["skip"]))
+            self.fail(f"{make.kind} needs at least one layer", f"Write {make.example}.")
+        named, names = dict[str, Layers](), [field.name for field in others]
+        while self.peek(1) == "=" and len(named) < max(len(names), 1):
+            if (name := self.word("an argument")) not in names:
+                hint = suggest(name, names) if names else ""
+                self.fail(f"{make.kind} has no argument '{name}'", hint)
             self.expect("=")
-            self.expect("[")
-            skip = self.chain("]", depth)
-            self.expect("]")
-            self.accept(",")
+            named[name] = self.bracketed(depth)
         self.expect(")")
-        return Residual(body, skip)
+        return make(body, **named)
+
+    def bracketed(self, depth: int) -> Layers:
+        self.expect("[")
+        layers = self.chain("]", depth)
+        self.expect("]")
+        self.accept(",")
+        return layers
 
     def argument(self) -> tuple[str | None, object]:
         name = None
@@ -262,11 +200,9 @@ class _Parser:
                 self.fail(f"{kind} has no argument '{name}'", advice(name, names))
             if name in values:
                 self.fail(f"{kind} is given {name} twice")
-            if not _RULES[name].accepts(value):
-                misspelt = name == "pad" and isinstance(value, str)
-                self.fail(
-                    f"{kind}'s {name} must be {_RULES[name].wanted}, not {str(value)[:40]}",
-                    suggest(str(value), PADDING_NAMES) if misspelt else "",
-                )
+            try:
+                check_setting(kind, name, value)
+            except CnnError as error:
+                self.fail(error.message, error.hint)
             values[name] = value
         return values

@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable
 
 from cnn_cli.errors import CnnError, UsageError
-from cnn_cli.nn.grammar import LAYER_NAMES, MAX_CHARACTERS, advice, parse
-from cnn_cli.nn.layers import Layer
-from cnn_cli.nn.ops import Shape
+from cnn_cli.graph.tensors import Shape
+from cnn_cli.nn.grammar import MAX_CHARACTERS, advice, parse
+from cnn_cli.nn.layers import LAYERS, Layers
 
 
 def _normed(filters: int, size: int = 3, stride: int = 1) -> str:
@@ -52,7 +52,7 @@ PRESETS = {
 PRESET_NAMES = ("auto", "scratch", *PRESETS)
 
 
-def resolve(arch: str, shape: Shape) -> tuple[Layer, ...]:
+def resolve(arch: str, shape: Shape) -> Layers:
     """The layers of a preset, a file or a line of text. `auto` and `scratch` suit `shape`."""
     name = arch.strip().lower()
     if name in ("auto", "scratch"):
@@ -61,20 +61,20 @@ def resolve(arch: str, shape: Shape) -> tuple[Layer, ...]:
         return parse(auto_architecture(shape))
     if name in PRESETS:
         return parse(PRESETS[name])
-    if name not in LAYER_NAMES:
+    if name not in LAYERS:
         if os.path.exists(arch):
             return _parse_file(arch)
         if re.fullmatch(r"[\w-]+", name):
             raise UsageError(
                 f"'{arch[:40]}' is not a preset, a file or a layer",
-                advice(name, (*PRESET_NAMES, *LAYER_NAMES)),
+                advice(name, (*PRESET_NAMES, *LAYERS)),
             )
         if re.search(r"[./\\]", name) and not re.search(r"[(,#\n]", name):
             raise CnnError(f"{arch}: no such architecture file")
     return parse(arch)
 
 
-def _parse_file(path: str) -> tuple[Layer, ...]:
+def _parse_file(path: str) -> Layers:
     try:
         with open(path, encoding="utf-8-sig") as stream:
             return parse(stream.read(MAX_CHARACTERS + 1))

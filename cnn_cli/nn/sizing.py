@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
 from cnn_cli.errors import CnnError
-from cnn_cli.geometry import Padding, Pair, Window, format_shape
+from cnn_cli.geometry import Padding, Pair, Window, check_groups, format_shape
 
 ENDLESS = 10**15
 """Beyond any solution that sizes up to MAX_SIZE can have, unless the solutions never end."""
@@ -92,14 +92,6 @@ class Setup(NamedTuple):
     def macs(self) -> int:
         height, width = self.extent if self.transpose else self.lengths()
         return self.weights * height * width
-
-
-def check_groups(groups: int, channels: int, filters: int) -> None:
-    if channels % groups or filters % groups:
-        raise CnnError(
-            f"groups={groups} must divide both the {channels} input channels "
-            f"and the {filters} filters"
-        )
 
 
 def solve(setup: Setup, unknown: str, wanted: tuple[int, ...]) -> range:

@@ -9,15 +9,18 @@ from cnn_cli.backends.devices import Array, to_host
 from cnn_cli.backends.plan import Backend, Program, Store
 from cnn_cli.backends.reference import ReferenceBackend
 from cnn_cli.geometry import Pair, format_shape
+from cnn_cli.graph.graph import Graph
+from cnn_cli.graph.ops.losses import CrossEntropy
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.nn.grammar import parse
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
+from cnn_cli.nn.layers import build
 from cnn_cli.runtime.forward import ForwardPass, Scaling
 from cnn_cli.runtime.trainer import Epoch, OptimizerConfig, Trainer
 from cnn_cli.runtime.weights import Weights, initial_weights, to_store
 
 CLASSES = 5
-PLAIN_SGD = OptimizerConfig("sgd", weight_decay=0.0, second_decay=0.99, smoothing=0.1)
+PLAIN_SGD = OptimizerConfig("sgd", weight_decay=0.0, second_decay=0.99)
+LOSS = CrossEntropy(smoothing=0.1)
 FLOAT64 = ReferenceBackend(np, np.float64)
 
 
@@ -39,8 +42,8 @@ class Case:
         return f"{self.arch} on {self.batch}x{format_shape(self.shape)}".replace(" ", "")
 
     @property
-    def network(self) -> Network:
-        return Network(parse(self.arch), Shape(*self.shape), CLASSES)
+    def network(self) -> Graph:
+        return build(parse(self.arch), Shape(*self.shape), CLASSES)
 
     @property
     def images(self) -> np.ndarray:
@@ -64,7 +67,7 @@ class Case:
 
     def _bound(
         self, backend: Backend, weights: Weights | None
-    ) -> tuple[Network, Store, Backend, Scaling]:
+    ) -> tuple[Graph, Store, Backend, Scaling]:
         network, channels = self.network, self.shape[2]
         scaling = (
             backend.xp.ones(channels, backend.dtype),
@@ -92,7 +95,7 @@ class Case:
         order = np.tile(np.arange(self.batch, dtype=np.int32), steps)
         epoch = Epoch(order, warps, np.arange(steps, dtype=np.uint32) + 4_000_000_000)
         images = self.images if images is None else images
-        trainer = Trainer(images, self.labels, network, store, backend, scaling, rule, epoch)
+        trainer = Trainer(images, self.labels, network, store, backend, scaling, LOSS, rule, epoch)
         rows = [[rate, 0.9, 1 / (1 - 0.9**t), 1 / (1 - 0.99**t), 0.1] for t in range(1, steps + 1)]
         losses, hits = trainer.take(np.array(rows, backend.dtype))
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from cnn_cli.backends.devices import Array, copy_in, to_host
 from cnn_cli.backends.plan import Backend, Feed, Plan, Store
-from cnn_cli.backends.reference import log_softmax
+from cnn_cli.graph.graph import Graph
+from cnn_cli.graph.ops.losses import log_softmax
 from cnn_cli.models.model import Preprocessing
-from cnn_cli.nn.network import Network
 
 Scaling = tuple[Array, Array]
 
@@ -24,7 +24,7 @@ class ForwardPass:
     def __init__(
         self,
         images: np.ndarray,
-        network: Network,
+        network: Graph,
         store: Store,
         backend: Backend,
         scaling: Scaling,

@@ -8,9 +8,9 @@ import numpy as np
 from cnn_cli.backends.devices import copy_in, usable_cores
 from cnn_cli.backends.plan import Backend
 from cnn_cli.backends.reference import ReferenceBackend
+from cnn_cli.graph.graph import Graph
+from cnn_cli.graph.tensors import Shape, Tensor
 from cnn_cli.models.model import Model
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
 from cnn_cli.runtime.forward import ForwardPass, normalisation
 from cnn_cli.runtime.trust import choose_backend
 from cnn_cli.runtime.weights import to_store
@@ -23,12 +23,12 @@ _VALUES_A_THREAD = 2_500_000
 """16 pictures of 224x224: with fewer, the deep layers' weights are read too often for each."""
 
 
-def numpy_is_quicker(network: Network, pictures: int) -> bool:
+def numpy_is_quicker(network: Graph, pictures: int) -> bool:
     """Whether NumPy is done before the tuned kernels have loaded and packed the weights.
 
     The costs are nanoseconds, fitted to the two ResNets and the digits network on two cores.
     """
-    picture = 3 * sum(op.y.shape.size for op in network.ops) + network.macs / 125
+    picture = 3 * network.activations + network.macs / 125
     return pictures * picture < 40e6 + 6 * network.params
 
 
@@ -53,9 +53,9 @@ class Predictor:
         threads: int | None,
         expected: int,
         notify: Callable[[str], None] = lambda _: None,
-        cut: int = 0,
+        cut: Tensor | None = None,
     ) -> None:
-        """`run` also gives what enters the layer of number `cut`."""
+        """`run` also gives the values of `cut`."""
         network = model.network
         self._backend: Backend = ReferenceBackend()
         if gpu or not numpy_is_quicker(network, expected):
@@ -65,7 +65,7 @@ class Predictor:
         shape = network.input.shape
         self.batch = batch_size(shape, expected, gpu, threads or usable_cores())
         self._classes = len(model.labels)
-        self._stages = [self._stage(it) for it in model.stages(cut)]
+        self._stages = [self._stage(it) for it in model.stages(cut or network.input)]
 
     def _stage(self, model: Model) -> tuple[np.ndarray, ForwardPass]:
         network, backend = model.network, self._backend

@@ -12,7 +12,7 @@ from cnn_cli.backends.plan import Backend
 from cnn_cli.backends.reference import ReferenceBackend
 from cnn_cli.backends.select import tuned_backend
 from cnn_cli.errors import CnnError
-from cnn_cli.nn.ops import ACTIVATIONS
+from cnn_cli.graph.ops.activations import ACTIVATIONS
 from cnn_cli.runtime.check_cases import FLOAT64, PLAIN_SGD, Case, between, differences
 from cnn_cli.runtime.trainer import OptimizerConfig
 from cnn_cli.runtime.weights import Weights
@@ -62,7 +62,7 @@ CHECKS = (
     Check("dropout", between("dropout(0.3)")),
     Check("augmentation", Case("conv(4,3), dense", (9, 12, 3)), warped=True),
     *(
-        Check(name, _UPDATED, OptimizerConfig(name, 0.3, 0.99, 0.1), steps=4)
+        Check(name, _UPDATED, OptimizerConfig(name, 0.3, 0.99), steps=4)
         for name in ("sgd", "adamw")
     ),
 )

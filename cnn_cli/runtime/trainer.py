@@ -7,17 +7,17 @@ import numpy as np
 
 from cnn_cli.backends.devices import Array, copy_in, to_host
 from cnn_cli.backends.plan import SCHEDULE_COLUMNS, Backend, Feed, Plan, Store, TrainBuffers
-from cnn_cli.nn.network import Network
+from cnn_cli.graph.graph import Graph
+from cnn_cli.graph.ops.losses import Loss
 from cnn_cli.runtime.forward import Scaling
 
 
 class OptimizerConfig(NamedTuple):
-    """How a gradient is found and applied."""
+    """How a gradient is applied."""
 
     optimizer: Literal["sgd", "adamw"]
     weight_decay: float
     second_decay: float
-    smoothing: float
 
 
 class Epoch(NamedTuple):
@@ -34,11 +34,12 @@ class Trainer:
     def __init__(
         self,
         images: np.ndarray,
-        labels: np.ndarray,
-        network: Network,
+        targets: np.ndarray,
+        network: Graph,
         store: Store,
         backend: Backend,
         scaling: Scaling,
+        loss: Loss,
         rule: OptimizerConfig,
         first: Epoch,
         combine: Callable[[Array], None] | None = None,
@@ -50,7 +51,8 @@ class Trainer:
             return xp.zeros(shape, backend.dtype)
 
         self.training = TrainBuffers(
-            labels=xp.asarray(labels),
+            loss=loss,
+            targets=xp.asarray(targets),
             schedule=zeros(steps, SCHEDULE_COLUMNS),
             keys=xp.zeros(steps, np.uint32),
             losses=zeros(samples),

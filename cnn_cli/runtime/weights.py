@@ -6,7 +6,7 @@ import numpy as np
 
 from cnn_cli.backends.devices import Array, to_host
 from cnn_cli.backends.plan import Backend, Store
-from cnn_cli.nn.network import Network
+from cnn_cli.graph.graph import Graph
 
 Weights = dict[str, np.ndarray]
 
@@ -14,7 +14,7 @@ _ALIGNMENT = 16
 """Each parameter starts on a whole vector, so the update has no remainder to handle."""
 
 
-def initial_weights(network: Network, rng: np.random.Generator) -> Weights:
+def initial_weights(network: Graph, rng: np.random.Generator) -> Weights:
     """Uniform weights with a variance of 1 / fan-in (LeCun's), zero biases, and unit gains."""
     weights = {}
     for name, shape, role in network.parameters:
@@ -26,7 +26,7 @@ def initial_weights(network: Network, rng: np.random.Generator) -> Weights:
     return weights
 
 
-def to_store(network: Network, weights: Weights, backend: Backend) -> Store:
+def to_store(network: Graph, weights: Weights, backend: Backend) -> Store:
     offsets, ends, size = {}, [], 0
     for roles in (("weight",), ("bias", "gain"), ("mean", "variance")):
         for parameter in network.parameters:
@@ -40,7 +40,7 @@ def to_store(network: Network, weights: Weights, backend: Backend) -> Store:
     return Store(backend.xp.asarray(values), offsets, decayed=ends[0], trained=ends[1])
 
 
-def from_store(network: Network, store: Store) -> Weights:
+def from_store(network: Graph, store: Store) -> Weights:
     values = to_host(store.values)
     return {
         parameter.name: store.view(parameter, values).reshape(parameter.shape).astype(np.float32)
@@ -48,15 +48,15 @@ def from_store(network: Network, store: Store) -> Weights:
     }
 
 
-def layer_norms(network: Network, store: Store, flat: Array) -> dict[str, float]:
+def layer_norms(network: Graph, store: Store, flat: Array) -> dict[str, float]:
     """The length of each layer's part of `flat`, which is laid out as the trained values are."""
     values = to_host(flat)
     return {
-        placed.name: math.hypot(
-            *(_length(store.view(it, values)) for it in placed.parameters if it.trained)
+        node.name: math.hypot(
+            *(_length(store.view(it, values)) for it in node.parameters if it.trained)
         )
-        for placed in network.placed
-        if placed.params
+        for node in network.nodes
+        if node.params
     }
 
 

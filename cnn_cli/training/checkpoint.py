@@ -119,6 +119,8 @@ class Checkpoint:
         for name, now in self._identity.items():
             # An option that a later release adds is not in an earlier one's checkpoint.
             is_free = name.startswith("--") and name not in _UNSET_IN_FORMAT_1
+            # Format 1 kept a digest of the layers' text, which a graph does not have.
+            is_free |= name == "graph" and self._first_format == 1
             then = identity.get(name, now if is_free else None)
             if then == now:
                 continue

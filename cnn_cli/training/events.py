@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cnn_cli.data.datasets import Dataset
+from cnn_cli.graph.graph import Graph
 from cnn_cli.models.model import Model
-from cnn_cli.nn.network import Network
 from cnn_cli.progress import Notice, Progress
 from cnn_cli.tasks.metrics import Evaluation
 from cnn_cli.tasks.score import Score
@@ -14,8 +14,8 @@ from cnn_cli.training.recipes import Recipe
 
 class Started(NamedTuple):
     dataset: Dataset
-    network: Network
-    trained: Network
+    network: Graph
+    trained: Graph
     """The last layers of `network`, or all."""
     start: str | None
     """The model that it starts from."""

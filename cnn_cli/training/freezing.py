@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from cnn_cli.graph.tensors import Tensor
 from cnn_cli.training.preparation import Prepared
 
 _TRAINING_COST = 3.3
@@ -17,8 +18,8 @@ _SMALL_SHARE = 1 / 3
 
 
 class Freezing(NamedTuple):
-    cut: int
-    """How many of the first layers stay frozen."""
+    cut: Tensor
+    """The layers that lead to it stay frozen."""
     epochs: int | None
     """After the head's; None for as many as there is time for."""
     strength: float = 1
@@ -26,7 +27,7 @@ class Freezing(NamedTuple):
 
 
 def choose_freezing(
-    job: Prepared, cuts: list[int], fits_head: bool, work: float | None, is_geometric: bool
+    job: Prepared, cuts: list[Tensor], fits_head: bool, work: float | None, is_geometric: bool
 ) -> Freezing:
     """The most layers that can have enough epochs. `work` is what --time leaves room for.
 
@@ -34,11 +35,11 @@ def choose_freezing(
     not do for a label that `is_geometric`.
     """
     request, network, count = job.request, job.network, len(job.dataset.train)
-    head_alone = Freezing(len(network.layers) - 1, 0)
+    head_alone = Freezing(network.nodes[-1].input, 0)
     has_head = head_alone.cut in cuts
     # Frozen layers are run once, and could not see the pictures change.
     asks_to_augment = request.augment.lower() not in ("auto", "none")
-    cuts = [cut for cut in cuts if not cut or not (asks_to_augment or cut == head_alone.cut)]
+    cuts = cuts[:1] + [cut for cut in cuts[1:] if not (asks_to_augment or cut is head_alone.cut)]
     costs = {cut: _TRAINING_COST * count * network.split(cut)[1].macs for cut in cuts}
     epochs = request.epochs and request.epochs - fits_head
     settings = request.seconds, request.epochs, request.rate, request.batch, request.weight_decay
@@ -52,10 +53,10 @@ def choose_freezing(
 
     budgets = [] if work is None else [work]
     if epochs:
-        budgets.append(epochs * costs[0] * min(epochs / _ENOUGH_EPOCHS, 1))
+        budgets.append(epochs * costs[network.input] * min(epochs / _ENOUGH_EPOCHS, 1))
     budget = min(budgets, default=max(_USUAL_WORK, count * network.macs))
     affordable = [cut for cut in cuts if (epochs or _ENOUGH_EPOCHS) * costs[cut] <= budget]
-    cut = min(affordable, default=max(cuts))
+    cut = next(iter(affordable), cuts[-1])
     if epochs or request.seconds:
         return Freezing(cut, epochs)
     return Freezing(cut, min(max(int(budget / costs[cut]), _FEWEST_EPOCHS), _MOST_EPOCHS))

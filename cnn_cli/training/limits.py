@@ -4,8 +4,8 @@ import numpy as np
 
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.geometry import Pair, format_shape
-from cnn_cli.nn.layers import BatchNorm
-from cnn_cli.nn.network import Network
+from cnn_cli.graph.graph import Graph
+from cnn_cli.graph.ops.normalization import BatchNorm
 
 MAX_PARAMETERS = 250_000_000
 MAX_RESIZED_PIXELS = 2048 * 2048
@@ -24,7 +24,7 @@ def check_size(size: Pair) -> None:
         )
 
 
-def check_parameters(network: Network) -> None:
+def check_parameters(network: Graph) -> None:
     if not network.params:
         raise CnnError("the network has nothing to train", "End --arch with a bare 'dense'.")
     if network.params > MAX_PARAMETERS:
@@ -34,10 +34,10 @@ def check_parameters(network: Network) -> None:
         )
 
 
-def step_bytes(network: Network, batch: int) -> int:
+def step_bytes(network: Graph, batch: int) -> int:
     """The least that a step on the CPU needs. Only batch norm holds the whole batch at once."""
-    normed = sum(op.x.shape.size for _, layer, op in network.placed if isinstance(layer, BatchNorm))
-    largest = max(op.y.shape.size for op in network.ops)
+    normed = sum(it.input.shape.size for it in network.nodes if isinstance(it.op, BatchNorm))
+    largest = max(node.output.shape.size for node in network.nodes)
     return 4 * (_WEIGHT_COPIES * network.params + max(batch * normed, largest))
 
 
@@ -52,8 +52,8 @@ def check_memory(needed: int) -> None:
         ) from None
 
 
-def check_activations(network: Network, batch: int, workers: int) -> None:
-    values = batch // workers * sum(op.y.shape.size for op in network.ops)
+def check_activations(network: Graph, batch: int, workers: int) -> None:
+    values = batch // workers * network.activations
     if values > MAX_BATCH_VALUES:
         raise CnnError(
             f"a batch of {batch} has {values:,} activations, and the limit is {MAX_BATCH_VALUES:,}",
@@ -61,16 +61,16 @@ def check_activations(network: Network, batch: int, workers: int) -> None:
         )
 
 
-def check_batch(network: Network, batch: int, workers: int) -> None:
+def check_batch(network: Graph, batch: int, workers: int) -> None:
     if batch < workers:
         raise UsageError(
             f"a batch of {batch} cannot be divided among {workers} workers",
             "Use fewer workers, or a larger --batch-size if there are the pictures for it.",
         )
-    for name, layer, op in network.placed:
-        if isinstance(layer, BatchNorm) and batch // workers * op.x.shape.pixels == 1:
+    for node in network.nodes:
+        if isinstance(node.op, BatchNorm) and batch // workers * node.input.shape.pixels == 1:
             raise UsageError(
-                f"{name} would have one value a channel to normalise, and would learn nothing",
+                f"{node.name} would have one value a channel to normalise, and would learn nothing",
                 f"Use a --batch-size above {2 * workers - 1}.",
             )
     check_activations(network, batch, workers)

@@ -12,8 +12,9 @@ from cnn_cli.backends.devices import copy_in, to_host
 from cnn_cli.backends.plan import Backend
 from cnn_cli.data.datasets import Dataset, Split
 from cnn_cli.errors import CnnError
+from cnn_cli.graph.graph import Graph
+from cnn_cli.graph.ops.losses import CrossEntropy
 from cnn_cli.models.model import Preprocessing
-from cnn_cli.nn.network import Network
 from cnn_cli.parallel.gradients import averaging
 from cnn_cli.parallel.team import Team
 from cnn_cli.progress import Notice
@@ -40,7 +41,7 @@ _DIVERGED_LOSS = 1e4
 class TrainSpec(NamedTuple):
     """What is to be trained, on what, and how."""
 
-    network: Network
+    network: Graph
     weights: Weights
     dataset: Dataset
     preprocessing: Preprocessing
@@ -83,8 +84,10 @@ class Run:
         labels = np.zeros(len(train.images), np.int32)
         labels[train.rows] = train.labels
         combine = averaging(self._team, backend.xp, batch)
-        first = self._draw()
-        self._trainer = Trainer(train.images, labels, *bound, self._recipe.rule, first, combine)
+        first, loss = self._draw(), CrossEntropy(self._recipe.smoothing)
+        self._trainer = Trainer(
+            train.images, labels, *bound, loss, self._recipe.rule, first, combine
+        )
         self._trainer.begin(first, self._at.step)
         self._validator = dataset.validation and Validator(
             dataset.validation, *bound, batch, self._team

@@ -13,15 +13,16 @@ from cnn_cli.data.near_copies import exact_copies, near_copies
 from cnn_cli.data.splitting import USUAL_HELD_OUT, hold_out, measure
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.geometry import format_shape
+from cnn_cli.graph.graph import Graph
+from cnn_cli.graph.serialization import to_records
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.io.digests import digest
 from cnn_cli.io.units import PixelRange, Units, UnknownUnitsError
 from cnn_cli.models.model import Model, Preprocessing
 from cnn_cli.models.onnx_overrides import OnnxOverrides
 from cnn_cli.models.pretrained import PRETRAINED, DownloadError
 from cnn_cli.models.sources import open_model
-from cnn_cli.nn.grammar import describe
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
+from cnn_cli.nn.layers import build
 from cnn_cli.parallel.team import Team
 from cnn_cli.progress import Notice, Tell
 from cnn_cli.runtime.weights import Weights
@@ -48,7 +49,7 @@ _FREE_TO_CHANGE = (
 class Prepared(NamedTuple):
     request: TrainSettings
     dataset: Dataset
-    network: Network
+    network: Graph
     weights: Weights
     preprocessing: Preprocessing
     start: Model | None
@@ -82,12 +83,12 @@ class Prepared(NamedTuple):
         data = [digest(array.tobytes()) for part in parts for array in part]
         start = self.start and [digest(it.tobytes()) for _, it in sorted(self.weights.items())]
         layers = digest(
-            f"{describe(self.network.layers)} {format_shape(self.network.input.shape)}".encode()
+            f"{to_records(self.network)} {format_shape(self.network.input.shape)}".encode()
         )
         return settings | {
             "data": [*data, digest(ascii(self.dataset.labels).encode())],
             "first weights": start,
-            "layers": layers,
+            "graph": layers,
         }
 
 
@@ -113,7 +114,7 @@ def prepare(
         network = inherit_network(start, shape, found.labels)
     else:
         shape = Shape(*(request.size or _scratch_extent(request, native, found)), native.channels)
-        network = Network(choose_layers(request, shape, count, first_format > 1), shape, classes)
+        network = build(choose_layers(request, shape, count, first_format > 1), shape, classes)
     _check(network, found)
     _check_early(request, network, found, not start, team)
 
@@ -231,7 +232,7 @@ def _scratch_extent(
     return max(round(native.height * shrink), 1), max(round(native.width * shrink), 1)
 
 
-def _check(network: Network, found: Dataset | Listing) -> None:
+def _check(network: Graph, found: Dataset | Listing) -> None:
     if network.output.shape != (1, 1, len(found.labels)):
         raise CnnError(
             f"the network gives {format_shape(network.output.dimensions)} values, and {found.name} has "
@@ -242,7 +243,7 @@ def _check(network: Network, found: Dataset | Listing) -> None:
 
 
 def _check_early(
-    request: TrainSettings, network: Network, found: Dataset | Listing, is_new: bool, team: Team
+    request: TrainSettings, network: Graph, found: Dataset | Listing, is_new: bool, team: Team
 ) -> None:
     """What would fail anyway, found before the pictures are read, which can take minutes."""
     shape = network.input.shape

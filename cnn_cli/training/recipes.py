@@ -6,11 +6,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from cnn_cli.data.datasets import Split
+from cnn_cli.graph.graph import Graph
+from cnn_cli.graph.ops.normalization import BatchNorm
+from cnn_cli.graph.tensors import Shape, Tensor
 from cnn_cli.nn.auto import auto_architecture, is_small_grey
 from cnn_cli.nn.grammar import parse
-from cnn_cli.nn.layers import BatchNorm, Layer, Residual
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
+from cnn_cli.nn.layers import Layers
 from cnn_cli.nn.presets import resolve
 from cnn_cli.runtime.trainer import OptimizerConfig
 from cnn_cli.runtime.weights import Weights, initial_weights
@@ -26,6 +27,7 @@ class Recipe(NamedTuple):
     rate: float
     momentum: float
     rule: OptimizerConfig
+    smoothing: float
     augmentation: Augmentation
     balanced: bool
     """Whether every class is drawn equally often."""
@@ -72,7 +74,7 @@ _HEAD_OPTIMIZERS = {"adamw": (0.003, 1.0), "sgd": (0.003, 0.01)}
 
 def choose_layers(
     request: TrainSettings, shape: Shape, count: int, pads_odd_sides: bool = True
-) -> tuple[Layer, ...]:
+) -> Layers:
     if not (request.is_auto or request.is_scratch):
         return resolve(request.arch, shape)
     kind, samples = _kind_of(shape), (request.epochs or 0) * count
@@ -80,11 +82,11 @@ def choose_layers(
     return parse(auto_architecture(shape, patient, pads_odd_sides))
 
 
-def choose_weights(request: TrainSettings, network: Network) -> Weights:
+def choose_weights(request: TrainSettings, network: Graph) -> Weights:
     """Our deep network without skips learns much sooner if its layers start by passing maps on."""
     weights = initial_weights(network, np.random.default_rng([request.seed, 0]))
     is_ours = (request.is_auto or request.is_scratch) and not request.start
-    has_skips = any(isinstance(layer, Residual) for layer in network.layers)
+    has_skips = any(len(node.inputs) > 1 for node in network.nodes)
     if is_ours and not (has_skips or is_small_grey(network.input.shape)):
         for filters in [it for it in weights.values() if it.ndim == 4][1:]:
             passed = np.arange(min(filters.shape[:2]))
@@ -97,13 +99,15 @@ def head_recipe(request: TrainSettings, usual: Recipe) -> Recipe:
     """For a dense layer on standardised features, in one long epoch."""
     rate, decay = _HEAD_OPTIMIZERS[request.optimizer]
     decay = decay if request.weight_decay is None else request.weight_decay
-    rule = OptimizerConfig(request.optimizer, decay, second_decay=0.99, smoothing=_SMOOTHING)
+    rule = OptimizerConfig(request.optimizer, decay, second_decay=0.99)
     batch = usual.batch if request.batch else 64
-    return usual.unaugmented()._replace(epochs=1, batch=batch, rate=request.rate or rate, rule=rule)
+    return usual.unaugmented()._replace(
+        epochs=1, batch=batch, rate=request.rate or rate, rule=rule, smoothing=_SMOOTHING
+    )
 
 
 def fine_tuning_recipe(
-    request: TrainSettings, usual: Recipe, network: Network, cut: int, weights: Weights
+    request: TrainSettings, usual: Recipe, network: Graph, cut: Tensor, weights: Weights
 ) -> Recipe:
     """AdamW moves each weight by about the rate, so the rate follows the size of the weights."""
     trained, rate = network.split(cut)[1], usual.rate / 10
@@ -117,7 +121,7 @@ def fine_tuning_recipe(
 
 
 def choose_recipe(
-    request: TrainSettings, network: Network, train: Split, test_augmentation: bool = True
+    request: TrainSettings, network: Graph, train: Split, test_augmentation: bool = True
 ) -> Recipe:
     """The settings for training `network` from its first weights.
 
@@ -131,7 +135,7 @@ def choose_recipe(
     normed_rate, plain_rate, decay = _OPTIMIZERS[request.optimizer]
     is_firm = kind is _OTHER and count >= _MANY
     decay *= _FIRM_DECAY if is_firm and request.optimizer == "adamw" else 1
-    normed = any(isinstance(placed.layer, BatchNorm) for placed in network.placed)
+    normed = any(isinstance(node.op, BatchNorm) for node in network.nodes)
     is_auto = request.augment.lower() == "auto"
     usual = kind.augment if count >= _MANY else kind.augment_few
     candidates = parse_augmentation(usual if is_auto else request.augment, shape.extent)
@@ -150,8 +154,8 @@ def choose_recipe(
             request.optimizer,
             weight_decay=decay if request.weight_decay is None else request.weight_decay,
             second_decay=0.99,
-            smoothing=_FIRM_SMOOTHING if is_firm else _SMOOTHING,
         ),
+        smoothing=_FIRM_SMOOTHING if is_firm else _SMOOTHING,
         augmentation=candidates._replace(**{it.name: 0 for it in doubts}),
         balanced=bool(sizes.max() >= _UNBALANCED * sizes.min()),
         doubts=doubts,

@@ -11,9 +11,11 @@ import numpy as np
 
 from cnn_cli.backends.devices import usable_cores
 from cnn_cli.data.datasets import Dataset, Split
+from cnn_cli.graph.graph import Graph
+from cnn_cli.graph.ops.dropout import Dropout
+from cnn_cli.graph.ops.linear import Conv, Dense
+from cnn_cli.graph.tensors import Tensor
 from cnn_cli.models.model import Preprocessing
-from cnn_cli.nn.layers import Conv, Dense, Dropout, Residual
-from cnn_cli.nn.network import Network
 from cnn_cli.parallel.team import ALONE
 from cnn_cli.progress import Progress
 from cnn_cli.runtime.forward import ForwardPass, normalisation
@@ -27,15 +29,14 @@ from cnn_cli.training.state import Best, State
 MAX_FEATURE_BYTES = 2_000_000_000
 
 
-def possible_cuts(network: Network, dataset: Dataset) -> list[int]:
-    """How many layers may be frozen: none, or up to a block whose input fits in memory."""
-    count = len(dataset.train) + len(dataset.validation or ())
-    return [0] + [
+def possible_cuts(network: Graph, dataset: Dataset) -> list[Tensor]:
+    """Where freezing may end: at the input, or before a block whose input fits in memory."""
+    count, (first, *inner, _) = len(dataset.train) + len(dataset.validation or ()), network.cuts()
+    return [first] + [
         cut
-        for cut, layer in enumerate(network.layers)
-        if cut
-        and isinstance(layer, Conv | Residual | Dense)
-        and 4 * count * network.split(cut)[0].output.shape.size <= MAX_FEATURE_BYTES
+        for cut in inner
+        if not (reader := network.sole_reader(cut)) or isinstance(reader.op, Conv | Dense)
+        if 4 * count * cut.shape.size <= MAX_FEATURE_BYTES
     ]
 
 
@@ -50,9 +51,9 @@ def forward_speed(spec: TrainSpec, worker: Worker) -> float:
     return worker.team.size * len(rows) * spec.network.macs / seconds
 
 
-def cache_features(spec: TrainSpec, cut: int, worker: Worker) -> TrainSpec:
+def cache_features(spec: TrainSpec, cut: Tensor, worker: Worker) -> TrainSpec:
     """The course of the layers from `cut` on, whose pictures are the output of those before."""
-    if not cut:
+    if cut is spec.network.input:
         return spec
     front, back = spec.network.split(cut)
     dataset, channels = spec.dataset, front.output.shape.channels
@@ -83,7 +84,7 @@ def cache_features(spec: TrainSpec, cut: int, worker: Worker) -> TrainSpec:
 
 def fit_head(spec: TrainSpec, worker: Worker) -> tuple[Best, Score, dict[str, float]]:
     """Train the last layer alone, as epoch 1. Also gives its training score and gradient norm."""
-    spec = cache_features(spec, len(spec.network.layers) - 1, worker)
+    spec = cache_features(spec, spec.network.nodes[-1].input, worker)
     # It takes a moment, so sharing it out would only add messages.
     quiet = Worker(worker.backend, ALONE, lambda _: None)
     weights, norms = worker.team.from_leader(lambda: _trained_head(spec, quiet))
@@ -104,7 +105,8 @@ def _trained_head(spec: TrainSpec, worker: Worker) -> tuple[Weights, dict[str, f
     spread = float(np.sqrt(np.square(sample - mean).mean())) or 1.0
     scale = spec.dataset.scale
     steps = Preprocessing(tuple(mean / scale), (spread / scale,) * shape.channels, scale, "resize")
-    network = spec.network.with_layers((Dropout(HEAD_DROPOUT), Dense()))
+    network, (dense,) = Graph(spec.network.input), spec.network.nodes
+    network.add(dense.op, network.add(Dropout(HEAD_DROPOUT), network.input), name=dense.name)
     passes = max(math.ceil(HEAD_SAMPLES / len(train)), 8)
     repeated = train.subset(np.tile(np.arange(len(train)), passes))
     head = TrainSpec(
@@ -128,14 +130,14 @@ def _trained_head(spec: TrainSpec, worker: Worker) -> tuple[Weights, dict[str, f
     return weights, state.history[0].gradient_norms
 
 
-def _batch(part: Network, split: Split, worker: Worker) -> int:
+def _batch(part: Graph, split: Split, worker: Worker) -> int:
     share = -(-len(split) // worker.team.size)
     fitting = batch_size(part.input.shape, share, worker.backend.xp is not np, usable_cores())
     return worker.team.leaders(min(fitting, share))
 
 
 def _forward_pass(
-    spec: TrainSpec, part: Network, split: Split, worker: Worker, batch: int
+    spec: TrainSpec, part: Graph, split: Split, worker: Worker, batch: int
 ) -> ForwardPass:
     backend = worker.backend
     scaling = normalisation(spec.preprocessing, backend, spec.dataset.scale)

@@ -4,7 +4,7 @@ import numpy as np
 
 from cnn_cli.backends.plan import Backend, Store
 from cnn_cli.data.datasets import Split
-from cnn_cli.nn.network import Network
+from cnn_cli.graph.graph import Graph
 from cnn_cli.parallel.team import Team
 from cnn_cli.runtime.forward import ForwardPass, Scaling
 from cnn_cli.tasks.metrics import Evaluation, compare
@@ -18,7 +18,7 @@ class Validator:
     def __init__(
         self,
         split: Split,
-        network: Network,
+        network: Graph,
         store: Store,
         backend: Backend,
         scaling: Scaling,
@@ -26,7 +26,7 @@ class Validator:
         team: Team,
     ) -> None:
         self._split, self._mine, self._team = split, split.subset(team.share(len(split))), team
-        self._most = max(min(len(self._mine), _MOST_LOGITS // network.classes), 1)
+        self._most = max(min(len(self._mine), _MOST_LOGITS // network.output.shape.size), 1)
         self._forward_pass = ForwardPass(
             split.images, network, store, backend, scaling, -(-batch // team.size), most=self._most
         )

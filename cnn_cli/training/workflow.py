@@ -12,6 +12,7 @@ import numpy as np
 
 from cnn_cli.backends.devices import usable_cores
 from cnn_cli.errors import CnnError
+from cnn_cli.graph.tensors import Tensor
 from cnn_cli.io.files.atomic import is_special
 from cnn_cli.models.model import Model, save_model
 from cnn_cli.parallel.team import ALONE, Team
@@ -75,9 +76,9 @@ class _Training:
     def carry_out(self) -> Finished:
         state, tell = self._state, self._worker.tell
         spec, starts_with_head = self._choose_spec()
-        is_head_only = starts_with_head and state.position.cut == len(spec.network.layers) - 1
+        is_head_only = starts_with_head and self._cut is spec.network.nodes[-1].input
         self._announce(spec.recipe, starts_with_head, is_head_only)
-        spec = transfer.cache_features(spec, state.position.cut, self._worker)
+        spec = transfer.cache_features(spec, self._cut, self._worker)
         if fits_head := starts_with_head and not self._is_resumed:
             spec = self._fit_head(spec, is_head_only)
         # From here on there is work to lose.
@@ -103,12 +104,12 @@ class _Training:
         if not job.start:
             return self._whole, False
         cuts = transfer.possible_cuts(job.network, job.dataset)
-        starts_with_head = job.has_new_head and len(job.network.layers) - 1 in cuts
+        starts_with_head = job.has_new_head and job.network.nodes[-1].input in cuts
         return self._with_depth(self._whole, cuts, starts_with_head), starts_with_head
 
     def _announce(self, recipe: Recipe, starts_with_head: bool, is_head_only: bool) -> None:
         job, position, (backend, team, tell) = self._job, self._state.position, self._worker
-        trained = job.network.split(position.cut)[1]
+        trained = job.network.split(self._cut)[1]
         check_batch(trained, recipe.batch, team.size)
         epochs = 1 if is_head_only else recipe.epochs and recipe.epochs + starts_with_head
         device = backend.description if team.size == 1 else f"{team.size} x {backend.description}"
@@ -117,7 +118,7 @@ class _Training:
         if self._is_resumed:
             tell(Notice(f"Resuming in epoch {position.epoch}."))
 
-    def _with_depth(self, spec: TrainSpec, cuts: list[int], starts_with_head: bool) -> TrainSpec:
+    def _with_depth(self, spec: TrainSpec, cuts: list[Tensor], starts_with_head: bool) -> TrainSpec:
         request, network, dataset = self._job.request, spec.network, spec.dataset
         work = None
         if request.seconds and not self._is_resumed:
@@ -127,11 +128,11 @@ class _Training:
         is_geometric = any(it.classes for it in spec.recipe.doubts)
         depth = choose_freezing(self._job, cuts, starts_with_head, work, is_geometric)
         if not self._is_resumed:
-            self._state.position.cut = depth.cut
-        cut = self._state.position.cut
+            self._state.position.cut = network.cuts().index(depth.cut)
+        cut = self._cut
         recipe = fine_tuning_recipe(request, spec.recipe, network, cut, spec.weights)
         recipe = recipe._replace(epochs=depth.epochs, rate=recipe.rate * depth.strength)
-        return spec._replace(recipe=recipe.unaugmented() if cut else recipe)
+        return spec._replace(recipe=recipe if cut is network.input else recipe.unaugmented())
 
     def _fit_head(self, spec: TrainSpec, is_all: bool) -> TrainSpec:
         """The user's settings are for fine-tuning, unless the head `is_all` that is trained."""
@@ -197,6 +198,10 @@ class _Training:
         if start and Path(start).resolve() == output.resolve():
             return output.with_stem(f"{output.stem}.unfinished")
         return output
+
+    @property
+    def _cut(self) -> Tensor:
+        return self._job.network.cuts()[self._state.position.cut]
 
     def _spent(self) -> float:
         return time.perf_counter() - self._started

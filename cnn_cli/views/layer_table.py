@@ -3,37 +3,38 @@
 from typing import Any
 
 from cnn_cli.geometry import Pair, Window, format_shape, side
-from cnn_cli.nn.network import Network, Placed
-from cnn_cli.nn.ops import Convolve, Pool
+from cnn_cli.graph.graph import Graph, Node
+from cnn_cli.graph.ops.linear import Conv
+from cnn_cli.graph.ops.pooling import Pool
 
 _HEADINGS = "layer", "window", "output", "parameters", "multiply-adds", "field", "memory"
 _TEXT_COLUMNS = 3
 _FLOAT32_BYTES = 4
 
 
-def record(network: Network) -> dict[str, Any]:
+def record(network: Graph) -> dict[str, Any]:
     layers = [
         {
-            "name": placed.name,
-            "output": placed.op.y.dimensions,
-            "params": placed.params,
-            "macs": placed.macs,
-            "receptive_field": _one_if_square(placed.op.y.field),
+            "name": node.name,
+            "output": node.output.dimensions,
+            "params": node.params,
+            "macs": node.macs,
+            "receptive_field": _one_if_square(node.output.field),
         }
-        for placed in network.placed
+        for node in network.nodes
     ]
     totals = {"output": network.output.dimensions, "params": network.params, "macs": network.macs}
     return {**totals, "layers": layers}
 
 
-def table(network: Network) -> list[str]:
+def table(network: Graph) -> list[str]:
     """Plain aligned text: importing Rich would take longer than the rest of the command."""
     source = network.input
-    values = source.shape.size + sum(placed.op.y.shape.size for placed in network.placed)
+    values = source.shape.size + network.activations
     rows = [
         _HEADINGS,
         ("input", "", format_shape(source.dimensions), "", "", "", _memory(source.shape.size)),
-        *map(_row, network.placed),
+        *map(_row, network.nodes),
         ("total", "", "", f"{network.params:,}", f"{network.macs:,}", "", _memory(values)),
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -46,37 +47,35 @@ def table(network: Network) -> list[str]:
     ]
 
 
-def working(network: Network) -> list[str]:
+def working(network: Graph) -> list[str]:
     """The formula for each layer that slides a window."""
     from cnn_cli.views.formulas import formula, unread
 
     lines = []
-    for placed in network.placed:
-        if window := _window(placed):
-            extent = placed.op.x.shape.extent
-            lines.append(f"{placed.name} on {format_shape(placed.op.x.dimensions)}")
+    for node in network.nodes:
+        if window := _window(node):
+            extent = node.input.shape.extent
+            lines.append(f"{node.name} on {format_shape(node.input.dimensions)}")
             lines += [f"  {line}" for line in formula(window, extent) + unread(window, extent)]
     return lines
 
 
-def _row(placed: Placed) -> tuple[str, ...]:
-    y, window = placed.op.y, _window(placed)
+def _row(node: Node) -> tuple[str, ...]:
+    y, window = node.output, _window(node)
     stride = f"/{side(window.stride)}" if window and window.stride != (1, 1) else ""
     return (
-        placed.name,
+        node.name,
         format_shape(window.size) + stride if window else "",
         format_shape(y.dimensions),
-        f"{placed.params:,}",
-        f"{placed.macs:,}",
+        f"{node.params:,}",
+        f"{node.macs:,}",
         side(y.field),
         _memory(y.shape.size),
     )
 
 
-def _window(placed: Placed) -> Window | None:
-    if isinstance(placed.op, Convolve | Pool) and placed.layer.kind not in ("dense", "gap"):
-        return placed.op.window
-    return None
+def _window(node: Node) -> Window | None:
+    return node.window if isinstance(node.op, Conv | Pool) else None
 
 
 def _one_if_square(sides: Pair) -> int | Pair:

@@ -39,7 +39,7 @@ class TrainingView(ProgressView):
         splits = {"train": dataset.train, "validate": dataset.validation, "test": dataset.test}
         counts = ", ".join(f"{len(it):,} to {use}" for use, it in splits.items() if it)
         notice(
-            f"{dataset.name}: {format_shape(network.input.shape)}, {network.classes} classes; {counts}"
+            f"{dataset.name}: {format_shape(network.input.shape)}, {len(dataset.labels)} classes; {counts}"
         )
         part = f"{trained.params:,} of " if trained.params < network.params else ""
         lead = f"From {start}, training " if start else ""

@@ -1,9 +1,15 @@
 """Small networks at awkward sizes."""
 
 import random
+from dataclasses import dataclass
 
 from cnn_cli.errors import CnnError
-from cnn_cli.nn.ops import ACTIVATIONS
+from cnn_cli.graph.graph import Graph
+from cnn_cli.graph.ops.activations import ACTIVATIONS, Tanh
+from cnn_cli.graph.ops.branches import Add
+from cnn_cli.graph.ops.linear import Conv, Dense
+from cnn_cli.graph.ops.normalization import BatchNorm
+from cnn_cli.graph.tensors import Shape, Tensor
 from cnn_cli.runtime.check_cases import CLASSES, FLOAT64, PLAIN_SGD, Case, between, differences
 
 __all__ = ["CLASSES", "FLOAT64", "PLAIN_SGD", "Case", "between"]
@@ -15,6 +21,23 @@ def assert_close(actual, expected, tolerance):
     assert actual.keys() == expected.keys()
     for name, error in differences(actual, expected).items():
         assert error <= tolerance, f"{name} is off by {error:.2e}"
+
+
+@dataclass(frozen=True)
+class Crossing(Case):
+    """Branches that cross, which --arch cannot write, and a tensor that is added to itself."""
+
+    arch: str = "crossing branches"
+
+    @property
+    def network(self):
+        graph = Graph(Tensor(Shape(*self.shape)))
+        x = graph.add(Conv(5, 1), graph.input)
+        inner = graph.add(Conv(5, 3, pad=1), x)
+        left = graph.add(Add(), graph.add(BatchNorm(), inner), x)
+        right = graph.add(Tanh(), graph.add(Add(), inner, inner))
+        graph.add(Dense(CLASSES), graph.add(Add(), left, right))
+        return graph
 
 
 def random_case(seed):
@@ -52,6 +75,7 @@ LAYER_CASES = [
     Case("maxpool(2), tanh, res(relu), dense"),
     Case("res(conv(3,3,pad=1)), dense"),
     Case("conv(5,1), gap"),
+    Crossing(),
     *(between(f"conv({n},3,pad=1)", n) for n in (1, 3, 5, 7, 9, 15, 16, 17)),
     *(between(f"conv({n + 2},3,pad=1)", n, (8, 11)) for n in (31, 33, 79)),
     between("conv(48,3)", 32, (10, 10), batch=19),

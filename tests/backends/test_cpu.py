@@ -15,7 +15,7 @@ from cnn_cli.backends.cpu.winograd import Winograd
 from tests.backends.cases import FLOAT64, Case, assert_close, between
 
 DEEP = Case(
-    "conv(32,3,pad=1), bn, relu, res(conv(32,3,pad=1), bn, gelu), avgpool(2), "
+    "conv(32,3,pad=1), bn, silu, res(conv(32,3,pad=1), bn, gelu), avgpool(2), "
     "conv(96,3,pad=1), bn, tanh, dropout(0.1), dense(70), tanh, dense",
     (24, 20, 3),
     batch=37,
@@ -50,11 +50,11 @@ def test_large_weights_are_divided_among_the_threads(layer, threads, monkeypatch
         monkeypatch.setattr(kind, "block_gradient", spied(kind.block_gradient, blocks))
     case = between(layer, 113, (7, 8), batch=9)
     assert_close(case.train(cpu(threads)).gradients, case.train(FLOAT64).gradients, 1e-4)
-    assert "conv2.weight" in blocks
+    assert "conv2" in blocks
 
 
 def spied(method, names):
-    return lambda self, *block: names.append(self.op.weight.name) or method(self, *block)
+    return lambda self, *block: names.append(self.node.name) or method(self, *block)
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5, 16, 64])

@@ -18,7 +18,7 @@ from cnn_cli.runtime.trust import choose_backend
 from tests.backends.cases import FLOAT64, Case, assert_close
 from tests.parallel.short_runs import BATCH, trained
 
-ADAMW = OptimizerConfig("adamw", weight_decay=0.01, second_decay=0.99, smoothing=0.1)
+ADAMW = OptimizerConfig("adamw", weight_decay=0.01, second_decay=0.99)
 EVERY_KERNEL = STEP_CHECK.case
 LARGE = [
     Case(
@@ -61,7 +61,7 @@ def test_every_kernel_compiles_once(card, activations, tmp_path, monkeypatch):
     assert {variant.kernel for variant in variants} == {
         *("convolve", "weight_gradient", "channel_sums", "activate", "norm_gradients"),
         *("activate_back", "clear", "add", "gather", "scatter", "drop", "load_images"),
-        *("update", "advance", "score", "record"),
+        *("update", "advance", "cross_entropy", "record"),
     }
     first, again = (
         binaries(variants, card.capability, lambda: announcements.append(1)) for _ in "12"

@@ -124,7 +124,7 @@ def test_updates_match_pytorch(optimizer, backend):
         peer.zero_grad()
         losses()[0].mean().backward()
         peer.step()
-    step = case.train(backend, rule=OptimizerConfig(optimizer, 0.3, 0.99, 0.1), steps=4, rate=0.01)
+    step = case.train(backend, rule=OptimizerConfig(optimizer, 0.3, 0.99), steps=4, rate=0.01)
     assert_close(step.weights, as_arrays(tensors), TOLERANCE)
 
 
@@ -147,7 +147,7 @@ def test_augmentation_matches_scipy(dtype, backend):
 def test_a_network_cut_in_two_gives_the_same_scores(backend, cut):
     case = Case("conv(19,3), bn, relu, res(conv(19,1), bn), gap, dense")
     values, rows = case.images, np.array([4, 0, 2])
-    for part in case.network.split(cut):
+    for part in (network := case.network).split(network.cuts()[cut]):
         ones = backend.xp.ones(part.input.shape.channels, backend.dtype)
         store = to_store(part, case.weights, backend)
         forward_pass = ForwardPass(values, part, store, backend, (ones, 0 * ones), batch=2)

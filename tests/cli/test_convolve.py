@@ -10,10 +10,10 @@ import pytest
 from PIL import Image
 from scipy import signal
 
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.models.model import Model, Preprocessing, save_model
 from cnn_cli.nn.grammar import parse
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
+from cnn_cli.nn.layers import build
 
 GRID = "1 2 3; 4 5 6; 7 8 9"
 
@@ -93,7 +93,7 @@ def test_a_layers_axes_and_biases(cnn):
 
 
 def test_a_models_layer_brings_its_bias_stride_padding_and_groups(cnn):
-    network = Network(parse("conv(4,3,stride=2,pad=1,groups=2), gap, dense"), Shape(7, 7, 2), 2)
+    network = build(parse("conv(4,3,stride=2,pad=1,groups=2), gap, dense"), Shape(7, 7, 2), 2)
     rng = np.random.default_rng(0)
     weights = {p.name: rng.normal(size=p.shape).astype("f4") for p in network.parameters}
     steps = Preprocessing((0, 0), (1, 1), 255, "resize")

@@ -10,7 +10,7 @@ from cnn_cli.backends import code_cache
 from cnn_cli.backends.cpu.backend import CpuBackend
 from cnn_cli.backends.reference import ReferenceBackend
 from cnn_cli.errors import CnnError
-from cnn_cli.nn.ops import Pool
+from cnn_cli.graph.ops.losses import CrossEntropy
 from cnn_cli.runtime import self_check
 from cnn_cli.runtime.self_check import CHECKS
 
@@ -49,7 +49,7 @@ class Faulty(ReferenceBackend):
         self.fault = fault
 
     def compile(self, plan):
-        if any(isinstance(op, Pool) and op.mode == "avg" for op in plan.network.ops):
+        if any(node.op.kind in ("avgpool", "gap") for node in plan.network.nodes):
             plan = self.fault(plan)
         return super().compile(plan)
 
@@ -59,7 +59,7 @@ def wrong_forwards(plan):
 
 
 def wrong_in_training(plan):
-    return replace(plan, training=plan.training and replace(plan.training, smoothing=0.11))
+    return replace(plan, training=plan.training and replace(plan.training, loss=CrossEntropy(0.11)))
 
 
 def nan_after_the_update(plan):

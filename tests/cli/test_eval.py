@@ -6,12 +6,12 @@ import pytest
 from PIL import Image
 from rich.cells import cell_len
 
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.inference import predict
 from cnn_cli.io.digests import digest
 from cnn_cli.models.model import Model, Preprocessing, fingerprints, save_model
 from cnn_cli.nn.grammar import parse
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
+from cnn_cli.nn.layers import build
 
 COLOURS = {"red": (200, 0, 0), "green": (0, 200, 0), "blue": (0, 0, 200)}
 
@@ -19,7 +19,7 @@ COLOURS = {"red": (200, 0, 0), "green": (0, 200, 0), "blue": (0, 0, 200)}
 def colour_model(labels=tuple(COLOURS), seen=(), scale=255):
     """Output i is the brightness of channel i, round and round. The last also has a head start."""
     shape = Shape(4, 4, 3)
-    network = Network(parse("gap, dense"), shape, len(labels))
+    network = build(parse("gap, dense"), shape, len(labels))
     weights = {
         "dense1.weight": 9 * np.eye(3, dtype=np.float32)[np.arange(len(labels)) % 3],
         "dense1.bias": np.float32([0] * (len(labels) - 1) + [1]),

@@ -15,9 +15,9 @@ from cnn_cli.data.loading import load, native_shape
 from cnn_cli.data.preprocessing.framing import prepare_array, read_input, to_unit
 from cnn_cli.data.sample_stats import SampleStats
 from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.io.digests import digest
 from cnn_cli.io.units import Units, levels_of
-from cnn_cli.nn.ops import Shape
 from cnn_cli.progress import Notice
 from tests.data.test_preprocessing import model
 

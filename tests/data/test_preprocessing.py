@@ -8,12 +8,12 @@ from scipy.ndimage import center_of_mass
 from cnn_cli.data.datasets import find_dataset
 from cnn_cli.data.preprocessing.framing import fit_picture, prepare_array, read_input, to_unit
 from cnn_cli.errors import CnnError
+from cnn_cli.graph.ops.linear import Dense
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.io.images.formats import Picture, read_picture
 from cnn_cli.io.units import Units
 from cnn_cli.models.model import Model, Preprocessing
-from cnn_cli.nn.layers import Dense
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
+from cnn_cli.nn.layers import build
 from tests.data.simulated_digits import SCENES, enlarged, photograph
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
@@ -27,7 +27,7 @@ def prepare_picture(picture, model):
 
 def model(*shape, scale=255.0, framing="resize"):
     steps = Preprocessing((0.0,) * shape[2], (1.0,) * shape[2], scale, framing)
-    return Model(Network([Dense()], Shape(*shape), 2), {}, ("a", "b"), steps, "nothing")
+    return Model(build([Dense()], Shape(*shape), 2), {}, ("a", "b"), steps, "nothing")
 
 
 DIGITS = model(28, 28, 1, framing="digit")

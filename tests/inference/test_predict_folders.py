@@ -10,20 +10,20 @@ from PIL import Image
 
 from cnn_cli.data.datasets import find_dataset
 from cnn_cli.data.datasets.dataset import digest
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.inference.predict import score
 from cnn_cli.io.files.inputs import gather
 from cnn_cli.io.files.results import MARK
 from cnn_cli.models.model import Model, Preprocessing, load_model, save_model
 from cnn_cli.nn.grammar import parse
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
+from cnn_cli.nn.layers import build
 
 
 def make_model(head="gap", framing="resize", labels=("red", "green", "blue"), side=64):
     """Each label's logit is the amount of its colour, over two strided convolutions."""
     channels = 1 if framing == "digit" else 3
     layers = f"conv(3,3,stride=2,pad=1), relu, conv(3,5), relu, {head}, dense"
-    network = Network(parse(layers), Shape(side, side, channels), 3)
+    network = build(parse(layers), Shape(side, side, channels), 3)
     weights = {name: np.zeros(shape, np.float32) for name, shape, _ in network.parameters}
     weights["conv1.weight"][:] = np.eye(3, channels)[..., None, None] / 9
     weights["conv2.weight"][:] = np.eye(3)[..., None, None] / 25

@@ -8,18 +8,19 @@ import safetensors.numpy
 from safetensors import safe_open
 
 from cnn_cli.errors import CnnError
+from cnn_cli.graph.serialization import to_records
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.models import model as models
 from cnn_cli.models.model import Model, Preprocessing, load_model, save_model
 from cnn_cli.nn.grammar import parse
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
+from cnn_cli.nn.layers import build
 
 ARCH = "conv(2,3x2), bn, res(relu), dense"
 
 
 @pytest.fixture
 def model():
-    network = Network(parse(ARCH), Shape(4, 3, 1), 2)
+    network = build(parse(ARCH), Shape(4, 3, 1), 2)
     rng = np.random.default_rng(0)
     # Transposed views, which safetensors would scramble.
     weights = {p.name: rng.random(p.shape[::-1], np.float32).T for p in network.parameters}
@@ -37,7 +38,8 @@ def test_a_model_comes_back_as_it_was_saved(model, path):
     loaded = load_model(path)
     np.testing.assert_equal(loaded.weights, model.weights)
     np.testing.assert_equal(safetensors.numpy.load_file(path), model.weights)
-    assert (loaded.network.layers, loaded.network.input.shape) == (parse(ARCH), (4, 3, 1))
+    assert to_records(loaded.network) == to_records(model.network)
+    assert loaded.network.input.shape == (4, 3, 1)
     assert replace(loaded, network=None, weights=None) == replace(model, network=None, weights=None)
 
 
@@ -92,16 +94,19 @@ def test_any_flipped_bit_or_cut_is_noticed(model, path):
 def test_the_architecture_rests_on_no_default(model, path):
     save_model(model, path)
     with safe_open(path, "numpy") as file:
-        assert json.loads(file.metadata()["cnn"])["architecture"].splitlines() == [
-            "conv(filters=2,size=(3,2),stride=1,pad=0,dilation=1,groups=1,bias=True)",
-            "bn(eps=1e-05)",
-            "res(relu, skip=[])",
-            "dense",
-        ]
+        graph = json.loads(file.metadata()["cnn"])["graph"]
+    conv = {"filters": 2, "size": [3, 2], "stride": 1, "pad": 0, "dilation": 1, "groups": 1}
+    assert [tuple(node[key] for key in ("name", "op", "inputs", "settings")) for node in graph] == [
+        ("conv1", "conv", ["input"], conv | {"bias": True}),
+        ("bn1", "bn", ["conv1"], {"eps": 1e-5}),
+        ("relu1", "relu", ["bn1"], {}),
+        ("res1", "add", ["relu1", "bn1"], {}),
+        ("dense1", "dense", ["res1"], {"units": 2}),
+    ]
 
 
 def test_a_network_too_large_to_run_is_refused(path, monkeypatch):
-    network = Network(parse("gap, dense"), Shape(10**5, 10**5, 1), 2)
+    network = build(parse("gap, dense"), Shape(10**5, 10**5, 1), 2)
     weights = {it.name: np.zeros(it.shape, np.float32) for it in network.parameters}
     with monkeypatch.context() as patch:
         patch.setattr(models, "MAX_VALUES", 10**10)

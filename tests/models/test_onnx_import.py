@@ -9,8 +9,10 @@ import pytest
 from onnx import numpy_helper
 
 from cnn_cli.backends.cpu.backend import CpuBackend
-from cnn_cli.backends.reference import ReferenceBackend, log_softmax
+from cnn_cli.backends.reference import ReferenceBackend
 from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.graph.ops.losses import log_softmax
+from cnn_cli.graph.serialization import to_records
 from cnn_cli.io.units import PixelRange
 from cnn_cli.models.model import save_model
 from cnn_cli.models.onnx.exporting import to_onnx
@@ -79,6 +81,8 @@ def cpu():
         "a = Tanh(x) b = Mul(c, a) z = Add(b, one)",
         "a = Conv(x, w) b = Mul(a, c) z = Add(a, b)",
         "a = Conv(x, w) z = Add(a, a)",
+        "a = Conv<pads=[1,1,1,1]>(x, w) b = Add(a, x) t = Tanh(a) z = Add(b, t)",
+        "a = Sub(x, c) b = Div(a, half) r = Relu(a) z = Add(b, r)",
         "a = Tanh(x) b = Relu(x) d = Add(x, a) z = Add(d, b)",
         "a = Conv(x, w) b = Add(a, c) s = Sigmoid(b) z = Mul(s, b)",
         "a = Conv(x, w) b = Add(a, c) h = Mul(b, half) s = Mul(b, root) e = Erf(s) "
@@ -107,7 +111,7 @@ def test_graphs_mean_what_they_do_in_onnx_runtime(nodes, saved, cpu):
     np.testing.assert_allclose(probabilities(model, pixels, cpu), expected, rtol=1e-4)
     # What arrives can be kept as a model file.
     save_model(model, kept := saved(file).with_suffix(".safetensors"))
-    assert opened(kept).network.layers == model.network.layers
+    assert to_records(opened(kept).network) == to_records(model.network)
 
 
 @pytest.mark.parametrize(
@@ -132,8 +136,7 @@ def test_graphs_mean_what_they_do_in_onnx_runtime(nodes, saved, cpu):
         ("e = Erf(x) g = Add(e, one) z = Mul(x, g)", "Mul node 'z'"),
         ("z = Erf(x)", "Erf node 'z': supported only as part of a GELU"),
         ("z = Add(x, row)", "one value a channel, not 6"),
-        ("a = GlobalAveragePool(x) z = Add(x, a)", "adding 1x3x7x6 to 1x3x1x1"),
-        ("a = Relu(x) b = Add(a, x) t = Tanh(a) z = Add(b, t)", "branches that cross"),
+        ("a = GlobalAveragePool(x) z = Add(x, a)", "on 1x3x7x6 and 1x3x1x1"),
         ("z = ReduceMean(x)", "only over height and width"),
         ("z = Reshape(x, rows)", "only for flattening"),
         ("z = Softmax<axis=1>(x)", "only over classes"),
@@ -163,9 +166,7 @@ def test_limits(saved):
         middle = " ".join(node.format(index + 1, index) for index in range(count))
         return saved(network(f"t0 = Relu(x) {middle} z = Relu(t{count})"))
 
-    assert opened(repeated("t{} = Add(t{}, x)", 16)).network.placed[-3].name == "res1"
-    with pytest.raises(CnnError, match="nested more than 16 deep"):
-        opened(repeated("t{} = Add(t{}, x)", 17))
+    assert opened(repeated("t{} = Add(t{}, x)", 2000)).network.nodes[-3].name == "res2000"
     with pytest.raises(CnnError, match="more than 10,000 nodes"):
         opened(repeated("t{} = Relu(t{})", 10_000))
     with pytest.raises(CnnError, match="past the limit"):

@@ -3,13 +3,18 @@ import random
 import pytest
 
 from cnn_cli.errors import CnnError, UsageError
-from cnn_cli.nn import layers as nn
-from cnn_cli.nn.grammar import MAX_CHARACTERS, MAX_NESTING, describe, parse
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import ACTIVATIONS, Shape
+from cnn_cli.graph.ops import OPS
+from cnn_cli.graph.ops.activations import ACTIVATIONS
+from cnn_cli.graph.ops.dropout import Dropout
+from cnn_cli.graph.ops.linear import Conv, Dense, Flatten
+from cnn_cli.graph.ops.normalization import BatchNorm
+from cnn_cli.graph.ops.pooling import AvgPool, GlobalAverage, MaxPool
+from cnn_cli.graph.tensors import Shape
+from cnn_cli.nn.grammar import MAX_CHARACTERS, MAX_NESTING, parse
+from cnn_cli.nn.layers import Residual, build
 from cnn_cli.nn.presets import resolve
 
-RELU = nn.Activation("relu")
+RELU = OPS["relu"]()
 SHAPE = Shape(28, 28, 1)
 
 
@@ -17,13 +22,13 @@ def test_every_argument_reaches_its_field():
     text = """conv(8,3x5,2,(1,2,3,4),dilation=(2,1),groups=2,bias=False), bn(1e-3),
         avgpool(3,2,1,True,count_pad=True), res(relu, skip=[gap]), dropout(.2), dense(7), dense"""
     assert parse(text) == (
-        nn.Conv(8, (3, 5), stride=2, pad=(1, 2, 3, 4), dilation=(2, 1), groups=2, bias=False),
-        nn.BatchNorm(eps=0.001),
-        nn.AvgPool(3, stride=2, pad=1, ceil=True, count_pad=True),
-        nn.Residual((RELU,), skip=(nn.GlobalAverage(),)),
-        nn.Dropout(0.2),
-        nn.Dense(7),
-        nn.Dense(),
+        Conv(8, (3, 5), stride=2, pad=(1, 2, 3, 4), dilation=(2, 1), groups=2, bias=False),
+        BatchNorm(eps=0.001),
+        AvgPool(3, stride=2, pad=1, ceil=True, count_pad=True),
+        Residual((RELU,), skip=(GlobalAverage(),)),
+        Dropout(0.2),
+        Dense(7),
+        Dense(),
     )
 
 
@@ -39,7 +44,7 @@ def test_every_argument_reaches_its_field():
 )
 def test_spellings_of_one_network(text, tmp_path):
     (file := tmp_path / "my net (1).txt").write_bytes(text.encode())
-    expected = nn.Conv(8, 3, pad="same"), RELU, nn.Dense()
+    expected = Conv(8, 3, pad="same"), RELU, Dense()
     assert resolve(text, SHAPE) == resolve(str(file), SHAPE) == expected
 
 
@@ -54,20 +59,30 @@ def random_layers(rng, depth=0):
         return rng.random() < 0.5
 
     makers = [
-        lambda: nn.Conv(rng.randint(1, 99), size(), size(), pad(), size(), 2, switch()),
-        lambda: nn.MaxPool(size(), rng.choice([None, size()]), pad(), switch()),
-        lambda: nn.AvgPool(size(), size(), pad(), switch(), switch()),
-        lambda: nn.BatchNorm(10 ** rng.uniform(-9, 0)),
-        lambda: nn.Dropout(rng.choice([0.5, 0, rng.random()])),
-        lambda: nn.Dense(rng.choice([None, 5])),
-        lambda: nn.Activation(rng.choice(ACTIVATIONS)),
-        nn.Flatten,
-        nn.GlobalAverage,
+        lambda: Conv(rng.randint(1, 99), size(), size(), pad(), size(), 2, switch()),
+        lambda: MaxPool(size(), rng.choice([None, size()]), pad(), switch()),
+        lambda: AvgPool(size(), size(), pad(), switch(), switch()),
+        lambda: BatchNorm(10 ** rng.uniform(-9, 0)),
+        lambda: Dropout(rng.choice([0.5, 0, rng.random()])),
+        lambda: Dense(rng.choice([None, 5])),
+        lambda: OPS[rng.choice(ACTIVATIONS)](),
+        Flatten,
+        GlobalAverage,
     ]
     if depth < 2:
         inner = random_layers(rng, depth + 1)
-        makers.append(lambda: nn.Residual(inner, inner[: rng.randint(0, 2)]))
+        makers.append(lambda: Residual(inner, inner[: rng.randint(0, 2)]))
     return tuple(rng.choice(makers)() for _ in range(rng.randint(1, 5)))
+
+
+def describe(layers):
+    def one(layer):
+        if isinstance(layer, Residual):
+            return f"res({describe(layer.body)}, skip=[{describe(layer.skip)}])"
+        given = [f"{name}={value}" for name, value in vars(layer).items() if value is not None]
+        return f"{layer.kind}({','.join(given)})"
+
+    return ", ".join(map(one, layers))
 
 
 def test_described_layers_parse_back():
@@ -147,11 +162,11 @@ def test_bad_files_are_named(tmp_path):
 )
 def test_resnets_have_torchvisions_published_sizes(preset, params, billions_of_macs):
     shape = Shape(224, 224, 3)
-    network = Network(resolve(preset, shape), shape, 1000)
+    network = build(resolve(preset, shape), shape, 1000)
     assert (network.params, round(network.macs / 1e9, 2)) == (params, billions_of_macs)
 
 
 def test_a_residual_body_is_numbered_before_its_skip():
-    network = Network(parse("res(conv(4,3,pad=1), skip=[conv(4,1)])"), SHAPE, 10)
+    network = build(parse("res(conv(4,3,pad=1), skip=[conv(4,1)])"), SHAPE, 10)
     shapes = {parameter.name: parameter.shape for parameter in network.parameters}
     assert (shapes["conv1.weight"], shapes["conv2.weight"]) == ((4, 1, 3, 3), (4, 1, 1, 1))

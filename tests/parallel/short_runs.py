@@ -6,10 +6,10 @@ from cnn_cli.backends.cpu.backend import CpuBackend
 from cnn_cli.backends.devices import to_host
 from cnn_cli.backends.reference import ReferenceBackend
 from cnn_cli.data.datasets import Dataset, Split
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.models.model import Preprocessing
 from cnn_cli.nn.grammar import parse
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
+from cnn_cli.nn.layers import build
 from cnn_cli.parallel.launcher import world
 from cnn_cli.runtime.weights import initial_weights
 from cnn_cli.training.loop import Limits, Run, TrainSpec, Worker
@@ -29,7 +29,7 @@ def trained(team, backend, pictures, epochs, arch=PLAIN):
     images, labels = bars(pictures)
     split = Split.of_arrays(images, labels.astype(np.int32))
     dataset = Dataset("bars", tuple("abc"), split, None, None, 255.0, "resize")
-    network = Network(parse(arch), Shape(10, 10, 1), 3)
+    network = build(parse(arch), Shape(10, 10, 1), 3)
     recipe = choose_recipe(
         TrainSettings(epochs=epochs, batch=BATCH, augment="shift,rotate"), network, split
     )

@@ -2,20 +2,20 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.inference.heatmaps import last_map
 from cnn_cli.models.model import Model, Preprocessing
 from cnn_cli.nn.grammar import parse
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
+from cnn_cli.nn.layers import build
 from cnn_cli.nn.presets import resolve
 from cnn_cli.runtime.predictor import Predictor, batch_size, numpy_is_quicker
-from cnn_cli.runtime.probe import Probe
+from cnn_cli.runtime.probe import contributions, trace
 
 PHOTO = Shape(224, 224, 3)
 
 
 def random_model(layers, shape, rng):
-    network = Network(parse(layers), shape, 4)
+    network = build(parse(layers), shape, 4)
     weights = {
         name: (rng.uniform(0.5, 2, shape) if role == "variance" else rng.normal(0, 0.4, shape))
         for name, shape, role in network.parameters
@@ -40,7 +40,7 @@ def test_eight_bit_and_float_pixels_mix_over_several_batches(expected):
 
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
 def test_one_photo_needs_no_compiled_kernels(name):
-    network = Network(resolve(name, PHOTO), PHOTO, 1000)
+    network = build(resolve(name, PHOTO), PHOTO, 1000)
     assert numpy_is_quicker(network, 1)
     assert not numpy_is_quicker(network, 10)
 
@@ -55,11 +55,11 @@ def test_a_cut_gives_the_map_there_and_the_same_probabilities(expected):
     rng = np.random.default_rng(0)
     layers = "conv(5,3), bn, relu, res(conv(5,3,pad=1), bn), relu, maxpool(2), flatten, dense"
     model, pixels = random_model(layers, Shape(14, 12, 1), rng), rng.random((14, 12, 1), np.float32)
-    (cut, tensor, _), traced = last_map(model.network), {}
-    logits = Probe(model).trace(pixels, traced.__setitem__).ravel()
+    (cut, _), traced = last_map(model.network), {}
+    logits = trace(model, pixels, traced.__setitem__).ravel()
     rows, maps = Predictor(model, gpu=False, threads=2, expected=expected, cut=cut).run([pixels])
-    assert cut == 6
-    np.testing.assert_allclose(maps, [traced[tensor]], atol=1e-4)
+    assert cut is model.network.cuts()[6]
+    np.testing.assert_allclose(maps, [traced[cut]], atol=1e-4)
     np.testing.assert_allclose(rows, [softmax(logits)], atol=1e-5)
 
 
@@ -67,13 +67,13 @@ def test_contributions_match_finite_differences():
     rng = np.random.default_rng(0)
     layers = "conv(3,3), bn, tanh, res(conv(3,3,pad=1), bn), avgpool(2), flatten, dropout, dense"
     model = random_model(layers, Shape(6, 8, 1), rng)
-    probe, pixels = Probe(model), rng.random((6, 8, 1), np.float32)
+    pixels = rng.random((6, 8, 1), np.float32)
 
     def lead(image):
-        logits = probe.trace(image, lambda *_: None).ravel()
+        logits = trace(model, image, lambda *_: None).ravel()
         return logits[2] - logits.mean()
 
-    found = probe.contributions(pixels, 2)
+    found = contributions(model, pixels, 2)
     for place in np.ndindex(pixels.shape):
         nudge = np.zeros_like(pixels)
         nudge[place] = 0.01 * (pixels[place] - 0.5)

@@ -13,10 +13,10 @@ from PIL import Image
 from safetensors import safe_open
 
 from cnn_cli.data.datasets import find_dataset
+from cnn_cli.graph.ops import OPS
 from cnn_cli.io.digests import digest
 from cnn_cli.models import model as models
 from cnn_cli.models.sources import open_model
-from cnn_cli.nn.grammar import LAYER_NAMES
 from cnn_cli.parallel.team import ALONE
 from cnn_cli.training import checkpoint
 from cnn_cli.training.checkpoint import Checkpoint
@@ -37,7 +37,7 @@ each_model = pytest.mark.parametrize("path", MODELS, ids=lambda it: f"{it.parent
 
 def test_the_present_format_has_every_layer_and_framing_stored():
     stored = [models.load_model(path) for path in PRESENT.glob("*.safetensors")]
-    assert {it.layer.kind for model in stored for it in model.network.placed} == set(LAYER_NAMES)
+    assert {it.op.kind for model in stored for it in model.network.nodes} == set(OPS)
     assert {model.preprocessing.framing for model in stored} == set(models.FRAMINGS)
 
 

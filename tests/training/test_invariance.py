@@ -5,9 +5,9 @@ import pytest
 from scipy import ndimage
 
 from cnn_cli.data.datasets import DIGITS, Split
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.nn.grammar import parse
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
+from cnn_cli.nn.layers import build
 from cnn_cli.training.augment import Augmentation, draw_warps
 from cnn_cli.training.descriptors import separations, thumbnails, warp
 from cnn_cli.training.invariance import Doubt, explain
@@ -30,7 +30,7 @@ FOR_DIGITS = "shift:2,rotate:12,zoom:0.12,shear:0.15"
 
 
 def recipe_for(images, labels, augment="auto", **options):
-    network = Network(parse("dense"), Shape(*images.shape[1:]), int(labels.max()) + 1)
+    network = build(parse("dense"), Shape(*images.shape[1:]), int(labels.max()) + 1)
     train = Split.of_arrays(images, labels.astype(np.int32))
     return choose_recipe(TrainSettings(augment=augment), network, train, **options)
 

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.models import sources
 from cnn_cli.models.model import Model, Preprocessing, load_model, save_model
 from cnn_cli.models.pretrained import DownloadError, load_pretrained
 from cnn_cli.nn.grammar import parse
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
+from cnn_cli.nn.layers import build
 from cnn_cli.runtime.weights import initial_weights
 from cnn_cli.training import checkpoint, loop
 from cnn_cli.views.training import TrainingView
@@ -45,7 +45,7 @@ def paint(folder, names=COLOURS, count=12, seed=0):
 @pytest.fixture
 def backbone(monkeypatch):
     """A small network in the pretrained one's place."""
-    network = Network(parse(BACKBONE), Shape(224, 224, 3), 2)
+    network = build(parse(BACKBONE), Shape(224, 224, 3), 2)
     weights = initial_weights(network, np.random.default_rng(0))
     steps = Preprocessing((0.5,) * 3, (0.25,) * 3, 255.0, "crop")
     model = Model(network, weights, ("this", "that"), steps, "nothing")

@@ -7,8 +7,8 @@ from scipy.ndimage import affine_transform
 from cnn_cli.data.datasets import Dataset, Split
 from cnn_cli.data.splitting import hold_out, measure
 from cnn_cli.errors import CnnError
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
+from cnn_cli.graph.tensors import Shape
+from cnn_cli.nn.layers import build
 from cnn_cli.nn.presets import resolve
 from cnn_cli.training.augment import Augmentation, draw_warps, parse_augmentation
 from cnn_cli.training.recipes import choose_layers, choose_recipe
@@ -103,7 +103,7 @@ def test_rotation_zoom_and_shear_keep_the_centre():
 
 @pytest.mark.parametrize(("shape", "flipped"), [((28, 28, 1), False), ((32, 32, 3), True)])
 def test_small_grey_pictures_are_not_flipped(shape, flipped):
-    network = Network(resolve("auto", Shape(*shape)), Shape(*shape), 10)
+    network = build(resolve("auto", Shape(*shape)), Shape(*shape), 10)
     recipe = choose_recipe(TrainSettings(), network, THOUSAND, test_augmentation=False)
     assert bool(recipe.augmentation.flip) == flipped
 
@@ -114,7 +114,7 @@ def test_auto_fits_any_size():
     for size in sizes:
         for shape in (Shape(*size, 1), Shape(*size, 3)):
             for request in (TrainSettings(), TrainSettings(seconds=60)):
-                network = Network(choose_layers(request, shape, 1000), shape, 7)
+                network = build(choose_layers(request, shape, 1000), shape, 7)
                 assert network.output.shape == (1, 1, 7)
                 recipe = choose_recipe(request, network, THOUSAND, test_augmentation=False)
                 assert recipe.augmentation.shift <= min(size) / 6

@@ -9,10 +9,10 @@ import pytest
 from PIL import Image
 
 from cnn_cli.data.datasets.dataset import Split
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.models.model import Model, Preprocessing
 from cnn_cli.nn.grammar import parse
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
+from cnn_cli.nn.layers import build
 from cnn_cli.tasks.metrics import Evaluation, compare
 from cnn_cli.tasks.score import Score
 from cnn_cli.training.events import EpochEnded
@@ -44,7 +44,7 @@ class Page(HTMLParser):
 def page(tmp_path):
     def write(labels, guesses=None, history=(), images=None, files=None):
         """Picture i is of class i, round and round."""
-        network = Network(parse("dense"), Shape(4, 4, 1), len(labels))
+        network = build(parse("dense"), Shape(4, 4, 1), len(labels))
         model = Model(network, {}, labels, Preprocessing((0,), (1,), 255, "resize"), labels[0])
         evaluation = None
         if guesses is not None:

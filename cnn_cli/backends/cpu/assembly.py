@@ -29,6 +29,7 @@ from cnn_cli.backends.cpu.calls import (
 )
 from cnn_cli.backends.cpu.layout import LINE, aligned_zeros, share, staggered
 from cnn_cli.backends.cpu.library import Library, yield_address
+from cnn_cli.graph.passes.lifetimes import Lifetime, lay_out
 
 _CACHED_FLOATS = 64 * 1024
 """How large a tensor may be, for the images in hand, and still be found in cache."""
@@ -105,8 +106,8 @@ class Assembly:
                     uses.setdefault(slot, []).append((number, position))
 
         self._whole = {slot for slot, times in uses.items() if times[0][0] != times[-1][0]}
-        self._starts: dict[Slot, int] = {}
-        placed: list[tuple[int, int, tuple[int, int], tuple[int, int]]] = []
+        always = Lifetime((0, 0), (sys.maxsize, 0))
+        buffers: dict[Slot | None, tuple[int, Lifetime]] = {None: (staggered(scratch), always)}
         # Long-lived slots go first, so that short-lived ones fill the gaps instead of making them.
         for slot, times in sorted(uses.items(), key=lambda use: use[1][0][0] - use[1][-1][0]):
             born, dies = times[0], times[-1]
@@ -116,13 +117,9 @@ class Assembly:
                 images = max(map(len, self._shares))
             else:
                 images = max(self._counts(stretches[born[0]]))
-            floats, start = staggered(slot.floats * images), staggered(scratch)
-            for low, high, first, last in sorted(placed):
-                if first <= dies and born <= last and low < start + floats:
-                    start = max(start, high)
-            placed.append((start, start + floats, born, dies))
-            self._starts[slot] = start
-        self._arena = Private(len(self._shares), max((high for _, high, *_ in placed), default=0))
+            buffers[slot] = staggered(slot.floats * images), Lifetime(born, dies)
+        self._starts, floats = lay_out(buffers)
+        self._arena = Private(len(self._shares), floats)
 
     def _assemble(self, thread: int) -> np.ndarray:
         words = [np.zeros(0, np.int64)]

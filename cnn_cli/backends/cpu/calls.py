@@ -96,3 +96,5 @@ class Barrier:
 
 
 Pass = EachImage | EachThread | Barrier
+Passes = tuple[list[Pass], list[Pass]]
+"""A node's passes, forward and backward."""

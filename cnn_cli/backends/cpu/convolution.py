@@ -14,19 +14,13 @@ from cnn_cli.backends.cpu.products import (
     shared_shuffle,
     shuffle,
 )
+from cnn_cli.backends.lowering import Operands
 from cnn_cli.backends.plan import Plan
 from cnn_cli.geometry import Pair, Window
-from cnn_cli.nn.ops import Convolve
+from cnn_cli.graph.graph import Node
 
 BLOCK_CHANNELS = 48
 """With a panel of filters, this many channels' gradients fit the second-level cache."""
-
-
-class Operands(NamedTuple):
-    x: Slot
-    y: Slot
-    dx: Slot | None
-    dy: Slot | None
 
 
 class PaddedMap(NamedTuple):
@@ -96,28 +90,33 @@ class ConvAlgorithm:
     overwrites_weights = False
     """The backward pass may not start until every thread has finished the forward one."""
 
-    def __init__(self, op: Convolve, plan: Plan, threads: int, operands: Operands) -> None:
-        self.op, self.plan, self.threads = op, plan, threads
-        self.x, self.y, self.dx, self.dy = operands
+    def __init__(
+        self, node: Node, plan: Plan, threads: int, operands: Operands, normed: bool
+    ) -> None:
+        """If the output is `normed`, the bias has no gradient."""
+        self.node, self.plan, self.threads = node, plan, threads
+        (self.x,), self.y, (self.dx,), self.dy = operands
+        weight, bias = node.parameters[0], next(iter(node.parameters[1:]), None)
         self.x_again = self.x
         """Where the backward pass finds x."""
-        self.channels, self.filters = op.x.shape.channels, op.y.shape.channels
-        self.x_pitch, self.y_pitch = self.x.floats // op.x.shape.pixels, pitch_of(self.filters)
+        self.channels, self.filters = node.input.shape.channels, node.output.shape.channels
+        self.x_pitch, self.y_pitch = (
+            self.x.floats // node.input.shape.pixels,
+            pitch_of(self.filters),
+        )
         self.block_width = panel_floats(self.y_pitch)
-        self.weights = plan.store.view(op.weight)
+        self.weights = plan.store.view(weight)
         self.bias = aligned_zeros(BIAS_LEAD + self.y_pitch)
         self.bias_sums = Private(threads, 3 * self.y_pitch)
-        self.learns_bias = bool(plan.training and op.bias and not op.bias_cancels)
+        self.learns_bias = bool(plan.training and bias and not normed)
         self.inward: list[tuple[Matrix, Matrix]] = []
         self.outward: list[tuple[Matrix, Matrix]] = []
-        if op.bias:
-            self.inward.append(
-                (self._row(plan.store.view(op.bias)), self._row(self.bias[BIAS_LEAD:]))
-            )
+        if bias:
+            self.inward.append((self._row(plan.store.view(bias)), self._row(self.bias[BIAS_LEAD:])))
         if plan.training:
-            self.gradients = plan.store.view(op.weight, plan.training.gradients)
-            if op.bias and self.learns_bias:
-                target = plan.store.view(op.bias, plan.training.gradients)
+            self.gradients = plan.store.view(weight, plan.training.gradients)
+            if bias and self.learns_bias:
+                target = plan.store.view(bias, plan.training.gradients)
                 self.outward.append((self._row(self.bias_sums), self._row(target)))
         self.arrange()
 
@@ -146,7 +145,7 @@ class ConvAlgorithm:
             sums=self.bias_sums,
             centred=False,
             resume=RESUME,
-            pixels=images * self.op.y.shape.pixels,
+            pixels=images * self.node.output.shape.pixels,
             pitch=self.y_pitch,
         )
         return [sums] * self.learns_bias + self.conv_backward(images)
@@ -158,7 +157,7 @@ class ConvAlgorithm:
     def collect(self, thread: int) -> list[Call]:
         """Follows `finish`, after a barrier."""
         calls = [shared_shuffle(*pair, self.threads, thread) for pair in self.outward]
-        mine, taps = share(self.channels, self.threads, thread), self.op.window.taps
+        mine, taps = share(self.channels, self.threads, thread), self.node.window.taps
         for first in range(0, self.y_pitch if self.deferred and mine else 0, self.block_width):
             filters = range(first, min(first + self.block_width, self.y_pitch))
             real = np.arange(first, min(filters.stop, self.filters))
@@ -179,7 +178,7 @@ class ConvAlgorithm:
     def defer(self, inputs: int, sums: int) -> None:
         """Decide, given the floats of one image's inputs and of one thread's sums."""
         larger = sums * self.threads > inputs * self.plan.batch
-        self.deferred = bool(self.dy) and self.op.groups == 1 and larger
+        self.deferred = bool(self.dy) and self.node.op.groups == 1 and larger
 
     def _row(self, memory: Any) -> Matrix:
         return plain(memory, 1, self.filters, 0)

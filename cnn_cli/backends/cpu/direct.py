@@ -25,22 +25,22 @@ class Windowed(ConvAlgorithm):
 
     @property
     def frame(self) -> PaddedMap:
-        window, extent = self.op.window, self.op.x.shape.extent
-        height, width = self.op.y.shape.extent
+        window, extent = self.node.window, self.node.input.shape.extent
+        height, width = self.node.output.shape.extent
         outer = window.rows.reach(height), window.columns.reach(width)
         origin = window.rows.before, window.columns.before
         return PaddedMap(extent, outer if any(window.padding) else extent, origin, self.x_pitch)
 
     def windows(self, images: int) -> np.ndarray:
-        frame, (down, across) = self.frame, self.op.window.stride
-        height, width = self.op.y.shape.extent
+        frame, (down, across) = self.frame, self.node.window.stride
+        height, width = self.node.output.shape.extent
         return grid(
             (images, frame.image), (height, down * frame.row), (width, across * frame.pitch)
         )
 
     @property
     def taps(self) -> np.ndarray:
-        frame, (rows, columns) = self.frame, self.op.window
+        frame, (rows, columns) = self.frame, self.node.window
         return grid(
             (rows.size, rows.dilation * frame.row), (columns.size, columns.dilation * frame.pitch)
         )
@@ -58,31 +58,31 @@ class _Block(NamedTuple):
 
 class Direct(Windowed):
     def arrange(self) -> None:
-        groups, lanes = self.op.groups, host().lanes
+        groups, lanes = self.node.op.groups, host().lanes
         channels, filters = self.channels // groups, self.filters // groups
         together = lcm(lanes // gcd(lanes, channels), lanes // gcd(lanes, filters))
         # With few channels most lanes of dx would be spare, so its taps share vectors instead and
         # are scattered one value at a time. That takes about four multiply-adds' time for each.
         spare = filters * (self.x_pitch - channels) / lanes
         self.narrow = groups == 1 and channels < lanes and spare > 4 * channels
-        self.defer(self.frame.image + self.y.floats, self.op.weight.size)
+        self.defer(self.frame.image + self.y.floats, self.weights.size)
         if self.deferred:
             self.all_x, self.all_dy = (
                 Shared(aligned_zeros(self.plan.batch * floats), floats)
                 for floats in (staggered(self.frame.image), self.y.floats)
             )
-            rows = min(BLOCK_CHANNELS, self.channels) * self.op.window.taps
+            rows = min(BLOCK_CHANNELS, self.channels) * self.node.window.taps
             self.block_sums = Private(self.threads, rows * self.block_width)
         self.blocks = [
             self._block(range(first, min(first + together, groups)), channels, filters)
             for first in range(0, groups, together)
         ]
         # Weights too large for the cache have to serve more rows each time that they are read.
-        rows = 24 if self.op.weight.size < 64 * 1024 else 64
-        self.fewest = -(-rows // self.op.y.shape.pixels)
+        rows = 24 if self.weights.size < 64 * 1024 else 64
+        self.fewest = -(-rows // self.node.output.shape.pixels)
 
     def _block(self, groups: range, channels: int, filters: int) -> _Block:
-        taps, count = self.op.window.taps, len(groups)
+        taps, count = self.node.window.taps, len(groups)
         depth, wide = taps * count * channels, pitch_of(count * filters)
         deep = channels if self.narrow else pitch_of(count * channels)
         weights = packed(aligned_zeros(packed_floats(depth, wide)), depth, wide)
@@ -126,7 +126,7 @@ class Direct(Windowed):
         return Matrix(Within(x, block.channels.start), self.windows(images), columns)
 
     def _outputs(self, y: Any, block: _Block, images: int, filters: int) -> Matrix:
-        rows = images * self.op.y.shape.pixels
+        rows = images * self.node.output.shape.pixels
         return plain(Within(y, block.filters.start), rows, filters, self.y_pitch)
 
     def forward(self, images: int) -> list[Call]:
@@ -143,7 +143,7 @@ class Direct(Windowed):
 
     def conv_backward(self, images: int) -> list[Call]:
         frame = self.frame
-        rows, values = images * self.op.y.shape.pixels, self.op.window.taps * self.channels
+        rows, values = images * self.node.output.shape.pixels, self.node.window.taps * self.channels
         area, spread = scratch(frame.floats(images), rows * pitch_of(values) * self.narrow)
         x, calls = frame.enter(self.x_again, area, images)
         if self.deferred:
@@ -165,7 +165,9 @@ class Direct(Windowed):
             return calls
         # Scattering each window's gradient costs what the forward pass does, at any stride.
         dx, crop = frame.leave(area, self.dx, images)
-        adding = self.narrow or not covers_once(self.op.window, self.op.y.shape.extent, frame.outer)
+        adding = self.narrow or not covers_once(
+            self.node.window, self.node.output.shape.extent, frame.outer
+        )
         calls += [call("zero", target=dx, floats=images * frame.image)] * adding
         for block in self.blocks:
             assert block.transposed
@@ -181,7 +183,7 @@ class Direct(Windowed):
         return calls + crop
 
     def block_gradient(self, channels: range, filters: range) -> tuple[Matrix, list[Call]]:
-        batch, taps = self.plan.batch, self.op.window.taps
+        batch, taps = self.plan.batch, self.node.window.taps
         windows = (grid((batch, self.all_x.floats))[:, None] + self.windows(1)).ravel()
         patches = Matrix(self.all_x.all, (self.taps[:, None] + channels).ravel(), windows)
         dy = plain(self.all_dy.all[filters.start :], len(windows), len(filters), self.y_pitch)
@@ -196,7 +198,7 @@ def _keep(source: Any, floats: int, target: Shared, images: int) -> Call:
 
 class Depthwise(Windowed):
     def arrange(self) -> None:
-        taps = self.op.window.taps
+        taps = self.node.window.taps
         stored = Matrix(self.weights, grid((taps, 1)), grid((self.filters, taps)))
         self.packed = plain(aligned_zeros(taps * self.y_pitch), taps, self.filters, self.y_pitch)
         self.sums = Private(self.threads, taps * self.y_pitch)
@@ -211,9 +213,9 @@ class Depthwise(Windowed):
     def _arguments(self, images: int) -> dict[str, Any]:
         return {
             "windows": self.windows(images),
-            "pixels": images * self.op.y.shape.pixels,
+            "pixels": images * self.node.output.shape.pixels,
             "offsets": self.taps,
-            "taps": self.op.window.taps,
+            "taps": self.node.window.taps,
             "weights": self.packed.memory,
             "pitch": self.y_pitch,
         }

@@ -9,6 +9,10 @@ SCALE, SHIFT, MEAN, INVERSE, SLOPE, OFFSET = range(6)
 dx = dz * SCALE + (x - MEAN) * SLOPE + OFFSET."""
 NORM_ROWS = 6
 
+RELU, GELU, SILU, SIGMOID, TANH = range(5)
+IDENTITY = -1
+"""The activations that the kernels know."""
+
 LINE = 16
 """Floats in a cache line."""
 

@@ -22,7 +22,8 @@ C_FUNCTIONS = ("bzero", "exp", "floorf", "log", "memcpy", "memmove", "memset", "
 
 _SOURCES = (
     "*.py",
-    "../nn/ops.py",
+    "../graph/ops/activations.py",
+    "../graph/ops/dropout.py",
     "cpu/kernels/*.py",
     "cpu/layout.py",
     "cpu/machine.py",

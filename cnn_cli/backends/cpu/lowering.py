@@ -1,10 +1,11 @@
 """A plan as passes of kernel calls."""
 
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from cnn_cli.backends import dropout
 from cnn_cli.backends.cpu import winograd
 from cnn_cli.backends.cpu.calls import (
     FIRST_IMAGE,
@@ -13,36 +14,47 @@ from cnn_cli.backends.cpu.calls import (
     EachImage,
     EachThread,
     Pass,
+    Passes,
     Slot,
     call,
 )
-from cnn_cli.backends.cpu.convolution import ConvAlgorithm, Operands
+from cnn_cli.backends.cpu.convolution import ConvAlgorithm
 from cnn_cli.backends.cpu.direct import Depthwise, Direct
 from cnn_cli.backends.cpu.layout import LINE, grid, pitch_of, share
-from cnn_cli.backends.cpu.pointwise import Activation, PoolCalls
+from cnn_cli.backends.cpu.pointwise import Pointwise, PoolCalls
 from cnn_cli.backends.cpu.products import Matrix, shuffle
-from cnn_cli.backends.fusion import fuse, share_buffers
+from cnn_cli.backends.lowering import Operands, dispatch, lower_graph
 from cnn_cli.backends.plan import Plan, TrainBuffers
-from cnn_cli.backends.reference import average_shares
-from cnn_cli.nn import ops
-from cnn_cli.nn.ops import Tensor
+from cnn_cli.graph.graph import Node
+from cnn_cli.graph.ops.branches import Add
+from cnn_cli.graph.ops.dropout import Dropout, salt
+from cnn_cli.graph.ops.linear import Conv, Dense, Flatten
+from cnn_cli.graph.ops.losses import CrossEntropy
+from cnn_cli.graph.ops.pooling import AvgPool
+from cnn_cli.graph.passes.fusion import NormActivatePool, fuse, is_normed
+from cnn_cli.graph.tensors import Tensor
 
 
 class Lowering:
     """`setup` follows any change to the weights from outside; `step` and `update` take a step."""
 
     def __init__(self, plan: Plan, threads: int) -> None:
-        self.plan, self.threads = plan, threads
-        self._ops = fuse(plan.network.ops, training=plan.training is not None)
+        self.plan, self.threads, is_training = plan, threads, plan.training is not None
+        self._graph = fuse(plan.network, is_training)
         self._convolutions: list[ConvAlgorithm] = []
-        self._activations: list[Activation] = []
-        self._values, self._gradients = share_buffers(plan, self._ops, self._slot)
-        forward: list[Pass] = [EachImage(self._load)]
-        backward: list[Pass] = []
-        for op in self._ops:
-            ahead, back = self._lower(op)
-            forward += ahead
-            backward[:0] = back if op.y in self._gradients else []
+        self._pointwise: list[Pointwise] = []
+        self._slot = cache(self._new_slot)
+        rules: dict[type, Callable[[Node, Operands], Passes]] = {
+            Conv: self._convolve,
+            Dense: self._convolve,
+            NormActivatePool: self._norm_activate_pool,
+            AvgPool: _average_pool,
+            Dropout: self._dropout,
+            Flatten: _flatten,
+            Add: _add,
+        }
+        forward, backward, dy = lower_graph(self._graph, is_training, self._slot, rules)
+        forward.insert(0, EachImage(self._load))
 
         def for_all(items: list[Any], method: str) -> EachThread:
             return EachThread(
@@ -53,19 +65,20 @@ class Lowering:
             for_all(self._convolutions, "pack"),
             Barrier(),
             for_all(self._convolutions, "transform"),
-            for_all(self._activations, "prepare"),
+            for_all(self._pointwise, "prepare"),
         ]
         advance = EachThread(lambda thread: [call("advance", cursor=plan.cursor)] * (thread == 0))
         self.setup: list[Pass] = [] if plan.training else prepare
         self.step: list[Pass] = [Barrier(), *forward, EachImage(self._record), Barrier(), advance]
         self.update: list[Pass] = []
         if training := plan.training:
+            loss = dispatch({CrossEntropy: self._cross_entropy}, training.loss)
             self.step = [
                 *prepare,
                 Barrier(),
                 *forward,
                 *[Barrier()] * any(it.overwrites_weights for it in self._convolutions),
-                EachImage(lambda images: self._loss(training, images)),
+                EachImage(lambda images: loss(training, dy, images)),
                 *backward,
                 for_all(self._convolutions, "finish"),
                 Barrier(),
@@ -74,67 +87,40 @@ class Lowering:
             update = EachThread(lambda thread: self._update(training, thread))
             self.update = [Barrier(), update, Barrier(), advance]
 
-    def _algorithm(self, op: ops.Convolve) -> type[ConvAlgorithm]:
-        if 1 < op.groups == op.x.shape.channels == op.y.shape.channels:
+    def _algorithm(self, node: Node[Conv | Dense]) -> type[ConvAlgorithm]:
+        if 1 < node.op.groups == node.input.shape.channels == node.output.shape.channels:
             return Depthwise
         images = self.plan.batch if self.plan.training else 1024
-        return winograd.Winograd if winograd.pays(op, images) else Direct
+        return winograd.Winograd if winograd.pays(node, images) else Direct
 
-    def _slot(self, tensor: Tensor, _is_gradient: bool) -> Slot:
-        first, (height, width, channels) = self._ops[0], tensor.shape
+    def _new_slot(self, tensor: Tensor) -> Slot:
+        shape, reader = (
+            tensor.shape,
+            tensor is self._graph.input and self._graph.sole_reader(tensor),
+        )
         # A product reads its left side one value at a time, so pixels need no spare lanes there.
         compact = (
-            isinstance(first, ops.Convolve)
-            and tensor is first.x
-            and self._algorithm(first) is Direct
+            reader and isinstance(reader.op, Conv | Dense) and self._algorithm(reader) is Direct
         )
-        return Slot(height * width * (channels if compact else pitch_of(channels)))
+        return Slot(shape.pixels * (shape.channels if compact else pitch_of(shape.channels)))
 
-    def _lower(self, op: ops.Op) -> tuple[list[Pass], list[Pass]]:
-        """The op's forward and backward passes."""
-        values, gradients = self._values, self._gradients
-        operands = Operands(values[op.x], values[op.y], gradients.get(op.x), gradients.get(op.y))
-        x, y, dx, dy = operands
-        match op:
-            case ops.Convolve():
-                return self._convolve(op, operands)
-            case ops.Activate():
-                self._activations.append(
-                    activation := Activation(op, self.plan, self.threads, operands)
-                )
-                return activation.forward(), activation.backward() if dy else []
-            case ops.Pool():
-                pooling = PoolCalls(op.window, op.x.shape, op.y.shape, average_shares(op))
-                return _passes(
-                    lambda n: pooling.average(x, y, n), dx and (lambda n: pooling.back(dy, dx, n))
-                )
-            case ops.Drop() if self.plan.training:
-                return _passes(
-                    lambda n: self._drop(op, x, y, n), dx and (lambda n: self._drop(op, dy, dx, n))
-                )
-            case ops.Flatten():
-                return _passes(
-                    lambda n: _flatten(op, x, y, n, back=False),
-                    dx and (lambda n: _flatten(op, dx, dy, n, back=True)),
-                )
-            case ops.Add():
-                return _passes(lambda n: _add(x, values[op.other], y, n), None)
-            case ops.Fork():
-                return _passes(None, dx and (lambda n: _add(dy, gradients[op.other], dx, n)))
-        return [], []
-
-    def _convolve(self, op: ops.Convolve, operands: Operands) -> tuple[list[Pass], list[Pass]]:
-        convolution = self._algorithm(op)(op, self.plan, self.threads, operands)
+    def _convolve(self, node: Node, operands: Operands) -> Passes:
+        normed = is_normed(self._graph, node)
+        convolution = self._algorithm(node)(node, self.plan, self.threads, operands, normed)
         self._convolutions.append(convolution)
         backward: list[Pass] = [EachImage(convolution.backward, convolution.fewest)]
         # A norm keeps its input anyway, so keeping its output too would double the memory.
-        for source in self._activations:
-            if source.y is operands.x and source.op.norm:
+        for source in self._pointwise:
+            if source.y is convolution.x and source.norm:
                 convolution.x_again = Slot(source.y.floats)
                 backward.insert(
                     0, source.again(convolution.x_again)._replace(fewest=convolution.fewest)
                 )
         return [EachImage(convolution.forward, convolution.fewest)], backward
+
+    def _norm_activate_pool(self, node: Node, operands: Operands) -> Passes:
+        self._pointwise.append(pointwise := Pointwise(node, self.plan, self.threads, operands))
+        return pointwise.forward(), pointwise.backward()
 
     def _batch(self, images: int) -> dict[str, Any]:
         plan = self.plan
@@ -146,11 +132,7 @@ class Lowering:
         }
 
     def _load(self, images: int) -> list[Call]:
-        feed, shape, y = (
-            self.plan.feed,
-            self.plan.network.input.shape,
-            self._values[self.plan.network.input],
-        )
+        feed, shape, y = self.plan.feed, self._graph.input.shape, self._slot(self._graph.input)
         load = call(
             f"load_{feed.images.dtype}",
             source=feed.images,
@@ -167,45 +149,46 @@ class Lowering:
         return [call("zero", target=y, floats=images * y.floats)] * (y.floats > shape.size) + [load]
 
     def _logits(self, images: int) -> dict[str, Any]:
-        x, shape = self._values[self.plan.network.output], self.plan.network.output.shape
+        x, shape = self._slot(self._graph.output), self._graph.output.shape
         layout = {"x": x, "classes": shape.channels, "pitch": x.floats // shape.pixels}
         return layout | self._batch(images)
 
     def _record(self, images: int) -> list[Call]:
-        logits, pixels = self.plan.logits, self.plan.network.output.shape.pixels
+        logits, pixels = self.plan.logits, self._graph.output.shape.pixels
         return [call("record_logits", logits=logits, pixels=pixels, **self._logits(images))]
 
-    def _loss(self, training: TrainBuffers, images: int) -> list[Call]:
+    def _cross_entropy(self, training: TrainBuffers, dy: Slot | None, images: int) -> list[Call]:
+        assert isinstance(training.loss, CrossEntropy)
         loss = call(
             "cross_entropy",
-            dx=self._gradients[self.plan.network.output],
-            labels=training.labels,
+            dx=dy,
+            labels=training.targets,
             order=self.plan.feed.order,
             losses=training.losses,
             hits=training.hits,
-            smoothing=float(training.smoothing),
+            smoothing=float(training.loss.smoothing),
             **self._logits(images),
         )
         return [loss]
 
-    def _drop(self, op: ops.Drop, source: Any, target: Any, images: int) -> list[Call]:
+    def _dropout(self, node: Node[Dropout], operands: Operands) -> Passes:
         assert self.plan.training
-        drop = call(
-            "drop",
-            x=source,
-            y=target,
-            keys=self.plan.training.keys,
-            cursor=self.plan.cursor,
-            salt=dropout.salt(op),
-            threshold=dropout.threshold(op),
-            scale=1 / (1 - op.rate),
-            first_image=FIRST_IMAGE,
-            images=images,
-            pixels=op.x.shape.pixels,
-            channels=op.x.shape.channels,
-            pitch=pitch_of(op.x.shape.channels),
+        (x,), y, (dx,), dy = operands
+        settings = {
+            "keys": self.plan.training.keys,
+            "cursor": self.plan.cursor,
+            "salt": salt(node.number),
+            "threshold": node.op.threshold,
+            "scale": 1 / (1 - node.op.p),
+            "first_image": FIRST_IMAGE,
+            "pixels": node.input.shape.pixels,
+            "channels": node.input.shape.channels,
+            "pitch": pitch_of(node.input.shape.channels),
+        }
+        return _passes(
+            lambda images: [call("drop", x=x, y=y, images=images, **settings)],
+            lambda images: [call("drop", x=dy, y=dx, images=images, **settings)],
         )
-        return [drop]
 
     def _update(self, training: TrainBuffers, thread: int) -> list[Call]:
         store, calls = self.plan.store, []
@@ -232,19 +215,35 @@ class Lowering:
         return calls
 
 
-def _passes(forward: Any, backward: Any) -> tuple[list[Pass], list[Pass]]:
-    return [EachImage(forward)] if forward else [], [EachImage(backward)] if backward else []
+def _passes(forward: Callable[[int], list[Call]], backward: Callable[[int], list[Call]]) -> Passes:
+    return [EachImage(forward)], [EachImage(backward)]
 
 
-def _add(left: Any, right: Any, target: Any, images: int) -> list[Call]:
-    return [call("add", left=left, right=right, target=target, floats=images * target.floats)]
+def _average_pool(node: Node[AvgPool], operands: Operands) -> Passes:
+    (x,), y, (dx,), dy = operands
+    pooling = PoolCalls(node, node.op.shares(node.input.shape.extent))
+    return _passes(lambda n: pooling.average(x, y, n), lambda n: pooling.back(dy, dx, n))
 
 
-def _flatten(op: ops.Flatten, on_map: Any, on_vector: Any, images: int, back: bool) -> list[Call]:
-    pixels, channels = op.x.shape.pixels, op.x.shape.channels
-    places = grid((channels, 1), (pixels, pitch_of(channels)))
-    spread = Matrix(on_map, grid((images, on_map.floats)), places)
-    flat = Matrix(on_vector, grid((images, on_vector.floats)), np.arange(len(places)))
-    source, target = (flat, spread) if back else (spread, flat)
-    clear = call("zero", target=target.memory, floats=images * target.memory.floats)
-    return [clear, shuffle(source, target)]
+def _add(node: Node, operands: Operands) -> Passes:
+    (left, right), y, *_ = operands
+    add = EachImage(lambda n: [call("add", left=left, right=right, target=y, floats=n * y.floats)])
+    return [add], []
+
+
+def _flatten(node: Node, operands: Operands) -> Passes:
+    (x,), y, (dx,), dy = operands
+    pixels, channels = node.input.shape.pixels, node.input.shape.channels
+    on_map = grid((channels, 1), (pixels, pitch_of(channels)))
+    on_vector = np.arange(len(on_map))
+
+    def move(
+        source: Any, read: np.ndarray, target: Any, written: np.ndarray, images: int
+    ) -> list[Call]:
+        copy = shuffle(
+            Matrix(source, grid((images, source.floats)), read),
+            Matrix(target, grid((images, target.floats)), written),
+        )
+        return [call("zero", target=target, floats=images * target.floats), copy]
+
+    return _passes(partial(move, x, on_map, y, on_vector), partial(move, dy, on_vector, dx, on_map))

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from cnn_cli.backends.cpu import layout
 from cnn_cli.backends.cpu.calls import (
     RESUME,
     Barrier,
@@ -16,19 +17,29 @@ from cnn_cli.backends.cpu.calls import (
     call,
     scratch,
 )
-from cnn_cli.backends.cpu.convolution import Operands, covers_once
+from cnn_cli.backends.cpu.convolution import covers_once
 from cnn_cli.backends.cpu.layout import NORM_ROWS, SCALE, pitch_of, share
+from cnn_cli.backends.lowering import Operands, dispatch
 from cnn_cli.backends.plan import Plan
-from cnn_cli.geometry import Window
-from cnn_cli.nn.ops import ACTIVATIONS, Activate, Norm, Shape
+from cnn_cli.graph.graph import Node
+from cnn_cli.graph.ops import activations
+from cnn_cli.graph.passes.fusion import NormActivatePool
+
+_FUNCTIONS = {
+    type(None): layout.IDENTITY,
+    activations.Relu: layout.RELU,
+    activations.Gelu: layout.GELU,
+    activations.Silu: layout.SILU,
+    activations.Sigmoid: layout.SIGMOID,
+    activations.Tanh: layout.TANH,
+}
 
 
 class PoolCalls:
     """A max pool, or an average pool if it is given each window's `shares`."""
 
-    def __init__(
-        self, window: Window, x: Shape, y: Shape, shares: np.ndarray | None = None
-    ) -> None:
+    def __init__(self, node: Node, shares: list[list[float]] | None = None) -> None:
+        window, x, y = node.window, node.input.shape, node.output.shape
         rows, columns = (
             np.arange(count)[:, None] * axis.stride - axis.before + np.arange(axis.size)
             for axis, count in zip(window, y.extent, strict=True)
@@ -46,7 +57,7 @@ class PoolCalls:
         self._adding = any(window.padding) or not covers_once(window, y.extent, x.extent)
         self._maximum = shares is None
         self._routes = (
-            Slot(y.pixels * pitch_of(y.channels)) if shares is None else shares.astype(np.float32)
+            Slot(y.pixels * pitch_of(y.channels)) if shares is None else np.array(shares, "f4")
         )
 
     def maximum(self, x: Slot, signs: Any, y: Slot, images: int) -> list[Call]:
@@ -79,42 +90,45 @@ class PoolCalls:
         return [call("zero", target=dx, floats=images * self._floats)] * self._adding + [scatter]
 
 
-class Activation:
-    """An `Activate` op. Its pool runs first, picking the values that would win after the norm."""
+class Pointwise:
+    """A NormActivatePool. Its pool runs first, picking the values that would win after the norm."""
 
-    def __init__(self, op: Activate, plan: Plan, threads: int, operands: Operands) -> None:
-        self.op, self.plan, self.threads = op, plan, threads
-        self.x, self.y, self.dx, self.dy = operands
-        self.pitch = pitch_of(op.x.shape.channels)
+    def __init__(
+        self, node: Node[NormActivatePool], plan: Plan, threads: int, operands: Operands
+    ) -> None:
+        self.node, self.plan, self.threads, op = node, plan, threads, node.op
+        (self.x,), self.y, (self.dx,), self.dy = operands
+        self.norm, self.function = op.norm, dispatch(_FUNCTIONS, op.activation)
+        self.pitch = pitch_of(node.input.shape.channels)
         self.table = Private(threads, NORM_ROWS * self.pitch)
         if not op.norm:
             self.table.all.reshape(threads, -1)[:, SCALE * self.pitch :][:, : self.pitch] = 1
         self.x_sums, self.dz_sums = (Private(threads, 3 * self.pitch) for _ in range(2))
-        self.pooling = PoolCalls(op.pool, op.x.shape, op.y.shape) if op.pool else None
-        self.only_pools = not (op.norm or op.function)
+        self.pooling = PoolCalls(node) if op.pool else None
+        self.only_pools = not (op.norm or op.activation)
         self.picked = self.x if not op.pool else self.y if self.only_pools else Slot(self.y.floats)
         # Relu's output shows where its slope is 1, so its input need not be kept.
-        self.kept = self.y if op.function == "relu" and not op.norm else self.picked
+        self.kept = self.y if self.function == layout.RELU and not op.norm else self.picked
 
     def prepare(self, thread: int) -> list[Call]:
         if self.plan.training:
             return [call("zero", target=self.dz_sums, floats=2 * self.pitch)]
-        return self._fill_table(self.op.norm, thread) if self.op.norm else []
+        return self._fill_table(thread) if self.norm else []
 
     def forward(self) -> list[Pass]:
-        if not ((norm := self.op.norm) and self.plan.training):
+        if not (self.norm and self.plan.training):
             return [EachImage(self._apply)]
-        fill = EachThread(lambda thread: self._fill_table(norm, thread))
+        fill = EachThread(self._fill_table)
         return [EachImage(self._measure), Barrier(), fill, EachImage(self._apply)]
 
     def backward(self) -> list[Pass]:
-        if not (norm := self.op.norm):
+        if not self.norm:
             return [EachImage(self._through_plain)] if self.dx else []
         dz = Slot(self.y.floats)
         return [
             EachImage(lambda images: [self._slope(dz, images)]),
             Barrier(),
-            EachThread(lambda thread: self._finish_table(norm, thread)),
+            EachThread(self._finish_table),
             *([EachImage(lambda images: self._through_norm(dz, images))] if self.dx else []),
         ]
 
@@ -129,48 +143,51 @@ class Activation:
             sums=self.x_sums,
             centred=True,
             resume=RESUME,
-            pixels=images * self.op.x.shape.pixels,
+            pixels=images * self.node.input.shape.pixels,
             pitch=self.pitch,
         )
         return [sums]
 
-    def _fill_table(self, norm: Norm, thread: int) -> list[Call]:
-        plan, view = self.plan, self.plan.store.view
+    def _fill_table(self, thread: int) -> list[Call]:
+        assert self.norm
+        plan = self.plan
+        gain, bias, mean, variance = map(plan.store.view, self.node.parameters)
         images = [len(share(plan.batch, self.threads, other)) for other in range(self.threads)]
         fill = call(
             "prepare_norm",
             sums=self.x_sums.all,
             sums_step=self.x_sums.step,
-            counts=np.array(images, np.int32) * self.op.x.shape.pixels,
+            counts=np.array(images, np.int32) * self.node.input.shape.pixels,
             threads=self.threads if plan.training else 0,
-            gain=view(norm.gain),
-            bias=view(norm.bias),
-            running_mean=view(norm.mean),
-            running_variance=view(norm.variance),
-            eps=float(norm.eps),
+            gain=gain,
+            bias=bias,
+            running_mean=mean,
+            running_variance=variance,
+            eps=float(self.norm.eps),
             record=plan.training is not None and thread == 0,
             schedule=plan.training.schedule if plan.training else None,
             cursor=plan.cursor,
             norm=self.table,
-            channels=self.op.x.shape.channels,
+            channels=self.node.input.shape.channels,
             pitch=self.pitch,
         )
         return [fill]
 
-    def _finish_table(self, norm: Norm, thread: int) -> list[Call]:
+    def _finish_table(self, thread: int) -> list[Call]:
         assert self.plan.training
         view, gradients = self.plan.store.view, self.plan.training.gradients
+        gain, bias, *_ = self.node.parameters
         finish = call(
             "prepare_norm_back",
             sums=self.dz_sums.all,
             sums_step=self.dz_sums.step,
             threads=self.threads,
-            count=self.plan.batch * self.op.x.shape.pixels,
+            count=self.plan.batch * self.node.input.shape.pixels,
             record=thread == 0,
-            d_gain=view(norm.gain, gradients),
-            d_bias=view(norm.bias, gradients),
+            d_gain=view(gain, gradients),
+            d_bias=view(bias, gradients),
             norm=self.table,
-            channels=self.op.x.shape.channels,
+            channels=self.node.input.shape.channels,
             pitch=self.pitch,
         )
         return [finish]
@@ -178,8 +195,8 @@ class Activation:
     def _elements(self, images: int) -> dict[str, Any]:
         return {
             "norm": self.table,
-            "function": ACTIVATIONS.index(self.op.function) if self.op.function else -1,
-            "pixels": images * self.op.y.shape.pixels,
+            "function": self.function,
+            "pixels": images * self.node.output.shape.pixels,
             "pitch": self.pitch,
         }
 
@@ -214,7 +231,7 @@ class Activation:
             dz=self.dx if self.pooling else dz,
             norm=self.table,
             dx=self.dx,
-            pixels=images * self.op.x.shape.pixels,
+            pixels=images * self.node.input.shape.pixels,
             pitch=self.pitch,
         )
         return [*calls, spread]

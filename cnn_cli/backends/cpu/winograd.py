@@ -16,36 +16,38 @@ from cnn_cli.backends.cpu.layout import LINE, aligned_zeros, cuts, grid, pitch_o
 from cnn_cli.backends.cpu.machine import host
 from cnn_cli.backends.cpu.products import Matrix, multiply, packed, packed_floats, plain
 from cnn_cli.backends.cpu.winograd_matrices import SPANS, UNIT_POINT
-from cnn_cli.nn.ops import Convolve
+from cnn_cli.graph.graph import Node
 
 # In vector multiply-adds, for each point: transforming a vector of a tile, and one of weights.
 _TILE_COST = 9
 _WEIGHT_COST = 7
 
 
-def pays(op: Convolve, images: int) -> bool:
+def pays(node: Node, images: int) -> bool:
     """Whether Winograd's algorithm applies, and is cheaper when its weights serve `images`."""
-    size = op.window.rows.size
-    if op.groups > 1 or op.window.size != (size, size) or op.window.stride != (1, 1):
+    size = node.window.rows.size
+    if node.op.groups > 1 or node.window.size != (size, size) or node.window.stride != (1, 1):
         return False
     if size not in SPANS:
         return False
-    channels = op.x.shape.channels
-    into, out = (pitch_of(tensor.shape.channels) // host().lanes for tensor in (op.x, op.y))
-    down, across = _origins(op)
+    channels = node.input.shape.channels
+    into, out = (
+        pitch_of(tensor.shape.channels) // host().lanes for tensor in (node.input, node.output)
+    )
+    down, across = _origins(node)
     tile = channels * out + _TILE_COST * (into + out)
     cost = SPANS[size] ** 2 * (
         len(down) * len(across) * tile + _WEIGHT_COST * channels * out / images
     )
-    return cost < op.y.shape.pixels * op.window.taps * channels * out
+    return cost < node.output.shape.pixels * node.window.taps * channels * out
 
 
-def _origins(op: Convolve) -> list[np.ndarray]:
+def _origins(node: Node) -> list[np.ndarray]:
     """Where tiles start along each axis. With dilation, tiles interleave."""
-    side = SPANS[op.window.rows.size] - op.window.rows.size + 1
+    side = SPANS[node.window.rows.size] - node.window.rows.size + 1
     return [
         grid((-(-length // (side * gap)), side * gap), (gap, 1))
-        for length, gap in zip(op.y.shape.extent, op.window.dilation, strict=True)
+        for length, gap in zip(node.output.shape.extent, node.window.dilation, strict=True)
     ]
 
 
@@ -94,22 +96,22 @@ class _Filters(NamedTuple):
 
 class Winograd(ConvAlgorithm):
     def arrange(self) -> None:
-        op = self.op
-        self.size = op.window.rows.size
+        node = self.node
+        self.size = node.window.rows.size
         self.span = SPANS[self.size]
-        self.origins = _origins(op)
+        self.origins = _origins(node)
         side = self.span - self.size + 1
         height, width = (len(starts) * side for starts in self.origins)
-        outer = op.window.rows.reach(height), op.window.columns.reach(width)
-        origin = op.window.rows.before, op.window.columns.before
-        self.x_frame = PaddedMap(op.x.shape.extent, outer, origin, self.x_pitch)
-        self.y_frame = PaddedMap(op.y.shape.extent, (height, width), (0, 0), self.y_pitch)
+        outer = node.window.rows.reach(height), node.window.columns.reach(width)
+        origin = node.window.rows.before, node.window.columns.before
+        self.x_frame = PaddedMap(node.input.shape.extent, outer, origin, self.x_pitch)
+        self.y_frame = PaddedMap(node.output.shape.extent, (height, width), (0, 0), self.y_pitch)
         self.tiles = len(self.origins[0]) * len(self.origins[1])
         # Weights too large for the cache have to serve more tiles each time that they are read.
         self.block = 32 if self.channels * self.filters <= 64 * 64 else 64
         self.fewest = -(-self.block // self.tiles)
 
-        taps = op.window.taps
+        taps = node.window.taps
         inner = grid((self.channels * taps, 1))
         outer_rows = grid((self.filters, self.channels * taps))
         self.u = self._filters(self.channels, self.y_pitch, aligned_zeros)
@@ -137,7 +139,7 @@ class Winograd(ConvAlgorithm):
     def _filters(self, rows: int, columns: int, allocate: Any) -> _Filters:
         step = staggered(packed_floats(rows, columns))
         points = _Planes(packed(allocate(self.span**2 * step), rows, columns), step, self.span)
-        return _Filters(allocate(self.op.window.taps * step), points)
+        return _Filters(allocate(self.node.window.taps * step), points)
 
     def _sides(self, filters: _Filters, start: int) -> tuple[_Squares, _Squares]:
         step, starts = filters.points.step, np.array([start], np.int64)
@@ -183,7 +185,7 @@ class Winograd(ConvAlgorithm):
             Matrix(du.matrix.memory, rows, columns),
             repeats=_each_point(v, m, du),
         )
-        by_tap = (rows[:, None] + grid((self.op.window.taps, du.step))).ravel()
+        by_tap = (rows[:, None] + grid((self.node.window.taps, du.step))).ravel()
         return Matrix(self.du.taps, by_tap, columns), [
             *calls,
             self._to_taps(len(rows) * self.block_width),
@@ -196,7 +198,7 @@ class Winograd(ConvAlgorithm):
             + down[:, None] * frame.row
             + across * frame.pitch
         )
-        gap_down, gap_across = self.op.window.dilation
+        gap_down, gap_across = self.node.window.dilation
         starts = starts.ravel()[block.start : block.stop]
         return _Squares(memory, starts, gap_down * frame.row, gap_across * frame.pitch)
 

@@ -64,5 +64,6 @@ def _passes(
 def _path(cupy: Any, part: Part) -> Path:
     runtime = cupy.cuda.runtime
     card = runtime.getDeviceProperties(cupy.cuda.Device().id)["name"]
-    name = code_cache.digest((part, card, runtime.driverGetVersion()), ("*.py", "cuda/**/*.py"))
+    sources = "*.py", "../graph/**/*.py", "cuda/**/*.py"
+    name = code_cache.digest((part, card, runtime.driverGetVersion()), sources)
     return code_cache.folder() / f"sm{cupy.cuda.Device().compute_capability}-checks" / f"{name}.zip"

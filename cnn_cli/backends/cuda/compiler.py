@@ -67,4 +67,4 @@ def _path(variant: Variant, capability: int) -> Path:
 
 @cache
 def _source_digest() -> str:
-    return code_cache.digest(None, ("*.py", "cuda/kernels/*.py"))
+    return code_cache.digest(None, ("*.py", "../graph/ops/*.py", "cuda/kernels/*.py"))

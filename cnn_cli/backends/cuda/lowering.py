@@ -1,12 +1,11 @@
 """A plan as kernel launches."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from cnn_cli.backends import dropout
 from cnn_cli.backends.cuda.launch import (
     Card,
     Launch,
@@ -20,21 +19,36 @@ from cnn_cli.backends.cuda.launch import (
 from cnn_cli.backends.cuda.parameters import Packed
 from cnn_cli.backends.cuda.products import ConvLaunches
 from cnn_cli.backends.devices import Array
-from cnn_cli.backends.fusion import fuse, share_buffers
-from cnn_cli.backends.plan import Plan
-from cnn_cli.backends.reference import average_shares
+from cnn_cli.backends.lowering import Operands, dispatch, lower_graph
+from cnn_cli.backends.plan import Plan, TrainBuffers
 from cnn_cli.errors import CnnError
-from cnn_cli.geometry import Window, format_shape
-from cnn_cli.nn import ops
-from cnn_cli.nn.ops import Tensor
+from cnn_cli.geometry import format_shape
+from cnn_cli.graph.graph import Node
+from cnn_cli.graph.ops import activations
+from cnn_cli.graph.ops.branches import Add
+from cnn_cli.graph.ops.dropout import Dropout, salt
+from cnn_cli.graph.ops.linear import Conv, Dense, Flatten
+from cnn_cli.graph.ops.losses import CrossEntropy
+from cnn_cli.graph.ops.pooling import AvgPool
+from cnn_cli.graph.passes.fusion import NormActivatePool, fuse
+from cnn_cli.graph.passes.lifetimes import lay_out, lifetimes
+from cnn_cli.graph.tensors import Tensor
 
 Passes = tuple[list[Launch], list[Launch]]
-"""An op's launches, forward and backward."""
+"""A node's launches, forward and backward."""
 
 UPDATE_LAUNCHES = 2
 
 _MOST_VALUES = 2**31 - 2**20
 """Kernels index a tensor with 32 bits."""
+_FUNCTIONS = {
+    type(None): None,
+    activations.Relu: "relu",
+    activations.Gelu: "gelu",
+    activations.Silu: "silu",
+    activations.Sigmoid: "sigmoid",
+    activations.Tanh: "tanh",
+}
 
 
 class Lowering:
@@ -42,20 +56,24 @@ class Lowering:
 
     def __init__(self, plan: Plan, xp: Any, dtype: Any, card: Card) -> None:
         self._plan, self._xp, self._dtype, self._card = plan, xp, dtype, card
-        network, training = plan.network, plan.training
-        self._ops = fuse(network.ops, training=training is not None)
-        # A product gathers single values when it has to, so the input needs no padding for one.
-        self._compact = {network.input} if isinstance(self._ops[0], ops.Convolve) else set()
-        self._values, self._gradients = share_buffers(plan, self._ops, self._buffer)
-        pitches = {op.x: self._pitch(op.x) for op in self._ops}
-        self._packed = Packed(plan, self._ops, pitches, xp, dtype)
-
-        forward, backward = [self._load()], list[Launch]()
-        for op in self._ops:
-            ahead, back = self._lower(op)
-            forward += ahead
-            backward[:0] = back
-        self.step = [*forward, self._score(), *backward]
+        training = plan.training
+        graph = self._graph = fuse(plan.network, training=training is not None)
+        self._packed = Packed(plan, graph, self._pitch, xp, dtype)
+        # Training's side streams read activations at times that no lifetime could state.
+        self._buffer = cache(self._new_buffer) if training else self._shared_buffers().__getitem__
+        rules: dict[type, Callable[[Node, Operands], Passes]] = {
+            Conv: self._convolve,
+            Dense: self._convolve,
+            NormActivatePool: self._norm_activate_pool,
+            AvgPool: self._average_pool,
+            Dropout: self._dropout,
+            Flatten: self._flatten,
+            Add: self._add,
+        }
+        forward, backward, dy = lower_graph(graph, training is not None, self._buffer, rules)
+        losses = {CrossEntropy: self._cross_entropy}
+        end = dispatch(losses, training.loss)(training, dy) if training else self._record()
+        self.step = [self._load(), *forward, end, *backward]
         if training:
             sums = self._packed.gradients
             self.step.insert(0, elementwise("clear", len(sums), y=sums)._replace(aside=True))
@@ -68,61 +86,52 @@ class Lowering:
         self.before, self.after = self._packed.bring_in(), self._packed.take_out()
 
     def _pitch(self, tensor: Tensor) -> int:
-        return tensor.shape.channels if tensor in self._compact else pitch_of(tensor.shape.channels)
+        reader = tensor is self._graph.input and self._graph.sole_reader(tensor)
+        # A product gathers single values when it has to, so the input needs no padding for one.
+        compact = reader and isinstance(reader.op, Conv | Dense)
+        return tensor.shape.channels if compact else pitch_of(tensor.shape.channels)
 
     def _pixels(self, tensor: Tensor) -> int:
         return self._plan.batch * tensor.shape.pixels
 
-    def _buffer(self, tensor: Tensor, is_gradient: bool = False, dtype: Any = None) -> Array:
-        size = self._pixels(tensor) * self._pitch(tensor)
-        if size > _MOST_VALUES:
+    def _size(self, tensor: Tensor) -> int:
+        if (size := self._pixels(tensor) * self._pitch(tensor)) > _MOST_VALUES:
             raise CnnError(
                 f"{self._plan.batch} maps of {format_shape(tensor.shape)} are too many values for the GPU",
                 "Use a smaller --batch-size.",
             )
+        return size
+
+    def _new_buffer(self, tensor: Tensor, dtype: Any = None) -> Array:
         # Rounded logits would put steps in the probabilities.
-        exact = tensor is self._plan.network.output and not is_gradient
-        return self._xp.zeros(size, dtype or (np.float32 if exact else self._dtype))
+        usual = np.float32 if tensor is self._graph.output else self._dtype
+        return self._xp.zeros(self._size(tensor), dtype or usual)
 
-    def _lower(self, op: ops.Op) -> Passes:
-        values, gradients = self._values, self._gradients
-        x, y, dx, dy = values[op.x], values[op.y], gradients.get(op.x), gradients.get(op.y)
-        back = dx is not None
-        match op:
-            case ops.Convolve():
-                return self._convolve(op)
-            case ops.Activate():
-                return self._activate(op, None)
-            case ops.Pool():
-                shares = self._xp.asarray(average_shares(op).astype(np.float32).ravel())
-                return self._activate(ops.Activate(op.x, op.y, pool=op.window), shares)
-            case ops.Drop() if self._plan.training:
-                return [self._drop(op, x, y)], [self._drop(op, dy, dx)] if back else []
-            case ops.Flatten():
-                return self._flatten(op)
-            case ops.Add():
-                return [elementwise("add", len(y), x=x, other=values[op.other], y=y)], []
-            case ops.Fork() if back:
-                return [], [elementwise("add", len(x), x=dy, other=gradients[op.other], y=dx)]
-        return [], []
+    def _shared_buffers(self) -> dict[Tensor, Array]:
+        """For a forward pass: parts of one array, which tensors use in turn."""
+        lives, output = lifetimes(self._graph), self._graph.output
+        sizes = {it: self._size(it) for it in lives if it is not output}
+        starts, total = lay_out({it: (pitch_of(size), lives[it]) for it, size in sizes.items()})
+        memory = self._xp.zeros(total, self._dtype)
+        parts = {it: memory[starts[it] : starts[it] + size] for it, size in sizes.items()}
+        return parts | {output: self._new_buffer(output)}
 
-    def _convolve(self, op: ops.Convolve) -> Passes:
-        packed, x, dy = self._packed, self._values[op.x], self._gradients.get(op.y)
-        products = ConvLaunches(op, self._pitch(op.x), self._plan.batch, self._card)
-        weights = packed.view(packed.rounded, op.weight)
-        bias = packed.view(packed.values, op.bias) if op.bias else None
-        forward = [products.forward(x, weights, bias, self._values[op.y])]
+    def _convolve(self, node: Node, operands: Operands) -> Passes:
+        packed, ((x,), y, (dx,), dy), (weight, *bias) = self._packed, operands, node.parameters
+        products = ConvLaunches(node, self._pitch(node.input), self._plan.batch, self._card)
+        weights = packed.view(packed.rounded, weight)
+        biases = packed.view(packed.values, *bias) if bias else None
+        forward = [products.forward(x, weights, biases, y)]
         if dy is None:
             return forward, []
-        backward = [products.weight_gradient(x, dy, packed.view(packed.gradients, op.weight))]
-        summed = any(isinstance(it, ops.Activate | ops.Pool) and it.x is op.y for it in self._ops)
-        if op.bias and not summed:
-            sums = self._channel_sums(
-                op.y, dy, packed.view(packed.gradients, op.bias), squares=False
-            )
-            backward.append(sums._replace(aside=True))
-        if op.x in self._gradients:
-            backward.append(products.input_gradient(dy, weights, self._gradients[op.x]))
+        backward = [products.weight_gradient(x, dy, packed.view(packed.gradients, weight))]
+        reader = self._graph.sole_reader(node.output)
+        # Those two readers sum the bias's gradient themselves: see `_d_bias`.
+        if bias and not (reader and isinstance(reader.op, NormActivatePool | AvgPool)):
+            d_bias = packed.view(packed.gradients, *bias)
+            backward.append(self._channel_sums(node.output, dy, d_bias, False)._replace(aside=True))
+        if dx is not None:
+            backward.append(products.input_gradient(dy, weights, dx))
         return forward, backward
 
     def _by_pixel(self, kernel: str, tensor: Tensor, **arguments: Any) -> Launch:
@@ -134,18 +143,23 @@ class Lowering:
             "channel_sums", tensor, x=x, sums=sums, SQUARES=squares, PIXELS=pixels
         )
 
-    def _activate(self, op: ops.Activate, shares: Array) -> Passes:
-        plan, packed, norm = self._plan, self._packed, op.norm
-        x, y, dx, dy = (
-            self._values[op.x],
-            self._values[op.y],
-            *map(self._gradients.get, (op.x, op.y)),
-        )
-        window = op.pool or Window.over(op.x.shape.extent, 1)
-        down, across = map(Slide.along, window, op.x.shape.extent, op.y.shape.extent)
+    def _average_pool(self, node: Node[AvgPool], operands: Operands) -> Passes:
+        shares = self._xp.asarray(node.op.shares(node.input.shape.extent), np.float32)
+        return self._pointwise(node, operands, NormActivatePool(), shares.ravel())
+
+    def _norm_activate_pool(self, node: Node[NormActivatePool], operands: Operands) -> Passes:
+        return self._pointwise(node, operands, node.op, None)
+
+    def _pointwise(
+        self, node: Node, operands: Operands, op: NormActivatePool, shares: Array
+    ) -> Passes:
+        """With `shares`, the node's window averages."""
+        plan, packed, norm, ((x,), y, (dx,), dy) = self._plan, self._packed, op.norm, operands
+        window, function = node.window, dispatch(_FUNCTIONS, op.activation)
+        down, across = map(Slide.along, window, node.input.shape.extent, node.output.shape.extent)
         common = {
             "shares": shares,
-            "FUNCTION": op.function,
+            "FUNCTION": function,
             "DOWN": down,
             "ACROSS": across,
             "IMAGES": plan.batch,
@@ -153,90 +167,95 @@ class Lowering:
             "table": None,
         }
         # Relu's output shows where its slope is 1, so its input need not be read again.
-        needs_input = norm or op.function not in (None, "relu")
-        picked = self._buffer(op.y) if op.pool and needs_input and dy is not None else None
+        needs_input = norm or function not in (None, "relu")
+        picked = (
+            self._new_buffer(node.output) if op.pool and needs_input and dy is not None else None
+        )
         kept = picked if picked is not None else x if needs_input else y
-        if op.pool and shares is None and dx is not None:
-            common["winners"] = self._buffer(op.y, dtype=np.int8 if window.taps < 128 else np.int32)
+        if op.pool and dx is not None:
+            common["winners"] = self._new_buffer(
+                node.output, np.int8 if window.taps < 128 else np.int32
+            )
         forward, backward = [], []
         norms = dict.fromkeys(("norm", "statistics", "sums", "schedule", "cursor", "EPS"))
-        d_norm = None
+        d_norm, trained, statistics = None, node.parameters[:2], node.parameters[2:]
         if norm:
-            norms["norm"], norms["EPS"] = packed.view(packed.values, norm.gain, norm.bias), norm.eps
-            norms["statistics"] = packed.view(packed.values, norm.mean, norm.variance)
+            norms["norm"], norms["EPS"] = packed.view(packed.values, *trained), norm.eps
+            norms["statistics"] = packed.view(packed.values, *statistics)
         if norm and plan.training:
-            sums = packed.view(packed.gradients, norm.mean, norm.variance)
-            d_norm = packed.view(packed.gradients, norm.gain, norm.bias)
-            table = common["table"] = self._xp.zeros(4 * self._pitch(op.x), np.float32)
+            sums = packed.view(packed.gradients, *statistics)
+            d_norm = packed.view(packed.gradients, *trained)
+            table = common["table"] = self._xp.zeros(4 * self._pitch(node.input), np.float32)
             norms |= {"sums": sums, "schedule": plan.training.schedule, "cursor": plan.cursor}
-            forward.append(self._channel_sums(op.x, x, sums, squares=True)._replace(joins=True))
+            forward.append(
+                self._channel_sums(node.input, x, sums, squares=True)._replace(joins=True)
+            )
             arrays = {"picked": kept, "dy": dy, "table": table, "d_norm": d_norm}
-            constants = {"FUNCTION": op.function, "PIXELS": self._pixels(op.y)}
-            backward.append(self._by_pixel("norm_gradients", op.y, **arrays, **constants))
-        forward.append(self._by_pixel("activate", op.y, x=x, y=y, picked=picked, **norms, **common))
+            constants = {"FUNCTION": function, "PIXELS": self._pixels(node.output)}
+            backward.append(self._by_pixel("norm_gradients", node.output, **arrays, **constants))
+        forward.append(
+            self._by_pixel("activate", node.output, x=x, y=y, picked=picked, **norms, **common)
+        )
         if dx is not None:
             arrays = {"x": x, "picked": kept, "dy": dy, "dx": dx, "d_norm": d_norm}
-            backward.append(
-                self._by_pixel("activate_back", op.x, d_bias=self._d_bias(op), **arrays, **common)
-            )
+            arrays["d_bias"] = None if norm else self._d_bias(node.input)
+            backward.append(self._by_pixel("activate_back", node.input, **arrays, **common))
         return forward, backward
 
-    def _d_bias(self, op: ops.Activate) -> Array:
-        """The gradient of the bias just before `op`, which is summed as dx is written."""
-        for it in self._ops:
-            if isinstance(it, ops.Convolve) and it.y is op.x and it.bias and not op.norm:
-                return self._packed.view(self._packed.gradients, it.bias)
+    def _d_bias(self, tensor: Tensor) -> Array:
+        """The gradient of the bias that was added to `tensor`, if its one reader can sum that."""
+        for node in self._graph.nodes if self._graph.sole_reader(tensor) else ():
+            if node.output is tensor and isinstance(node.op, Conv | Dense) and node.parameters[1:]:
+                return self._packed.view(self._packed.gradients, node.parameters[1])
         return None
 
-    def _drop(self, op: ops.Drop, x: Array, y: Array) -> Launch:
+    def _dropout(self, node: Node[Dropout], operands: Operands) -> Passes:
         assert self._plan.training
-        return elementwise(
+        (x,), y, (dx,), dy = operands
+        drop = partial(
+            elementwise,
             "drop",
             len(x),
-            x=x,
-            y=y,
             keys=self._plan.training.keys,
             cursor=self._plan.cursor,
-            SALT=dropout.salt(op),
-            THRESHOLD=dropout.threshold(op),
-            SCALE=1 / (1 - op.rate),
-            PIXELS=op.x.shape.pixels,
-            CHANNELS=op.x.shape.channels,
-            PITCH=self._pitch(op.x),
+            SALT=salt(node.number),
+            THRESHOLD=node.op.threshold,
+            SCALE=1 / (1 - node.op.p),
+            PIXELS=node.input.shape.pixels,
+            CHANNELS=node.input.shape.channels,
+            PITCH=self._pitch(node.input),
         )
+        return [drop(x=x, y=y)], [drop(x=dy, y=dx)]
 
-    def _flatten(self, op: ops.Flatten) -> Passes:
-        pixels, pitch = op.x.shape.pixels, self._pitch(op.x)
-        on_map = (np.arange(op.x.shape.channels)[:, None] + np.arange(pixels) * pitch).ravel()
-        ahead, back = (
-            np.full(self._pitch(op.y), -1, np.int32),
-            np.full(pixels * pitch, -1, np.int32),
-        )
+    def _add(self, node: Node, operands: Operands) -> Passes:
+        (x, other), y, *_ = operands
+        return [elementwise("add", len(y), x=x, other=other, y=y)], []
+
+    def _flatten(self, node: Node, operands: Operands) -> Passes:
+        (x,), y, (dx,), dy = operands
+        shape, pitch = node.input.shape, self._pitch(node.input)
+        on_map = (np.arange(shape.channels)[:, None] + np.arange(shape.pixels) * pitch).ravel()
+        ahead, back = (np.full(len(it) // self._plan.batch, -1, np.int32) for it in (y, x))
         ahead[: len(on_map)], back[on_map] = on_map, np.arange(len(on_map))
 
-        def move(x: Array, places: np.ndarray, y: Array) -> list[Launch]:
+        def move(x: Array, places: np.ndarray, y: Array) -> Launch:
             rows = {"X_ROW": len(x) // self._plan.batch, "Y_ROW": len(places)}
-            return [
-                elementwise("gather", len(y), x=x, places=self._xp.asarray(places), y=y, **rows)
-            ]
+            return elementwise("gather", len(y), x=x, places=self._xp.asarray(places), y=y, **rows)
 
-        dx, dy = map(self._gradients.get, (op.x, op.y))
-        return move(self._values[op.x], ahead, self._values[op.y]), [] if dx is None else move(
-            dy, back, dx
-        )
+        return [move(x, ahead, y)], [] if dx is None else [move(dy, back, dx)]
 
     def _load(self) -> Launch:
-        plan, feed, tensor = self._plan, self._plan.feed, self._plan.network.input
+        plan, feed, tensor = self._plan, self._plan.feed, self._graph.input
         return elementwise(
             "load_images",
-            len(self._values[tensor]),
+            self._size(tensor),
             source=feed.images,
             order=feed.order,
             warps=feed.warps,
             gain=feed.gain,
             offset=feed.offset,
             cursor=plan.cursor,
-            y=self._values[tensor],
+            y=self._buffer(tensor),
             IMAGES=plan.batch,
             HEIGHT=tensor.shape.height,
             WIDTH=tensor.shape.width,
@@ -244,26 +263,30 @@ class Lowering:
             PITCH=self._pitch(tensor),
         )
 
-    def _score(self) -> Launch:
-        plan, training, tensor = self._plan, self._plan.training, self._plan.network.output
-        if tensor.shape.pixels > 1:
-            arrays = {"x": self._values[tensor], "maps": plan.logits, "cursor": plan.cursor}
-            layout = {"CHANNELS": tensor.shape.channels, "PITCH": self._pitch(tensor)}
-            return elementwise("record", plan.batch * tensor.shape.size, **arrays, **layout)
+    def _record(self) -> Launch:
+        plan, tensor = self._plan, self._graph.output
+        arrays = {"x": self._buffer(tensor), "maps": plan.logits, "cursor": plan.cursor}
+        layout = {"CHANNELS": tensor.shape.channels, "PITCH": self._pitch(tensor)}
+        return elementwise("record", plan.batch * tensor.shape.size, **arrays, **layout)
+
+    def _cross_entropy(self, training: TrainBuffers, dy: Array) -> Launch:
+        assert isinstance(training.loss, CrossEntropy)
+        plan, tensor = self._plan, self._graph.output
         lanes = power_of_two(self._pitch(tensor))
         rows = max(256 // lanes, 1)
         arguments = {
-            "x": self._values[tensor],
-            "logits": plan.logits,
-            "dx": self._gradients.get(tensor),
+            "x": self._buffer(tensor),
+            "dx": dy,
+            "labels": training.targets,
             "order": plan.feed.order,
+            "losses": training.losses,
+            "hits": training.hits,
             "cursor": plan.cursor,
-            **{name: getattr(training, name, None) for name in ("labels", "losses", "hits")},
-            "SMOOTHING": training and float(training.smoothing),
+            "SMOOTHING": float(training.loss.smoothing),
             "IMAGES": plan.batch,
             "CLASSES": tensor.shape.channels,
             "PITCH": self._pitch(tensor),
             "ROWS": rows,
             "LANES": lanes,
         }
-        return Launch("score", (count_of(plan.batch, rows),), arguments, joins=True)
+        return Launch("cross_entropy", (count_of(plan.batch, rows),), arguments, joins=True)

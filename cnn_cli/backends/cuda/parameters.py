@@ -1,5 +1,6 @@
 """A plan's parameters in the layout that the kernels use, and the way in and out of it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from cnn_cli.backends.cuda.launch import Launch, elementwise, pitch_of
 from cnn_cli.backends.devices import Array
 from cnn_cli.backends.plan import Plan
-from cnn_cli.nn.ops import Activate, Convolve, Op, Parameter, Tensor
+from cnn_cli.graph.graph import Graph, Node
+from cnn_cli.graph.tensors import Parameter, Tensor
 
 
 class Packed:
@@ -18,18 +20,16 @@ class Packed:
     """
 
     def __init__(
-        self, plan: Plan, ops: list[Op], pitches: dict[Tensor, int], xp: Any, dtype: Any
+        self, plan: Plan, graph: Graph, pitch: Callable[[Tensor], int], xp: Any, dtype: Any
     ) -> None:
         self._plan, self._spans = plan, dict[str, slice]()
-        convolutions = [op for op in ops if isinstance(op, Convolve)]
-        norms = [op.norm for op in ops if isinstance(op, Activate) and op.norm]
-        trained = [op.bias for op in convolutions if op.bias]
-        trained += [part for norm in norms for part in (norm.gain, norm.bias)]
-        statistics = [part for norm in norms for part in (norm.mean, norm.variance)]
-        groups = (
-            [(op.weight, _weight_places(op, pitches[op.x])) for op in convolutions],
-            *([(it, _vector_places(it)) for it in vectors] for vectors in (trained, statistics)),
-        )
+        groups: tuple[list[tuple[Parameter, np.ndarray]], ...] = [], [], []
+        for node in graph.nodes:
+            for it in node.parameters:
+                if it.role == "weight":
+                    groups[0].append((it, _weight_places(node, it, pitch(node.input))))
+                else:
+                    groups[1 if it.trained else 2].append((it, _vector_places(it)))
         parts, ends, size = [], [], 0
         for group in groups:
             for parameter, places in group:
@@ -92,11 +92,11 @@ class Packed:
         )._replace(joins=True)
 
 
-def _weight_places(op: Convolve, pitch: int) -> np.ndarray:
+def _weight_places(node: Node, weight: Parameter, pitch: int) -> np.ndarray:
     """Taps x channels x filters. Groups become blocks on the diagonal of one dense matrix."""
-    filters = op.y.shape.channels
-    stored = np.arange(op.weight.size, dtype=np.int32).reshape(
-        op.groups, filters // op.groups, -1, op.window.taps
+    filters = node.output.shape.channels
+    stored = np.arange(weight.size, dtype=np.int32).reshape(
+        node.op.groups, filters // node.op.groups, -1, node.window.taps
     )
     _, wide, deep, taps = stored.shape
     places = np.full((taps, pitch, pitch_of(filters)), -1, np.int32)

@@ -5,17 +5,19 @@ from typing import Any
 from cnn_cli.backends.cuda.launch import Card, Launch, Slide, count_of, pitch_of, power_of_two
 from cnn_cli.backends.devices import Array
 from cnn_cli.geometry import Axis
-from cnn_cli.nn.ops import Convolve
+from cnn_cli.graph.graph import Node
 
 
 class ConvLaunches:
-    def __init__(self, op: Convolve, pitch: int, images: int, card: Card) -> None:
+    def __init__(self, node: Node, pitch: int, images: int, card: Card) -> None:
         self._card, self._images = card, images
-        self._slides = list(map(Slide.along, op.window, op.x.shape.extent, op.y.shape.extent))
-        self._x_pitch, self._y_pitch = pitch, pitch_of(op.y.shape.channels)
-        if op.window.size == op.x.shape.extent and not any(op.window.padding):
+        self._slides = list(
+            map(Slide.along, node.window, node.input.shape.extent, node.output.shape.extent)
+        )
+        self._x_pitch, self._y_pitch = pitch, pitch_of(node.output.shape.channels)
+        if node.window.size == node.input.shape.extent and not any(node.window.padding):
             # As one long pixel, a dense layer's input gradient visits no tap in vain.
-            self._slides, self._x_pitch = [Slide.along(Axis(1), 1, 1)] * 2, pitch * op.window.taps
+            self._slides, self._x_pitch = [Slide.along(Axis(1), 1, 1)] * 2, pitch * node.window.taps
 
     def forward(self, x: Array, weights: Array, bias: Array, y: Array) -> Launch:
         arrays = {"x": x, "weights": weights, "bias": bias, "y": y}

@@ -13,7 +13,7 @@ from cnn_cli.geometry import MAX_SIZE, Pair, Window, channels_first_note, format
 from cnn_cli.views.terminal import notice, on_terminal, print_json
 
 if TYPE_CHECKING:
-    from cnn_cli.nn.network import Network
+    from cnn_cli.graph.graph import Graph
     from cnn_cli.nn.sizing import Setup
 
 _FIRST_FEW = 5
@@ -232,16 +232,16 @@ def _show_windows(extent: Pair, channels: int, size: Pair, explain: bool, as_jso
         print(format_shape(output))
 
 
-def _build(arch: str, extent: Pair, channels: int, classes: int) -> "Network":
-    from cnn_cli.nn.network import Network
-    from cnn_cli.nn.ops import Shape
+def _build(arch: str, extent: Pair, channels: int, classes: int) -> "Graph":
+    from cnn_cli.graph.tensors import Shape
+    from cnn_cli.nn.layers import build
     from cnn_cli.nn.presets import resolve
 
     size = Shape(*extent, channels)
-    return Network(resolve(arch, size), size, classes)
+    return build(resolve(arch, size), size, classes)
 
 
-def _show_network(network: "Network", explain: bool, as_json: bool) -> None:
+def _show_network(network: "Graph", explain: bool, as_json: bool) -> None:
     from cnn_cli.views import layer_table
 
     if explain:

@@ -9,11 +9,11 @@ from cnn_cli.data.preprocessing.digit import frame_digit
 from cnn_cli.data.preprocessing.planes import resize
 from cnn_cli.errors import CnnError
 from cnn_cli.geometry import Pair, format_shape
+from cnn_cli.graph.tensors import Shape
 from cnn_cli.io.images.formats import read_picture
 from cnn_cli.io.images.picture import Picture, luma, with_channels
 from cnn_cli.io.units import PixelRange, Units, levels_of
 from cnn_cli.models.model import Model
-from cnn_cli.nn.ops import Shape
 
 MAX_PIXELS = 250_000_000
 MOST_READERS = 8

@@ -170,13 +170,11 @@ def _imagemagick(height: int, width: int, body: str) -> np.ndarray:
 
 
 def _from_model(source: str, name: str) -> Kernel:
+    from cnn_cli.graph.ops.linear import Conv
     from cnn_cli.models.sources import open_model
-    from cnn_cli.nn.layers import Conv
 
     model, path = open_model(source, lambda _: None), Path(source)
-    layers = {
-        each.name: each.layer for each in model.network.placed if isinstance(each.layer, Conv)
-    }
+    layers = {each.name: each.op for each in model.network.nodes if isinstance(each.op, Conv)}
     if name not in layers:
         problem = f"has no convolution named '{name}'" if name else "needs a layer after a colon"
         raise UsageError(f"{path} {problem}", suggest(name, layers) if layers else "")

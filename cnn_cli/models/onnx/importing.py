@@ -7,22 +7,23 @@ import numpy as np
 
 from cnn_cli.errors import UsageError
 from cnn_cli.geometry import format_shape
+from cnn_cli.graph import graph as ours
+from cnn_cli.graph.ops.activations import Sigmoid
+from cnn_cli.graph.ops.linear import Conv, Dense, Flatten
 from cnn_cli.io.units import PixelRange, Values
 from cnn_cli.models.model import Model, Preprocessing, check_model
 from cnn_cli.models.onnx import foreign, metadata
 from cnn_cli.models.onnx.file import OnnxFile, UnsupportedError, reading
 from cnn_cli.models.onnx.nodes import shortest
 from cnn_cli.models.onnx.steps import Scale
-from cnn_cli.models.onnx.tracing import Traced, assemble, trace
+from cnn_cli.models.onnx.tracing import Traced, trace
 from cnn_cli.models.onnx_overrides import NO_OVERRIDES, OnnxOverrides
-from cnn_cli.nn.layers import Activation, Conv, Dense, Flatten
-from cnn_cli.nn.network import Network
 from cnn_cli.progress import Notice, Tell
 
 _UNIT = PixelRange(0, 1)
 
 
-def load_network(name: str, size: tuple[int, ...] | None, option: str) -> Network:
+def load_network(name: str, size: tuple[int, ...] | None, option: str) -> ours.Graph:
     """The layers alone, whether or not they classify."""
     with reading(name):
         return _trace(OnnxFile(Path(name)), size, option).network
@@ -31,16 +32,19 @@ def load_network(name: str, size: tuple[int, ...] | None, option: str) -> Networ
 def load_onnx(name: str, tell: Tell, overrides: OnnxOverrides = NO_OVERRIDES) -> Model:
     with reading(name):
         graph = OnnxFile(Path(name))
-    if ours := metadata.is_ours(graph.metadata):
+    if is_ours := metadata.is_ours(graph.metadata):
         overrides.refuse(name)
     with reading(name):
         traced = _trace(graph, overrides.size)
-        if ours:
+        if is_ours:
             model = metadata.restored(_model(traced, NO_OVERRIDES), graph.metadata)
         else:
             classifier = _as_classifier(traced)
             given, overrides = overrides, foreign.completed(overrides, graph.metadata)
-            if not given.labels and len(overrides.labels or ()) != classifier.network.classes:
+            if (
+                not given.labels
+                and len(overrides.labels or ()) != classifier.network.output.shape.size
+            ):
                 overrides = overrides._replace(labels=None)
             model = _model(classifier, overrides)
             model = _reading_as_given(model, given.pixel_range)
@@ -49,7 +53,7 @@ def load_onnx(name: str, tell: Tell, overrides: OnnxOverrides = NO_OVERRIDES) ->
         for key, array in model.weights.items():
             if not np.isfinite(array).all():
                 raise ValueError(f"{key} holds NaN or infinite values")
-    if ours:
+    if is_ours:
         return overrides.applied_to(model)
     _tell_assumptions(name, traced, model, overrides, tell)
     return model
@@ -83,26 +87,27 @@ def _as_classifier(traced: Traced) -> Traced:
         raise UnsupportedError(
             f"it gives a {format_shape(network.output.shape)} map, not class scores"
         )
-    layers = list(network.layers)
-    last = max((index for index, it in enumerate(layers) if it != Flatten()), default=0)
-    gated = layers[last] == Activation("sigmoid") and not traced.has_softmax
-    if network.classes > 1 and gated:
+    last = next((it for it in reversed(network.nodes) if it.op != Flatten()), network.nodes[0])
+    gated, scores = last.op == Sigmoid() and not traced.has_softmax, network.output.shape.size
+    if scores > 1 and gated:
         raise UnsupportedError("it ends in a Sigmoid node, so its classes are not alternatives")
-    if network.classes > 1 or traced.has_softmax:
+    if scores > 1 or traced.has_softmax:
         return traced
-    if gated:
-        del layers[last]
+    network = network.rebuilt({last: None} if gated else {})
     # The softmax of (0, score) is the sigmoid of the score, and its complement.
-    arrays = (*traced.weights.values(), np.array([[0], [1]]), np.zeros(2))
-    network, weights = assemble((*layers, Dense(2)), arrays, network.input.shape)
-    return traced._replace(network=network, weights=weights)
+    network.add(Dense(2), network.output)
+    weight, bias = network.nodes[-1].parameters
+    head = {weight.name: np.array([[0], [1]], np.float32), bias.name: np.zeros(2, np.float32)}
+    return traced._replace(network=network, weights=traced.weights | head)
 
 
 def _model(traced: Traced, overrides: OnnxOverrides) -> Model:
     network = traced.network
-    labels = overrides.labels or tuple(map(str, range(network.classes)))
-    if len(labels) != network.classes:
-        raise UsageError(f"it has {network.classes:,} classes, and --labels names {len(labels):,}")
+    labels = overrides.labels or tuple(map(str, range(network.output.shape.size)))
+    if len(labels) != network.output.shape.size:
+        raise UsageError(
+            f"it has {network.output.shape.size:,} classes, and --labels names {len(labels):,}"
+        )
     channels = network.input.shape.channels
     mean = _by_channel("--mean", overrides.mean or (0,), channels)
     std = _by_channel("--std", overrides.std or (1,), channels)
@@ -130,13 +135,16 @@ def _model(traced: Traced, overrides: OnnxOverrides) -> Model:
 
 def _with_channels_in(order: list[int], traced: Traced) -> Traced:
     """The same network, for an input whose channels come in that order."""
-    layers, arrays = traced.network.layers, tuple(traced.weights.values())
-    if isinstance(layers[0], Conv) and layers[0].groups == 1:
-        arrays = (arrays[0][:, order], *arrays[1:])
+    network, first = traced.network, traced.network.sole_reader(traced.network.input)
+    if first and isinstance(first.op, Conv) and first.op.groups == 1:
+        name = first.parameters[0].name
+        weight = traced.weights[name][:, order]
     else:
-        layers = (Conv(len(order), (1, 1), bias=False), *layers)
-        arrays = (np.eye(len(order))[order, :, None, None], *arrays)
-    network, weights = assemble(layers, arrays, traced.network.input.shape)
+        swap = ours.Graph(network.input)
+        swap.add(Conv(len(order), (1, 1), bias=False), swap.input, name="conv0")
+        network = ours.Graph(swap.input, [*swap.nodes, *network.rebuilt({}, swap.output).nodes])
+        name, weight = "conv0.weight", np.eye(len(order), dtype=np.float32)[order, :, None, None]
+    weights = traced.weights | {name: np.ascontiguousarray(weight)}
     return traced._replace(network=network, weights=weights)
 
 
@@ -166,5 +174,5 @@ def _tell_assumptions(
     if stated and stated == overrides.pixel_range and not overrides.std:
         remedy = f"if it takes 0-1, add --mean {stated.black:g} --std {stated.scale:g}"
         tell(Notice(f"{name} is given pixels in {stated}; {remedy}."))
-    if traced.network.classes != len(model.labels):
+    if traced.network.output.shape.size != len(model.labels):
         tell(Notice(f"{name} gives one score, which is read as the second class's, of two."))

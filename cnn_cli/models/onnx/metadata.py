@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+from cnn_cli.models.format_1 import upgrade_export
 from cnn_cli.models.model import Model, check_format, history_of, texts, with_history
 
 FORMAT_VERSION = 2
@@ -43,7 +44,8 @@ def check_version(metadata: dict[str, str]) -> None:
 
 def restored(model: Model, metadata: dict[str, str]) -> Model:
     """`model`, which has only what the graph says, with the rest."""
-    ours = json.loads(metadata[_KEY])
-    steps = replace(model.preprocessing, scale=float(ours["scale"]), framing=metadata["framing"])
+    steps = model.preprocessing
+    ours = upgrade_export(json.loads(metadata[_KEY]), steps.mean, steps.std)
+    steps = replace(steps, scale=float(ours["scale"]), framing=metadata["framing"])
     labels = texts(json.loads(metadata["labels"]))
     return with_history(replace(model, labels=labels, preprocessing=steps), ours)

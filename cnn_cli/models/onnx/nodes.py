@@ -1,20 +1,25 @@
-"""What each node does to the picture, in our own layers."""
+"""What each node does to the picture, in our own ops."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.errors import CnnError
 from cnn_cli.geometry import MAX_SIZE, Pair, Window, format_shape
+from cnn_cli.graph.ops import OPS, Op
+from cnn_cli.graph.ops.activations import Gelu, Sigmoid, Silu
+from cnn_cli.graph.ops.dropout import Dropout
+from cnn_cli.graph.ops.linear import Conv, Dense, Flatten
+from cnn_cli.graph.ops.normalization import BatchNorm
+from cnn_cli.graph.ops.pooling import AvgPool, GlobalAverage, MaxPool
+from cnn_cli.graph.ops.settings import check_settings
 from cnn_cli.models.onnx.constants import RESHAPES, reshaped
 from cnn_cli.models.onnx.file import REAL_TYPES, OnnxNode, UnsupportedError
 from cnn_cli.models.onnx.metadata import IMPLIED
 from cnn_cli.models.onnx.steps import Margin, Scale, Step, output_of
-from cnn_cli.nn import layers
-from cnn_cli.nn.grammar import describe, parse
-from cnn_cli.nn.layers import Activation, Layer
 
 MAX_VALUES = 100_000_000
 """In one map of one picture, with its padding."""
@@ -29,23 +34,37 @@ def check_size(sizes: tuple[int, ...]) -> None:
         )
 
 
-def follow(node: OnnxNode, x: Step, action: Any, *arrays: np.ndarray, shape: Any = None) -> Step:
+def follow(node: OnnxNode, x: Step, action: Any, shape: Any = None) -> Step:
     """The step after `x`. Its shape is the same unless given."""
     if shape and math.prod(shape) != math.prod(x.shape):
         check_size(shape[1:])
+    return Step((x,), shape or x.shape, action, place=node.place, name=node.name)
+
+
+def _place(node: OnnxNode, inputs: Sequence[Step], op: Op, *arrays: np.ndarray) -> Step:
+    """The step of an op, whose settings must be ones that --arch could give."""
+    check_settings(op)
     node.graph.spend(sum(array.size for array in arrays))
-    return Step(x, shape or x.shape, action, arrays, node.place, x.position + 1)
+    (height, width, channels), first = output_of(op, inputs), inputs[0]
+    shape = (first.shape[0], channels, height, width)[: len(first.shape)]
+    return replace(follow(node, first, op, shape), inputs=tuple(inputs), arrays=arrays)
 
 
-def _place(node: OnnxNode, x: Step, layer: Layer, *arrays: np.ndarray) -> Step:
-    """The step of a layer, whose settings must be ones that --arch could give."""
+def _declared(node: OnnxNode) -> Step:
+    """A node that some op names as its whole ONNX form."""
+    op, rank = _DECLARED[node.kind](), len(_first(node).shape)
+    if not all(isinstance(x, Step) and len(x.shape) == rank for x in node.inputs):
+        raise UnsupportedError("supported only on computed values with the same number of axes")
+    if "axis" in node.untaken:
+        node.untaken["axis"] += rank * (node.untaken["axis"] < 0)
+    for name, value in op.onnx_attributes.items():
+        node.require(name, value)
     try:
-        parse(describe([layer]))
-    except UsageError as error:
-        raise CnnError(error.message) from error
-    height, width, channels = output_of(layer, x.size)
-    shape = (x.shape[0], channels, height, width)[: len(x.shape)]
-    return follow(node, x, layer, *arrays, shape=shape)
+        output_of(op, node.inputs)
+    except CnnError as error:
+        shapes = " and ".join(format_shape(x.shape) for x in node.inputs[:4])
+        raise UnsupportedError(f"not supported on {shapes}") from error
+    return _place(node, node.inputs, op)
 
 
 def _first(node: OnnxNode, rank: int = 0) -> Step:
@@ -85,8 +104,8 @@ def _conv(node: OnnxNode) -> Step:
     if channels * groups != x.size.channels:
         raise CnnError(f"its weights take {channels * groups} channels, not {x.size.channels}")
     stride, pad = _sliding(node, x, (height, width), dilation)
-    layer = layers.Conv(filters, (height, width), stride, pad, dilation, groups, bias is not None)
-    return _place(node, x, layer, *([weight] if bias is None else [weight, bias]))
+    op = Conv(filters, (height, width), stride, pad, dilation, groups, bias is not None)
+    return _place(node, [x], op, *([weight] if bias is None else [weight, bias]))
 
 
 def _pool(node: OnnxNode) -> Step:
@@ -96,14 +115,14 @@ def _pool(node: OnnxNode) -> Step:
     settings = (height, width), stride, pad, node.switch("ceil_mode")
     if node.kind == "MaxPool":
         node.take("storage_order")
-        return _place(node, x, layers.MaxPool(*settings))
-    return _place(node, x, layers.AvgPool(*settings, node.switch("count_include_pad")))
+        return _place(node, [x], MaxPool(*settings))
+    return _place(node, [x], AvgPool(*settings, node.switch("count_include_pad")))
 
 
 def _global_pool(node: OnnxNode) -> Step:
     x = _first(node, 4)
-    whole = layers.MaxPool(x.size.extent, pad=(0,) * 4)
-    return _place(node, x, whole if "Max" in node.kind else layers.GlobalAverage())
+    whole = MaxPool(x.size.extent, pad=(0,) * 4)
+    return _place(node, [x], whole if "Max" in node.kind else GlobalAverage())
 
 
 def _reduce(node: OnnxNode) -> Step:
@@ -112,9 +131,7 @@ def _reduce(node: OnnxNode) -> Step:
     if sorted(axis + 4 * (axis < 0) for axis in axes) != [2, 3]:
         raise UnsupportedError(f"supported only over height and width, not over axes {axes}")
     y = _global_pool(node)
-    return (
-        y if node.switch("keepdims", True) else follow(node, y, layers.Flatten(), shape=y.shape[:2])
-    )
+    return y if node.switch("keepdims", True) else follow(node, y, Flatten(), shape=y.shape[:2])
 
 
 def _norm(node: OnnxNode) -> Step:
@@ -123,8 +140,8 @@ def _norm(node: OnnxNode) -> Step:
     node.require("training_mode", 0)
     if node.outputs > 1 or not node.switch("is_test", node.graph.opset > 6):
         raise UnsupportedError("training mode is not supported")
-    layer = layers.BatchNorm(shortest(node.take("epsilon", 1e-5)))
-    return _place(node, _first(node), layer, *map(node.constant, range(1, 5)))
+    op = BatchNorm(shortest(node.take("epsilon", 1e-5)))
+    return _place(node, [_first(node)], op, *map(node.constant, range(1, 5)))
 
 
 def _dense(node: OnnxNode) -> Step:
@@ -141,7 +158,7 @@ def _dense(node: OnnxNode) -> Step:
         raise CnnError(f"its weights take {inputs:,} values, not {x.shape[1]:,}")
     bias = _by_channel(node, node.constant(2, np.zeros(1)), (1, units)) * node.take("beta", 1.0)
     alpha = node.take("alpha", 1.0)
-    return _place(node, x, layers.Dense(units), weight if alpha == 1 else weight * alpha, bias)
+    return _place(node, [x], Dense(units), weight if alpha == 1 else weight * alpha, bias)
 
 
 def _by_channel(node: OnnxNode, array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -161,7 +178,11 @@ def _arithmetic(node: OnnxNode) -> Step:
     if isinstance(a, Step) and isinstance(b, Step):
         if node.kind == "Mul" and (gated := _gated(node, a, b) or _gated(node, b, a)):
             return gated
-        raise UnsupportedError("two computed values may only be added, or form a SiLU or a GELU")
+        if node.kind not in _DECLARED:
+            raise UnsupportedError("not supported on two computed values")
+        # Our ops take the larger operand first.
+        node.inputs.sort(key=lambda x: -math.prod(x.shape))
+        return _declared(node)
     x, array = (a, b) if isinstance(a, Step) else (b, a)
     values = _by_channel(node, array, x.shape)
     one, zero = np.ones_like(values), np.zeros_like(values)
@@ -179,26 +200,25 @@ def _arithmetic(node: OnnxNode) -> Step:
 def _gated(node: OnnxNode, value: Step, gate: Step) -> Step | None:
     """x * sigmoid(x) or x * (1 + erf(x / sqrt 2)), with any constant factor on either side."""
     *_, (curve, outer) = gate.scalings()
-    if curve.action == Activation("sigmoid") and not outer.offset.any():
-        function, slope, factor = "silu", 1.0, outer.gain
+    function: Op
+    if curve.action == Sigmoid() and not outer.offset.any():
+        function, slope, factor = Silu(), 1.0, outer.gain
     elif curve.action == "Erf" and (outer.gain == outer.offset).all():
-        function, slope, factor = "gelu", math.sqrt(0.5), 2 * outer.gain
+        function, slope, factor = Gelu(), math.sqrt(0.5), 2 * outer.gain
     else:
         return None
-    assert curve.before
     multiples = {x: scale.gain for x, scale in value.scalings() if not scale.offset.any()}
-    for x, inner in curve.before.scalings():
+    for x, inner in curve.inputs[0].scalings():
         if x in multiples and np.allclose(inner.gain, slope, 1e-5, 0) and not inner.offset.any():
             gain = _by_channel(node, np.ones(1), x.shape) * factor * multiples[x]
-            return follow(node, follow(node, x, Activation(function)), Scale(gain, gain * 0))
+            return follow(node, follow(node, x, function), Scale(gain, gain * 0))
     return None
 
 
 def _activation(node: OnnxNode) -> Step:
     node.require("approximate", "none")
     node.require("alpha", 1.0)
-    function = "silu" if node.kind == "Swish" else node.kind.lower()
-    return follow(node, _first(node), Activation(function))
+    return follow(node, _first(node), Silu() if node.kind == "Swish" else Gelu())
 
 
 def _dropout(node: OnnxNode) -> Step:
@@ -206,7 +226,7 @@ def _dropout(node: OnnxNode) -> Step:
     if node.constant(2, False) or not node.switch("is_test", node.graph.opset > 6):
         raise UnsupportedError("training mode is not supported")
     rate = np.ravel(node.constant(1, node.take("ratio", 0.5)))[0]
-    return _place(node, _first(node), layers.Dropout(shortest(rate)))
+    return _place(node, [_first(node)], Dropout(shortest(rate)))
 
 
 def _pad(node: OnnxNode) -> Step:
@@ -229,7 +249,7 @@ def _reshape(node: OnnxNode) -> Step:
     shape, vector = reshaped(node, x.shape), (x.shape[0], x.size.size)
     implied = node.name.endswith(IMPLIED)
     if shape == vector and (shape != x.shape or node.kind == "Flatten"):
-        return follow(node, x, None if implied else layers.Flatten(), shape=shape)
+        return follow(node, x, None if implied else Flatten(), shape=shape)
     if shape == x.shape:
         return x
     if x.shape == vector and shape == (*vector, 1, 1) and implied:
@@ -260,13 +280,14 @@ def shortest(value: float) -> float:
     return float(str(np.float32(value)))
 
 
+_DECLARED = {op.onnx_type: op for op in OPS.values() if op.onnx_type}
 STEPS: dict[str, Callable[[OnnxNode], Step]] = {
+    **dict.fromkeys(_DECLARED, _declared),
     **dict.fromkeys(("Add", "Sub", "Mul", "Div"), _arithmetic),
     **dict.fromkeys(("AveragePool", "MaxPool"), _pool),
     **dict.fromkeys(("Gemm", "MatMul"), _dense),
-    **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool"), _global_pool),
     **dict.fromkeys(("ReduceMean", "ReduceMax"), _reduce),
-    **dict.fromkeys(("Relu", "Gelu", "Sigmoid", "Swish", "Tanh"), _activation),
+    **dict.fromkeys(("Gelu", "Swish"), _activation),
     **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
     **dict.fromkeys(RESHAPES, _reshape),
     "BatchNormalization": _norm,
@@ -274,6 +295,7 @@ STEPS: dict[str, Callable[[OnnxNode], Step]] = {
     "Conv": _conv,
     "Dropout": _dropout,
     "Erf": lambda node: follow(node, _first(node), "Erf"),
+    "GlobalMaxPool": _global_pool,
     "Identity": _first,
     "Pad": _pad,
 }

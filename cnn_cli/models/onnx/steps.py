@@ -1,16 +1,21 @@
-"""The picture's path through a graph, and the joining of its steps into our layers."""
+"""The values in an ONNX file that depend on the picture, and their rewriting into our ops."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from cnn_cli.errors import CnnError
+from cnn_cli.graph.graph import Graph
+from cnn_cli.graph.ops import Op
+from cnn_cli.graph.ops.activations import Relu
+from cnn_cli.graph.ops.linear import Conv, Dense
+from cnn_cli.graph.ops.normalization import BatchNorm
+from cnn_cli.graph.ops.pooling import AvgPool, Pool
+from cnn_cli.graph.tensors import Shape, Tensor
 from cnn_cli.models.onnx.file import UnsupportedError
-from cnn_cli.nn.layers import Activation, AvgPool, BatchNorm, Conv, Dense, Layer, MaxPool
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
 
 
 class Scale(NamedTuple):
@@ -31,86 +36,90 @@ class Margin(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Step:
-    """A value that depends on the picture, and how it comes from the one before."""
+    """A value that depends on the picture, and how it comes from others."""
 
-    before: "Step | None"
+    inputs: tuple["Step", ...]
     shape: tuple[int, ...]
     """As ONNX has it: NxCxHxW or NxC."""
-    action: Layer | Scale | Margin | str | None = None
-    """A string is the kind of a node that is supported only beside others. None only reshapes."""
+    action: Op | Scale | Margin | str | None = None
+    """A string is the type of a node that is supported only beside others. None only reshapes."""
     arrays: tuple[np.ndarray, ...] = ()
-    """In the order of the layer's parameters."""
+    """In the order of the op's parameters."""
     place: str = ""
-    position: int = 0
-    """How many steps lead here."""
-    nesting: int = 0
+    """Its node, as messages describe it."""
+    name: str = ""
 
     @property
     def size(self) -> Shape:
         _, channels, height, width = (*self.shape, 1, 1)[:4]
         return Shape(height, width, channels)
 
-    def path(self) -> list["Step"]:
-        """From the first step after the input to this one."""
-        steps, step = [], self
-        while step.before:
-            steps.append(step)
-            step = step.before
-        return steps[::-1]
-
     def scalings(self) -> Iterator[tuple["Step", Scale]]:
         """This step and the few before it of which it is a scaled copy, with each scale."""
         step, scale = self, Scale(np.ones(1), np.zeros(1))
         for _ in range(4):
             yield step, scale
-            if not step.before or not isinstance(step.action, Scale):
+            if not isinstance(step.action, Scale):
                 return
             scale = step.action.then(scale)
-            step = step.before
+            (step,) = step.inputs
 
 
-def output_of(layer: Layer, size: Shape) -> Shape:
-    return Network([layer], size, classes=1).output.shape
+def output_of(op: Op, inputs: Sequence[Step]) -> Shape:
+    tensors = [Tensor(x.size, flat=len(x.shape) == 2) for x in inputs]
+    return Graph(tensors[0]).new_node(op, tensors).output.shape
 
 
-def branches(first: Step, second: Step) -> tuple[Step, list[Step], list[Step]]:
-    """The step at which the paths to two others part, and each path from there."""
-    ends, paths = [first, second], (list[Step](), list[Step]())
-    while ends[0] is not ends[1]:
-        longer = int(ends[1].position > ends[0].position)
-        paths[longer].append(step := ends[longer])
-        assert step.before
-        ends[longer] = step.before
-    return ends[0], paths[0][::-1], paths[1][::-1]
-
-
-def merge_scales(path: Sequence[Step]) -> list[Step]:
-    """`path` with each run of scales as one, and without the steps that change nothing."""
-    merged: list[Step] = []
-    for step in path:
-        if isinstance(step.action, Scale):
-            scale = step.action
-            if merged and isinstance(earlier := merged[-1].action, Scale):
-                scale = earlier.then(scale)
-                merged.pop()
-            if (scale.gain != 1).any() or scale.offset.any():
-                merged.append(replace(step, action=scale))
-        elif step.action is not None:
-            merged.append(step)
-    return merged
-
-
-def to_layers(path: Sequence[Step]) -> tuple[tuple[Layer, ...], tuple[np.ndarray, ...]]:
-    """The layers of a path that nothing else branches from, and all their arrays."""
-    joined: list[Step] = []
-    for step in merge_scales(path):
-        earlier = joined[-1] if joined else None
-        if earlier and (both := _scaled(earlier, step) or _padded(earlier, step)):
-            joined[-1] = both
+def in_order(end: Step) -> list[Step]:
+    """All that leads to `end`, each step after its inputs, and a first input before a second."""
+    done: dict[Step, None] = {}
+    waiting = [end]
+    while waiting:
+        if missing := [x for x in waiting[-1].inputs if x not in done]:
+            waiting += reversed(missing)
         else:
-            joined.append(step)
-    parts = [_alone(step) for step in joined]
-    return tuple(layer for layer, _ in parts), tuple(a for _, arrays in parts for a in arrays)
+            done[waiting.pop()] = None
+    return list(done)
+
+
+def without(end: Step, is_unwanted: Callable[[Step], bool]) -> Step:
+    """A copy of `end` and all before it, in which each unwanted step is replaced by its input."""
+    copies: dict[Step, Step] = {}
+    for step in in_order(end):
+        inputs = tuple(copies[x] for x in step.inputs)
+        copies[step] = inputs[0] if inputs and is_unwanted(step) else replace(step, inputs=inputs)
+    return copies[end]
+
+
+def _joined(end: Step, join: Callable[[Step, Step], Step | None]) -> Step:
+    """A copy in which `join` may make one step of a step and its only reader."""
+    steps, copies = in_order(end), dict[Step, Step]()
+    readers = Counter(x for step in steps for x in step.inputs)
+    for step in steps:
+        copy = replace(step, inputs=tuple(copies[x] for x in step.inputs))
+        is_chain = [readers[x] for x in step.inputs] == [1]
+        copies[step] = (is_chain and join(copy.inputs[0], copy)) or copy
+    return copies[end]
+
+
+def merge_scales(end: Step) -> Step:
+    """With each run of scales as one, and without the steps that change nothing."""
+
+    def join(step: Step, following: Step) -> Step | None:
+        if isinstance(step.action, Scale) and isinstance(following.action, Scale):
+            return replace(following, inputs=step.inputs, action=step.action.then(following.action))
+        return None
+
+    def is_identity(step: Step) -> bool:
+        scale = step.action
+        return isinstance(scale, Scale) and (scale.gain == 1).all() and not scale.offset.any()
+
+    return without(_joined(without(end, lambda step: step.action is None), join), is_identity)
+
+
+def absorb(end: Step) -> Step:
+    """With scales and padding taken into the layers beside them, where that is possible."""
+    return _joined(end, lambda *pair: _scaled(*pair) or _padded(*pair))
 
 
 def _scaled(step: Step, following: Step) -> Step | None:
@@ -128,16 +137,15 @@ def _scaled(step: Step, following: Step) -> Step | None:
 def _padded(step: Step, following: Step) -> Step | None:
     """A convolution or a pool with the Pad before it as its own padding, where that is the same."""
     margin, layer = step.action, following.action
-    if not isinstance(margin, Margin) or not isinstance(layer, Conv | MaxPool):
+    if not isinstance(margin, Margin) or not isinstance(layer, Conv | Pool):
         return None
-    assert step.before
     assert isinstance(layer.pad, tuple)
     total = tuple(map(sum, zip(margin.sides, layer.pad, strict=True)))
-    wider: Layer
+    wider: Op
     if isinstance(layer, Conv):
         wider, same = replace(layer, pad=total), margin.value == 0
     elif not isinstance(layer, AvgPool):
-        never_negative = step.before.action == Activation("relu")
+        never_negative = step.inputs[0].action == Relu()
         wider = replace(layer, pad=total)
         same = margin.value == -np.inf or (margin.value == 0 and never_negative)
     elif layer.count_pad or not any(layer.pad):
@@ -147,17 +155,18 @@ def _padded(step: Step, following: Step) -> Step | None:
         wider = replace(layer, pad=margin.sides, ceil=True, count_pad=True)
         same = margin.value == 0 and not any(layer.pad[::2])
     try:
-        same = same and output_of(wider, step.before.size) == following.size
+        same = same and output_of(wider, step.inputs) == following.size
     except CnnError:
         return None
-    return replace(following, action=wider) if same else None
+    return replace(following, inputs=step.inputs, action=wider) if same else None
 
 
-def _alone(step: Step) -> tuple[Layer, tuple[np.ndarray, ...]]:
+def as_op(step: Step) -> tuple[Op, tuple[np.ndarray, ...]]:
+    """The op that does what `step` does, and its parameters' values."""
     channels = step.size.channels
     match step.action:
-        case Layer() as layer:
-            return layer, step.arrays
+        case Op() as op:
+            return op, step.arrays
         case Scale(gain, offset):
             variance = np.full(channels, 1 - BatchNorm.eps)
             return BatchNorm(), (gain, offset, np.zeros(channels), variance)

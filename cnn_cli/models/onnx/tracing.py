@@ -1,6 +1,6 @@
 """A graph, node by node, as one of our networks."""
 
-from dataclasses import replace
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,9 @@ import onnx
 
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.geometry import format_shape
+from cnn_cli.graph import graph as ours
+from cnn_cli.graph.ops.linear import Flatten
+from cnn_cli.graph.tensors import Shape, Tensor
 from cnn_cli.models.onnx.constants import FOLDED, fold
 from cnn_cli.models.onnx.file import (
     REAL_TYPES,
@@ -18,19 +21,15 @@ from cnn_cli.models.onnx.file import (
     place_of,
     reading,
 )
-from cnn_cli.models.onnx.nodes import STEPS, check_size, follow
-from cnn_cli.models.onnx.steps import Scale, Step, branches, merge_scales, to_layers
-from cnn_cli.nn.grammar import MAX_NESTING
-from cnn_cli.nn.layers import Dropout, Flatten, Layer, Residual
-from cnn_cli.nn.network import Network
-from cnn_cli.nn.ops import Shape
+from cnn_cli.models.onnx.nodes import STEPS, check_size
+from cnn_cli.models.onnx.steps import Scale, Step, absorb, as_op, in_order, merge_scales, without
 
 
 class Traced(NamedTuple):
     """The graph is `normalisation`, then `network`, then perhaps a softmax or its logarithm."""
 
     normalisation: Scale
-    network: Network
+    network: ours.Graph
     weights: dict[str, np.ndarray]
     has_softmax: bool
     takes_pictures: bool
@@ -41,29 +40,37 @@ def trace(graph: OnnxFile, size: tuple[int, ...] | None = None, option: str = "-
     protos = graph.nodes()
     _check_kinds(protos)
     start, shape = _input(graph, size, option)
-    path = merge_scales(_Tracer(graph, start).run(protos).path())
-    normalisation = Scale(np.ones(shape.channels), np.zeros(shape.channels))
-    if path and isinstance(first := path[0].action, Scale) and (first.gain > 0).all():
-        normalisation, path = first, path[1:]
-    last = next((step for step in reversed(path) if step.action != Flatten()), None)
-    if has_softmax := last is not None and last.action == "Softmax":
-        path = [step for step in path if step is not last]
-    layers, arrays = to_layers(path)
-    if not layers:
-        raise UnsupportedError("it has no layers")
+    end = merge_scales(_Tracer(graph, start).run(protos))
+    source, *steps = in_order(end)
+    normalisation, unwanted = Scale(np.ones(shape.channels), np.zeros(shape.channels)), []
+    first, *other_readers = [step for step in steps if source in step.inputs] or [source]
+    if not other_readers and isinstance(first.action, Scale) and (first.action.gain > 0).all():
+        normalisation, unwanted = first.action, [first]
+    last = next((step for step in reversed(steps) if step.action != Flatten()), source)
+    has_softmax = last.action == "Softmax"
+    end = absorb(without(end, lambda step: step in unwanted or (has_softmax and step is last)))
     takes_pictures = len(start.shape) == 4 or size is not None
-    return Traced(normalisation, *assemble(layers, arrays, shape), has_softmax, takes_pictures)
+    return Traced(normalisation, *_assemble(end, shape), has_softmax, takes_pictures)
 
 
-def assemble(
-    layers: tuple[Layer, ...], arrays: tuple[np.ndarray, ...], shape: Shape
-) -> tuple[Network, dict[str, np.ndarray]]:
-    classes = Network(layers, shape, 1).output.shape.size
-    network, weights = Network(layers, shape, classes), {}
-    for (name, wanted, _), array in zip(network.parameters, arrays, strict=True):
-        if array.shape != wanted:
-            raise ValueError(f"{name} is {format_shape(array.shape)}, not {format_shape(wanted)}")
-        weights[name] = np.ascontiguousarray(array, np.float32)
+def _assemble(end: Step, shape: Shape) -> tuple[ours.Graph, dict[str, np.ndarray]]:
+    source, *steps = in_order(end)
+    if not steps:
+        raise UnsupportedError("it has no layers")
+    network, weights = ours.Graph(Tensor(shape)), {}
+    tensors = {source: network.input}
+    for step in steps:
+        op, arrays = as_op(step)
+        # Nested blocks are not numbered in running order, so an export's own names are kept.
+        is_named = len(step.inputs) > 1 and re.fullmatch(rf"{op.layer_name}\d{{1,9}}", step.name)
+        inputs = [tensors[x] for x in step.inputs]
+        tensors[step] = network.add(op, *inputs, name=step.name if is_named else "")
+        for (name, wanted, _), array in zip(network.nodes[-1].parameters, arrays, strict=True):
+            if array.shape != wanted:
+                raise ValueError(
+                    f"{name} is {format_shape(array.shape)}, not {format_shape(wanted)}"
+                )
+            weights[name] = np.ascontiguousarray(array, np.float32)
     return network, weights
 
 
@@ -94,8 +101,8 @@ def _input(graph: OnnxFile, size: tuple[int, ...] | None, option: str) -> tuple[
         check_size(shape)
         if shape.size != sides[0]:
             raise UsageError(f"it takes {sides[0]:,} values, and {option} gives {shape.size:,}")
-        start = Step(None, (batch, shape.channels, *shape.extent))
-        return Step(start, (batch, shape.size), Flatten() if size else None, position=1), shape
+        start = Step((), (batch, shape.channels, *shape.extent))
+        return Step((start,), (batch, shape.size), Flatten() if size else None), shape
     fixed, given = (sides[1], sides[2], sides[0]), (*(size or ()), 0, 0, 0)[:3]
     shown = "x".join(str(side or "?") for side in fixed)
     if any(ours and theirs and ours != theirs for ours, theirs in zip(given, fixed, strict=True)):
@@ -107,15 +114,13 @@ def _input(graph: OnnxFile, size: tuple[int, ...] | None, option: str) -> tuple[
         )
         raise UsageError(f"its input's size is left open ({shown})", f"Try {option} {example}.")
     check_size(shape)
-    return Step(None, (batch, shape.channels, *shape.extent)), shape
+    return Step((), (batch, shape.channels, *shape.extent)), shape
 
 
 class _Tracer:
     def __init__(self, graph: OnnxFile, start: Step) -> None:
         self.graph = graph
         self.values: dict[str, Any] = {"": None, graph.input.name: start}
-        self.enclosed: set[Step] = set()
-        """The steps that are already inside a `res`."""
 
     def run(self, protos: list[onnx.NodeProto]) -> Step:
         for proto in protos:
@@ -147,30 +152,8 @@ class _Tracer:
             return np.array(node.inputs[0].shape, np.int64)[node.take("start") : node.take("end")]
         if node.kind == "CastLike" and isinstance(node.inputs[1], Step):
             node.inputs[1] = np.zeros(0, np.float32)
-        computed = sum(isinstance(each, Step) for each in node.inputs)
-        if computed == 2 and node.kind == "Add":
-            return self.residual(node)
+        computed = any(isinstance(each, Step) for each in node.inputs)
         if node.kind not in (STEPS if computed else FOLDED):
             what = "the picture's values" if computed else "stored arrays"
             raise UnsupportedError(f"not supported on {what}")
         return STEPS[node.kind](node) if computed else fold(node)
-
-    def residual(self, node: OnnxNode) -> Step:
-        first, second = node.inputs
-        if first.shape != second.shape:
-            raise UnsupportedError(
-                f"adding {format_shape(first.shape)} to {format_shape(second.shape)} is not supported"
-            )
-        fork, *paths = branches(first, second)
-        inside = [*paths[0], *paths[1]]
-        if not self.enclosed.isdisjoint(inside):
-            raise UnsupportedError("branches that cross, and do not nest, are not supported")
-        self.enclosed.update(inside)
-        nesting = 1 + max((step.nesting for step in inside), default=0)
-        if nesting > MAX_NESTING:
-            raise CnnError(f"branches are nested more than {MAX_NESTING} deep")
-        parts = sorted(map(to_layers, paths), key=lambda part: not part[0])
-        (body, body_arrays), (skip, skip_arrays) = parts
-        # In x + x both paths are empty, and a `res` needs a body.
-        step = follow(node, fork, Residual(body or (Dropout(0),), skip), shape=first.shape)
-        return replace(step, arrays=body_arrays + skip_arrays, nesting=nesting)

@@ -1,6 +1,7 @@
 """Activations, with batch norm's scale and shift folded in, and dropout."""
 
-from cnn_cli.backends.activations import DENSITY_AT_ZERO, normal_tail
+import math
+
 from cnn_cli.backends.cpu.kernels.normalize import BLOCK
 from cnn_cli.backends.cpu.kernels.registry import Floats, Ints, inlined, kernel
 from cnn_cli.backends.cpu.kernels.simd import (
@@ -15,13 +16,20 @@ from cnn_cli.backends.cpu.kernels.simd import (
     store,
     where,
 )
-from cnn_cli.backends.cpu.layout import MEAN, SCALE, SHIFT
-from cnn_cli.backends.dropout import draw
-from cnn_cli.nn.ops import ACTIVATIONS
-
-_RELU, _GELU, _SILU, _SIGMOID, _TANH = map(
-    ACTIVATIONS.index, ("relu", "gelu", "silu", "sigmoid", "tanh")
+from cnn_cli.backends.cpu.layout import (
+    GELU,
+    IDENTITY,
+    MEAN,
+    RELU,
+    SCALE,
+    SHIFT,
+    SIGMOID,
+    SILU,
+    TANH,
 )
+from cnn_cli.graph.ops.activations import DENSITY_AT_ZERO, normal_tail
+from cnn_cli.graph.ops.dropout import draw
+
 _normal_tail = inlined(normal_tail)
 _draw = inlined(draw)
 
@@ -38,25 +46,27 @@ def _decay(x: Vector) -> Vector:
 
 @inlined
 def _evaluate(function: int, x: Vector) -> tuple[Vector, Vector]:
-    """The value and the slope. A function of -1 is the identity."""
-    if function == _RELU:
+    """The value and the slope. A kernel cannot raise, so an unknown function gives NaN."""
+    if function == RELU:
         return where(x < 0, 0, x), where(x > 0, 1, 0)
-    if function < 0:
+    if function == IDENTITY:
         return x, splat(1)
-    if function == _GELU:
+    if function == GELU:
         bell = _decay(0.5 * x * x)
         tail = _normal_tail(absolute(x), bell)
         below = where(x > 0, 1 - tail, tail)
         return x * below, below + x * bell * DENSITY_AT_ZERO
-    small = _decay(absolute(x) * (2 if function == _TANH else 1))
+    small = _decay(absolute(x) * (2 if function == TANH else 1))
     high = 1 / (1 + small)
     slope = small * high * high
-    if function == _TANH:
+    if function == TANH:
         return where(x < 0, small - 1, 1 - small) * high, 4 * slope
     gate = where(x < 0, small * high, high)
-    if function == _SIGMOID:
+    if function == SIGMOID:
         return gate, slope
-    return x * gate, gate + x * slope
+    if function == SILU:
+        return x * gate, gate + x * slope
+    return splat(math.nan), splat(math.nan)
 
 
 @kernel

@@ -36,6 +36,7 @@ def _evaluate(x: tl.tensor, FUNCTION: tl.constexpr) -> tuple:
         gate = tl.sigmoid(x)
         y, slope = x * gate, gate * (1 + x * (1 - gate))
     else:
+        tl.static_assert(FUNCTION is None, "unknown activation")
         y, slope = x, tl.full(x.shape, 1, tl.float32)
     return y, slope
 

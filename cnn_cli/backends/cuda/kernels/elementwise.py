@@ -69,7 +69,7 @@ def record(
     SIZE: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Hands back this step's maps, without their spare channels."""
+    """Hands back this step's outputs, without their spare channels."""
     at, wanted = _block(SIZE, BLOCK)
     values = tl.load(x + at // CHANNELS * PITCH + at % CHANNELS, wanted)
     tl.store(maps + tl.load(cursor).to(tl.int64) * SIZE + at, values, wanted)

@@ -6,7 +6,8 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from cnn_cli.backends import activations, dropout, plan
+from cnn_cli.backends import plan
+from cnn_cli.graph.ops import activations, dropout
 
 DENSITY_AT_ZERO = tl.constexpr(activations.DENSITY_AT_ZERO)
 ADAM_EPS = tl.constexpr(plan.ADAM_EPS)

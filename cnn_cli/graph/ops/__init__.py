@@ -1,0 +1,7 @@
+"""The ops, a file a family. Importing one enters it in OPS."""
+
+from cnn_cli.graph.ops import activations, branches, dropout, linear, normalization, pooling
+from cnn_cli.graph.ops.base import OPS, Array, Context, Op
+
+__all__ = ["OPS", "Array", "Context", "Op"]
+__all__ += ["activations", "branches", "dropout", "linear", "normalization", "pooling"]

@@ -1,0 +1,1 @@
+"""What every back end works out from a graph before it runs one."""
