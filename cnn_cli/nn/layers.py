@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from cnn_cli.graph.graph import Graph
 from cnn_cli.graph.ops import OPS, Op
-from cnn_cli.graph.ops.branches import Add
+from cnn_cli.graph.ops.branches import Add, Concat
 from cnn_cli.graph.ops.linear import Dense
 from cnn_cli.graph.tensors import Shape, Tensor
 
@@ -38,6 +38,17 @@ class Residual(Block):
     @property
     def branches(self) -> Sequence[Layers]:
         return self.body, self.skip
+
+
+@dataclass(frozen=True)
+class Concatenation(Block):
+    parts: tuple[Layers, ...]
+
+    kind, join, example = "concat", Concat(), "concat([], [conv(32,3,pad=same), relu])"
+
+    @property
+    def branches(self) -> Sequence[Layers]:
+        return self.parts
 
 
 LAYERS: dict[str, type[Layer]] = {kind: op for kind, op in OPS.items() if op.input_count == 1}

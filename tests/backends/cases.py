@@ -112,6 +112,10 @@ LAYER_CASES = [
     between("flatten, res(dense(105), tanh)", 3),
     between("res(conv(17,3,pad=1), bn, relu)"),
     between("res(conv(9,3,stride=2,pad=1), res(tanh), skip=[conv(9,1,stride=2), bn]), relu"),
+    between("concat([conv(5,3,pad=1), bn, relu], [], [maxpool(3,1,1), conv(33,1)]), bn, tanh"),
+    between("concat([], []), concat([tanh]), concat([concat([], [conv(1,1)])], [conv(16,1)])", 16),
+    between("gap, concat([flatten], [], [dense(3)]), tanh", 3),
+    Case("concat([], [conv(2,1)]), gap"),
 ]
 RANDOM_CASES = [random_case(seed) for seed in range(25)]
 DROPOUT_CASES = [between("dropout(0.3)"), between("flatten, dropout(0.5), relu, dropout(0.25)")]

@@ -61,7 +61,7 @@ def test_every_kernel_compiles_once(card, activations, tmp_path, monkeypatch):
     assert {variant.kernel for variant in variants} == {
         *("convolve", "weight_gradient", "channel_sums", "activate", "norm_gradients"),
         *("activate_back", "clear", "add", "gather", "scatter", "drop", "load_images"),
-        *("update", "advance", "cross_entropy", "record"),
+        *("update", "advance", "cross_entropy", "record", "copy_channels"),
     }
     first, again = (
         binaries(variants, card.capability, lambda: announcements.append(1)) for _ in "12"

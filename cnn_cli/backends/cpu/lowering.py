@@ -16,6 +16,7 @@ from cnn_cli.backends.cpu.calls import (
     Pass,
     Passes,
     Slot,
+    Within,
     call,
 )
 from cnn_cli.backends.cpu.convolution import ConvAlgorithm
@@ -26,7 +27,7 @@ from cnn_cli.backends.cpu.products import Matrix, shuffle
 from cnn_cli.backends.lowering import Operands, dispatch, lower_graph
 from cnn_cli.backends.plan import Plan, TrainBuffers
 from cnn_cli.graph.graph import Node
-from cnn_cli.graph.ops.branches import Add
+from cnn_cli.graph.ops.branches import Add, Concat
 from cnn_cli.graph.ops.dropout import Dropout, salt
 from cnn_cli.graph.ops.linear import Conv, Dense, Flatten
 from cnn_cli.graph.ops.losses import CrossEntropy
@@ -52,6 +53,7 @@ class Lowering:
             Dropout: self._dropout,
             Flatten: _flatten,
             Add: _add,
+            Concat: _concat,
         }
         forward, backward, dy = lower_graph(self._graph, is_training, self._slot, rules)
         forward.insert(0, EachImage(self._load))
@@ -229,6 +231,29 @@ def _add(node: Node, operands: Operands) -> Passes:
     (left, right), y, *_ = operands
     add = EachImage(lambda n: [call("add", left=left, right=right, target=y, floats=n * y.floats)])
     return [add], []
+
+
+def _concat(node: Node, operands: Operands) -> Passes:
+    (xs, y, dxs, dy), pixels = operands, node.output.shape.pixels
+
+    def copy(source: Slot, read: int, target: Slot, written: int, channels: int) -> EachImage:
+        pitch, stop = target.floats // pixels, written + channels
+        arguments = {
+            "source": Within(source, read),
+            "source_pitch": source.floats // pixels,
+            "target": Within(target, written),
+            "target_pitch": pitch,
+            "channels": channels,
+            "spare": pitch_of(stop) - stop,
+        }
+        return EachImage(lambda n: [call("copy_channels", pixels=n * pixels, **arguments)])
+
+    forward, backward, first = list[Pass](), list[Pass](), 0
+    for tensor, x, dx in zip(node.inputs, xs, dxs, strict=True):
+        forward.append(copy(x, 0, y, first, tensor.shape.channels))
+        backward += [copy(dy, first, dx, 0, tensor.shape.channels)] if dx else []
+        first += tensor.shape.channels
+    return forward, backward
 
 
 def _flatten(node: Node, operands: Operands) -> Passes:

@@ -25,7 +25,7 @@ from cnn_cli.errors import CnnError
 from cnn_cli.geometry import format_shape
 from cnn_cli.graph.graph import Node
 from cnn_cli.graph.ops import activations
-from cnn_cli.graph.ops.branches import Add
+from cnn_cli.graph.ops.branches import Add, Concat
 from cnn_cli.graph.ops.dropout import Dropout, salt
 from cnn_cli.graph.ops.linear import Conv, Dense, Flatten
 from cnn_cli.graph.ops.losses import CrossEntropy
@@ -69,6 +69,7 @@ class Lowering:
             Dropout: self._dropout,
             Flatten: self._flatten,
             Add: self._add,
+            Concat: self._concat,
         }
         forward, backward, dy = lower_graph(graph, training is not None, self._buffer, rules)
         losses = {CrossEntropy: self._cross_entropy}
@@ -230,6 +231,24 @@ class Lowering:
     def _add(self, node: Node, operands: Operands) -> Passes:
         (x, other), y, *_ = operands
         return [elementwise("add", len(y), x=x, other=other, y=y)], []
+
+    def _concat(self, node: Node, operands: Operands) -> Passes:
+        (xs, y, dxs, dy), pixels = operands, self._pixels(node.output)
+
+        def copy(x: Array, read: int, y: Array, written: int, channels: int) -> Launch:
+            width = pitch_of(written + channels) - written
+            source = {"x": x, "X_FIRST": read, "X_PITCH": len(x) // pixels}
+            target = {"y": y, "Y_FIRST": written, "Y_PITCH": len(y) // pixels, "WIDTH": width}
+            return elementwise(
+                "copy_channels", pixels * width, CHANNELS=channels, **source, **target
+            )
+
+        forward, backward, first = list[Launch](), list[Launch](), 0
+        for tensor, x, dx in zip(node.inputs, xs, dxs, strict=True):
+            forward.append(copy(x, 0, y, first, tensor.shape.channels))
+            backward += [] if dx is None else [copy(dy, first, dx, 0, tensor.shape.channels)]
+            first += tensor.shape.channels
+        return forward, backward
 
     def _flatten(self, node: Node, operands: Operands) -> Passes:
         (x,), y, (dx,), dy = operands

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
+from typing import Any, ClassVar
 
 from cnn_cli.errors import CnnError
 from cnn_cli.geometry import format_shape
@@ -25,6 +27,30 @@ class Add(Op):
 
     def reference(self, context: Context, *arrays: Array) -> tuple[Array, Backward]:
         return arrays[0] + arrays[1], lambda dy: [dy, dy]
+
+
+class Concat(Op):
+    """The inputs' channels, side by side."""
+
+    kind, onnx_type, input_count = "concat", "Concat", None
+    onnx_attributes: ClassVar[dict[str, Any]] = {"axis": 1}
+
+    def output(self, *inputs: Tensor) -> Tensor:
+        first = inputs[0]
+        if other := next((it for it in inputs if it.shape.extent != first.shape.extent), None):
+            raise CnnError(
+                f"its branches give {format_shape(first.dimensions)} and {format_shape(other.dimensions)}, "
+                "which differ in height or width",
+                "Keep the size with pad=same, or give every branch the same stride.",
+            )
+        return _joined(
+            inputs, first.shape._replace(channels=sum(it.shape.channels for it in inputs))
+        )
+
+    def reference(self, context: Context, *arrays: Array) -> tuple[Array, Backward]:
+        edges = list(accumulate((x.shape[3] for x in arrays), initial=0))
+        y = context.xp.concatenate(arrays, axis=3)
+        return y, lambda dy: [dy[..., start:stop] for start, stop in pairwise(edges)]
 
 
 def _joined(inputs: Sequence[Tensor], shape: Shape) -> Tensor:

@@ -14,6 +14,16 @@ def _zero(target: Floats, start: int, stop: int) -> None:
         target[rest] = 0
 
 
+@inlined
+def _copy(source: Floats, read: int, target: Floats, written: int, floats: int) -> None:
+    at = 0
+    while at + LANES <= floats:
+        store(target, written + at, load(source, read + at))
+        at += LANES
+    for rest in range(at, floats):
+        target[written + rest] = source[read + rest]
+
+
 @kernel
 def zero(target: Floats, floats: int) -> None:
     _zero(target, 0, floats)
@@ -23,6 +33,23 @@ def zero(target: Floats, floats: int) -> None:
 def add(left: Floats, right: Floats, target: Floats, floats: int) -> None:
     for at in range(0, floats, LANES):
         store(target, at, load(left, at) + load(right, at))
+
+
+@kernel
+def copy_channels(
+    source: Floats,
+    source_pitch: int,
+    target: Floats,
+    target_pitch: int,
+    channels: int,
+    spare: int,
+    pixels: int,
+) -> None:
+    """Copy `channels` floats of each pixel, and write `spare` zeros after them."""
+    for pixel in range(pixels):
+        at = pixel * target_pitch
+        _copy(source, pixel * source_pitch, target, at, channels)
+        _zero(target, at + channels, at + channels + spare)
 
 
 @kernel
@@ -47,12 +74,7 @@ def reframe(
             _zero(target, line, line + (start if inside else target_row))
             if inside:
                 origin = (image * source_rows + row - top) * source_row - left
-                at = start
-                while at + LANES <= stop:
-                    store(target, line + at, load(source, origin + at))
-                    at += LANES
-                for rest in range(at, stop):
-                    target[line + rest] = source[origin + rest]
+                _copy(source, origin + start, target, line + start, stop - start)
                 _zero(target, line + stop, line + target_row)
 
 

@@ -35,6 +35,28 @@ def add(
 
 
 @triton.jit
+def copy_channels(
+    x: tl.tensor,
+    y: tl.tensor,
+    X_FIRST: tl.constexpr,
+    X_PITCH: tl.constexpr,
+    Y_FIRST: tl.constexpr,
+    Y_PITCH: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    SIZE: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Writes WIDTH values for each pixel: CHANNELS from x, and then zeros."""
+    at, wanted = _block(SIZE, BLOCK)
+    pixel, channel = at // WIDTH, at % WIDTH
+    values = tl.load(
+        x + pixel * X_PITCH + X_FIRST + channel, wanted & (channel < CHANNELS), other=0
+    )
+    tl.store(y + pixel * Y_PITCH + Y_FIRST + channel, values, wanted)
+
+
+@triton.jit
 def gather(
     x: tl.tensor,
     places: tl.tensor,
