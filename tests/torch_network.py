@@ -13,7 +13,7 @@ PLAIN = {
     "flatten": nn.Flatten,
     "gap": lambda: nn.AdaptiveAvgPool2d(1),
 }
-JOINS = {"add": torch.add, "concat": lambda *parts: torch.cat(parts, 1)}
+JOINS = {"add": torch.add, "multiply": torch.mul, "concat": lambda *parts: torch.cat(parts, 1)}
 
 
 class Join(nn.Module):

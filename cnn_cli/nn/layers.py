@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from cnn_cli.graph.graph import Graph
 from cnn_cli.graph.ops import OPS, Op
-from cnn_cli.graph.ops.branches import Add, Concat
+from cnn_cli.graph.ops.branches import Add, Concat, Multiply
 from cnn_cli.graph.ops.linear import Dense
 from cnn_cli.graph.tensors import Shape, Tensor
 
@@ -49,6 +49,17 @@ class Concatenation(Block):
     @property
     def branches(self) -> Sequence[Layers]:
         return self.parts
+
+
+@dataclass(frozen=True)
+class Gate(Block):
+    body: Layers
+
+    kind, join, example = "gate", Multiply(), "gate(gap, conv(8,1), relu, conv(32,1), sigmoid)"
+
+    @property
+    def branches(self) -> Sequence[Layers]:
+        return (), self.body
 
 
 LAYERS: dict[str, type[Layer]] = {kind: op for kind, op in OPS.items() if op.input_count == 1}

@@ -60,6 +60,7 @@ CHECKS = (
     Check("average pool", between("avgpool(3,stride=2,pad=1), tanh, gap")),
     Check("residual", between("res(conv(17,3,pad=1), bn, relu)")),
     Check("concat", between("concat([conv(5,3,pad=1), relu], [], [tanh])")),
+    Check("gate", between("gate(tanh), gate(gap, conv(17,1), sigmoid)")),
     Check("dropout", between("dropout(0.3)")),
     Check("augmentation", Case("conv(4,3), dense", (9, 12, 3)), warped=True),
     *(
@@ -76,7 +77,7 @@ BF16_CHECK = Check(
 )
 EVERY_KERNEL = (
     "conv(40,3,pad=1), bn, relu, maxpool(2), res(conv(40,3,pad=1), gelu), "
-    "conv(9,3,stride=2), concat([], [tanh]), avgpool(2), flatten, bn, dropout(0.1), dense"
+    "conv(9,3,stride=2), concat([], [gate(gap)]), avgpool(2), flatten, bn, dropout(0.1), dense"
 )
 STEP_CHECK = Check("whole step", Case(EVERY_KERNEL, (20, 20, 3), 8), warped=True, tolerance=1e-3)
 

@@ -116,6 +116,11 @@ LAYER_CASES = [
     between("concat([], []), concat([tanh]), concat([concat([], [conv(1,1)])], [conv(16,1)])", 16),
     between("gap, concat([flatten], [], [dense(3)]), tanh", 3),
     Case("concat([], [conv(2,1)]), gap"),
+    between("bn, gate(gap, conv(5,1), relu, conv(17,1), sigmoid), conv(3,1)"),
+    between("gate(conv(33,3,pad=1), tanh), gate(dense(33), tanh)", 33, (3, 2)),
+    between("flatten, gate(dense(6))", 1, (3, 2)),
+    Case("gate(gap, conv(3,1)), gate(tanh), dense"),
+    Case("gate(tanh), res(gate(gap), skip=[conv(3,1)]), dense"),
 ]
 RANDOM_CASES = [random_case(seed) for seed in range(25)]
 DROPOUT_CASES = [between("dropout(0.3)"), between("flatten, dropout(0.5), relu, dropout(0.25)")]

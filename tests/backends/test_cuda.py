@@ -62,6 +62,7 @@ def test_every_kernel_compiles_once(card, activations, tmp_path, monkeypatch):
         *("convolve", "weight_gradient", "channel_sums", "activate", "norm_gradients"),
         *("activate_back", "clear", "add", "gather", "scatter", "drop", "load_images"),
         *("update", "advance", "cross_entropy", "record", "copy_channels"),
+        *("multiply", "gate_gradient"),
     }
     first, again = (
         binaries(variants, card.capability, lambda: announcements.append(1)) for _ in "12"

@@ -136,6 +136,7 @@ def test_mangled_text_parses_or_is_a_usage_error():
         ("conv(8,3", "expected ',' or ')'"),
         ("relu)", "expected a layer after 'relu'"),
         ("res()", "at least one layer"),
+        ("gate(sigmoid, skip=[relu])", "gate has no argument 'skip'"),
         ("concat()", "Write concat([], [conv"),
         ("concat(relu, tanh)", "expected '[' after 'concat('"),
         ("concat([relu], [tanh]", "expected '['"),

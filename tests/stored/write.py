@@ -30,6 +30,7 @@ EVERY_LAYER = (
     "res(conv(6,3,pad=2,dilation=2,groups=3), silu), maxpool(3,2,pad=1,ceil=True), "
     "res(conv(8,2,pad=(0,1,1,0)), bn, tanh, skip=[conv(8,1)]), avgpool(3,1,pad=1,count_pad=True), "
     "concat([], [conv(3,1), relu]), "
+    "gate(gap, dense(11), sigmoid), "
     "avgpool(2,ceil=True), flatten, dropout(0.1), dense(8), sigmoid, dense"
 )
 PLAIN = "conv(8,5,stride=2), bn, relu, maxpool(2), conv(16,3), bn, relu, gap, dense"

@@ -27,7 +27,7 @@ from cnn_cli.backends.cpu.products import Matrix, shuffle
 from cnn_cli.backends.lowering import Operands, dispatch, lower_graph
 from cnn_cli.backends.plan import Plan, TrainBuffers
 from cnn_cli.graph.graph import Node
-from cnn_cli.graph.ops.branches import Add, Concat
+from cnn_cli.graph.ops.branches import Add, Concat, Multiply
 from cnn_cli.graph.ops.dropout import Dropout, salt
 from cnn_cli.graph.ops.linear import Conv, Dense, Flatten
 from cnn_cli.graph.ops.losses import CrossEntropy
@@ -53,6 +53,7 @@ class Lowering:
             Dropout: self._dropout,
             Flatten: _flatten,
             Add: _add,
+            Multiply: _multiply,
             Concat: _concat,
         }
         forward, backward, dy = lower_graph(self._graph, is_training, self._slot, rules)
@@ -231,6 +232,19 @@ def _add(node: Node, operands: Operands) -> Passes:
     (left, right), y, *_ = operands
     add = EachImage(lambda n: [call("add", left=left, right=right, target=y, floats=n * y.floats)])
     return [add], []
+
+
+def _multiply(node: Node, operands: Operands) -> Passes:
+    (x, gate), y, (dx, d_gate), dy = operands
+    shape, gates = node.input.shape, node.inputs[1].shape.pixels
+    layout = {"pixels": shape.pixels // gates, "pitch": pitch_of(shape.channels)}
+
+    def run(kernel: str, **arrays: Slot) -> list[Pass]:
+        return [EachImage(lambda n: [call(kernel, gates=n * gates, **layout, **arrays)])]
+
+    backward = run("multiply", x=dy, gate=gate, y=dx) if dx else []
+    backward += run("gate_gradient", x=x, dy=dy, d_gate=d_gate) if d_gate else []
+    return run("multiply", x=x, gate=gate, y=y), backward
 
 
 def _concat(node: Node, operands: Operands) -> Passes:

@@ -25,7 +25,7 @@ from cnn_cli.errors import CnnError
 from cnn_cli.geometry import format_shape
 from cnn_cli.graph.graph import Node
 from cnn_cli.graph.ops import activations
-from cnn_cli.graph.ops.branches import Add, Concat
+from cnn_cli.graph.ops.branches import Add, Concat, Multiply
 from cnn_cli.graph.ops.dropout import Dropout, salt
 from cnn_cli.graph.ops.linear import Conv, Dense, Flatten
 from cnn_cli.graph.ops.losses import CrossEntropy
@@ -69,6 +69,7 @@ class Lowering:
             Dropout: self._dropout,
             Flatten: self._flatten,
             Add: self._add,
+            Multiply: self._multiply,
             Concat: self._concat,
         }
         forward, backward, dy = lower_graph(graph, training is not None, self._buffer, rules)
@@ -231,6 +232,14 @@ class Lowering:
     def _add(self, node: Node, operands: Operands) -> Passes:
         (x, other), y, *_ = operands
         return [elementwise("add", len(y), x=x, other=other, y=y)], []
+
+    def _multiply(self, node: Node, operands: Operands) -> Passes:
+        (x, gate), y, (dx, d_gate), dy = operands
+        launch = partial(elementwise, PIXELS=len(x) // len(gate), PITCH=self._pitch(node.input))
+        backward = [] if dx is None else [launch("multiply", len(x), x=dy, gate=gate, y=dx)]
+        if d_gate is not None:
+            backward.append(launch("gate_gradient", len(gate), x=x, dy=dy, d_gate=d_gate))
+        return [launch("multiply", len(x), x=x, gate=gate, y=y)], backward
 
     def _concat(self, node: Node, operands: Operands) -> Passes:
         (xs, y, dxs, dy), pixels = operands, self._pixels(node.output)

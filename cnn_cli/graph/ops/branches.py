@@ -29,6 +29,30 @@ class Add(Op):
         return arrays[0] + arrays[1], lambda dy: [dy, dy]
 
 
+class Multiply(Op):
+    """The second input is as large as the first, or has one value for each of its channels."""
+
+    kind, layer_name, onnx_type, input_count = "multiply", "gate", "Mul", 2
+
+    def output(self, *inputs: Tensor) -> Tensor:
+        x, gate = inputs
+        if gate.shape not in (x.shape, (1, 1, x.shape.channels)):
+            raise CnnError(
+                f"its layers give {format_shape(gate.dimensions)}, which cannot multiply {format_shape(x.dimensions)}",
+                f"End them with {x.shape.channels} channels, at the same size or at 1x1.",
+            )
+        return _joined(inputs, x.shape)
+
+    def reference(self, context: Context, *arrays: Array) -> tuple[Array, Backward]:
+        x, gate = arrays
+
+        def backward(dy: Array) -> list[Array]:
+            each = dy * x
+            return [dy * gate, each if gate.shape == x.shape else each.sum((1, 2), keepdims=True)]
+
+        return x * gate, backward
+
+
 class Concat(Op):
     """The inputs' channels, side by side."""
 

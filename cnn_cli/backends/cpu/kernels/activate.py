@@ -1,4 +1,4 @@
-"""Activations, with batch norm's scale and shift folded in, and dropout."""
+"""Activations, with batch norm's scale and shift folded in; gates; and dropout."""
 
 import math
 
@@ -104,6 +104,28 @@ def activate_back(
                 weighted += gradient * (value - mean)
             store(sums, lane, load(sums, lane) + plain)
             store(sums, pitch + lane, load(sums, pitch + lane) + weighted)
+
+
+@kernel
+def multiply(x: Floats, gate: Floats, y: Floats, gates: int, pixels: int, pitch: int) -> None:
+    """Each of the `gates` is one pixel, which multiplies a run of `pixels` pixels of x."""
+    for run in range(gates):
+        for pixel in range(run * pixels, (run + 1) * pixels):
+            for lane in range(0, pitch, LANES):
+                at = pixel * pitch + lane
+                store(y, at, load(x, at) * load(gate, run * pitch + lane))
+
+
+@kernel
+def gate_gradient(
+    x: Floats, dy: Floats, d_gate: Floats, gates: int, pixels: int, pitch: int
+) -> None:
+    for run in range(gates):
+        for lane in range(0, pitch, LANES):
+            total = splat(0)
+            for pixel in range(run * pixels, (run + 1) * pixels):
+                total += load(x, pixel * pitch + lane) * load(dy, pixel * pitch + lane)
+            store(d_gate, run * pitch + lane, total)
 
 
 @kernel

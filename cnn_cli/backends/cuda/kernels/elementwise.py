@@ -35,6 +35,40 @@ def add(
 
 
 @triton.jit
+def multiply(
+    x: tl.tensor,
+    gate: tl.tensor,
+    y: tl.tensor,
+    PIXELS: tl.constexpr,
+    PITCH: tl.constexpr,
+    SIZE: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Each pixel of `gate` multiplies a run of PIXELS pixels of x."""
+    at, wanted = _block(SIZE, BLOCK)
+    factor = tl.load(gate + at // (PIXELS * PITCH) * PITCH + at % PITCH, wanted)
+    tl.store(y + at, tl.load(x + at, wanted).to(tl.float32) * factor, wanted)
+
+
+@triton.jit
+def gate_gradient(
+    x: tl.tensor,
+    dy: tl.tensor,
+    d_gate: tl.tensor,
+    PIXELS: tl.constexpr,
+    PITCH: tl.constexpr,
+    SIZE: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    at, wanted = _block(SIZE, BLOCK)
+    first, total = at // PITCH * (PIXELS * PITCH) + at % PITCH, tl.zeros((BLOCK,), tl.float32)
+    for pixel in range(PIXELS):
+        place = first + pixel * PITCH
+        total += tl.load(x + place, wanted).to(tl.float32) * tl.load(dy + place, wanted)
+    tl.store(d_gate + at, total, wanted)
+
+
+@triton.jit
 def copy_channels(
     x: tl.tensor,
     y: tl.tensor,
