@@ -15,6 +15,7 @@ from cnn_cli.nn.layers import build
 from cnn_cli.nn.presets import resolve
 from cnn_cli.runtime.predictor import Predictor
 from cnn_cli.runtime.weights import initial_weights
+from cnn_cli.tasks.task import Classification
 
 BATCH, SHAPE, CLASSES, ROUNDS = 16, Shape(224, 224, 3), 1000, 7
 
@@ -24,7 +25,9 @@ def main() -> None:
     network = build(resolve("resnet18", SHAPE), SHAPE, CLASSES)
     weights, pixels = initial_weights(network, rng), rng.random((BATCH, *SHAPE), np.float32)
     untouched = Preprocessing((0,) * 3, (1,) * 3, 1, "resize")
-    model = Model(network, weights, tuple(map(str, range(CLASSES))), untouched, "nothing")
+    model = Model(
+        network, weights, Classification(tuple(map(str, range(CLASSES)))), untouched, "nothing"
+    )
     predictor = Predictor(model, gpu=False, threads=None, expected=BATCH)
 
     planes = np.ascontiguousarray(pixels.transpose(0, 3, 1, 2))
@@ -33,7 +36,7 @@ def main() -> None:
     session = onnxruntime.InferenceSession(to_onnx(model), options)
 
     runs = {
-        "cnn": lambda: predictor.probabilities(pixels),
+        "cnn": lambda: predictor.predictions(pixels),
         "ONNX Runtime": lambda: session.run(None, {INPUT: planes})[0],
     }
     np.testing.assert_allclose(*(run() for run in runs.values()), rtol=1e-3)

@@ -64,7 +64,7 @@ def report_recall(split: Split) -> None:
         originals = [Image.open(path).convert(originals[0].mode) for path in split.files[picks]]
     for kind, copy in COPIES.items():
         images = stacked([copy(it, rng) for it in originals], split.images.shape[2:0:-1])
-        groups = near_copies([split, Split.of_arrays(images, split.labels[picks])]).groups
+        groups = near_copies([split, Split.of_arrays(images, split.targets[picks])]).groups
         print(f"  {kind:38} {np.mean(groups[picks] == groups[len(split) :]):6.1%}", flush=True)
 
 

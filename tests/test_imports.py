@@ -13,6 +13,7 @@ from cnn_cli.graph.tensors import Shape
 from cnn_cli.models.model import Model, Preprocessing, save_model
 from cnn_cli.nn.layers import build
 from cnn_cli.nn.presets import resolve
+from cnn_cli.tasks.task import Classification
 
 PACKAGE = Path(cnn_cli.__file__).parent
 TIERS = [
@@ -90,7 +91,7 @@ def test_small_jobs_load_no_compiler(line, samples, tmp_path):
     network = build(resolve("lenet5", shape), shape, 10)
     weights = {p.name: np.zeros(p.shape, np.float32) for p in network.parameters}
     steps = Preprocessing((0.0,), (1.0,), 255, "digit")
-    model = Model(network, weights, tuple("0123456789"), steps, "nothing")
+    model = Model(network, weights, Classification(tuple("0123456789")), steps, "nothing")
     save_model(model, tmp_path / "model.safetensors")
     loaded = libraries_loaded(*line.split(), samples / "digits" / "7.png", folder=tmp_path)
     assert not loaded & {"numba", "llvmlite", "pydantic"}

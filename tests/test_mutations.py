@@ -95,11 +95,11 @@ def mutated_json(value, rng):
 
 def check_data(path):
     found = find_dataset(path, lambda _: None)
-    assert set(found.train.labels) == set(range(len(found.labels)))
+    assert set(found.train.targets) == set(range(len(found.labels)))
     assert not any("\n" in label for label in found.labels)
     if isinstance(found, Dataset):
         images = found.train.images
-        assert (images.ndim, len(images)) == (4, len(found.train.labels))
+        assert (images.ndim, len(images)) == (4, len(found.train.targets))
         assert np.isfinite(images).all()
 
 

@@ -25,7 +25,7 @@ def convert(folder: str, scratch: Path) -> Path:
     for name, split in (("train", dataset.train), ("test", dataset.test)):
         if not split or split.images.dtype != np.uint8:
             raise ValueError(f"{folder} has no 8-bit {name} pictures")
-        images, labels = split.images[split.rows], split.labels.astype(np.int64)
+        images, labels = split.images[split.rows], split.targets.astype(np.int64)
         arrays |= {f"x_{name}": images, f"y_{name}": labels}
         tensors = {"images": torch.from_numpy(images), "labels": torch.from_numpy(labels)}
         torch.save(tensors | {"classes": list(dataset.labels)}, scratch / f"cifar10/{name}.pt")

@@ -33,7 +33,7 @@ def main() -> None:
     mean, std = (torch.tensor(it(train[::9], axis=(0, 1, 2))).float() for it in (np.mean, np.std))
     margins = [(0, 0), (SHIFT, SHIFT), (SHIFT, SHIFT), (0, 0)]
     padded = torch.from_numpy(np.pad(train, margins, "reflect"))
-    labels = torch.from_numpy(dataset.train.labels).long()
+    labels = torch.from_numpy(dataset.train.targets).long()
     torch.manual_seed(0)
     network = next(job for job in FIVE if job.name == "vgg").network
     module = build(network)[0].to(memory_format=torch.channels_last)
@@ -61,7 +61,7 @@ def main() -> None:
     module.eval()
     with torch.no_grad():
         guesses = torch.cat([logits(it).argmax(1) for it in torch.from_numpy(test).split(500)])
-    accuracy = float(np.mean(guesses.numpy() == dataset.test.labels))
+    accuracy = float(np.mean(guesses.numpy() == dataset.test.targets))
     print(json.dumps({"test_accuracy": accuracy, "epochs": seen / len(padded)}))
 
 

@@ -45,11 +45,11 @@ def report_duplicates(dataset: Dataset, groups: np.ndarray, tell: Tell) -> None:
         kinds = iter(splits)
         while index >= len(split := splits[kind := next(kinds)]):
             index -= len(split)
-        return f"{_name(split, kind, index)} ('{dataset.labels[split.labels[index]]}')"
+        return f"{_name(split, kind, index)} ('{dataset.labels[split.targets[index]]}')"
 
     pairs = under_two_labels(
         np.concatenate([split.digests for split in splits.values()]),
-        np.concatenate([split.labels for split in splits.values()]),
+        np.concatenate([split.targets for split in splits.values()]),
     )
     examples = [f"{labelled(one)} is {labelled(other)}" for one, other in pairs[:_EXAMPLES]]
     _report("pictures that appear under two labels", len(pairs), examples, tell)

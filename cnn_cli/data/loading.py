@@ -100,7 +100,7 @@ def _read_files(listing: Listing, form: Form, threads: int, tell: Tell, team: Te
 
     def split(files: Files, rows: np.ndarray) -> Split:
         names = np.array(files.paths, object)
-        whole = Split(images, rows, files.labels, digests[rows, 0], names, digests[rows, 1:])
+        whole = Split(images, rows, files.targets, digests[rows, 0], names, digests[rows, 1:])
         return whole.subset(rows >= 0)
 
     shares = np.split(rows, np.cumsum([len(part.paths) if part else 0 for part in parts[:2]]))

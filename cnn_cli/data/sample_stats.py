@@ -60,8 +60,8 @@ def none_readable(listing: Listing, example: CnnError) -> CnnError:
 def _in_turn(files: Files) -> list[str]:
     """Shuffled, so that taking from the end gives a picture of each class in turn."""
     order = np.random.default_rng(0).permutation(len(files.paths))
-    order = order[np.argsort(files.labels[order], kind="stable")]
-    labels = files.labels[order]
+    order = order[np.argsort(files.targets[order], kind="stable")]
+    labels = files.targets[order]
     turns = np.arange(len(order)) - np.searchsorted(labels, labels)
     return [files.paths[index] for index in order[np.argsort(turns, kind="stable")[::-1]].tolist()]
 

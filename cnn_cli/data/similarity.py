@@ -33,7 +33,7 @@ class Likeness:
 
     def __init__(self, splits: Sequence[Split], pictures: np.ndarray) -> None:
         self._splits = splits
-        self._labels = np.concatenate([split.labels for split in splits])
+        self._labels = np.concatenate([split.targets for split in splits])
         count, (height, width, channels) = len(self._labels), splits[0].images.shape[1:]
         # Unequal weights keep planes that add up to 1, such as a board's, from cancelling.
         self._mix = _LUMA if channels == 3 else 1.0 + np.arange(channels) % 7

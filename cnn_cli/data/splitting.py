@@ -33,7 +33,7 @@ def hold_out(
     if fraction and dataset.validation is not None:
         raise UsageError(f"{dataset.name} has its own validation split", "Leave out --val.")
     train = dataset.train
-    counts = np.bincount(train.labels, minlength=len(dataset.labels))
+    counts = np.bincount(train.targets, minlength=len(dataset.labels))
     if not counts.all():
         raise CnnError(
             f"{dataset.name}: no training picture of '{dataset.labels[counts.argmin()]}' "
@@ -54,7 +54,7 @@ def hold_out(
     wanted = np.minimum((counts * (fraction or USUAL_HELD_OUT) + 0.5).astype(int), counts - 1)
     groups = _kept_together(dataset, copies, wanted, tell)
     seen = np.isin(groups, copies.groups[seen]) | seen[: len(train)]
-    unseen = np.bincount(train.labels[~seen], minlength=len(counts))
+    unseen = np.bincount(train.targets[~seen], minlength=len(counts))
     wanted = np.where(unseen < counts, np.minimum(wanted, unseen // 2), wanted)
     held = _choose_held(train, groups, wanted, seen, rng)
     if not held.any():
@@ -82,15 +82,15 @@ def _kept_together(dataset: Dataset, copies: Copies, wanted: np.ndarray, tell: T
     """
     train = dataset.train
     groups, is_rich = (each[: len(train)] for each in copies)
-    _, shares, sizes = _shares(groups, train.labels)
-    is_whole = np.bincount(train.labels)[train.labels] - sizes[shares] < wanted[train.labels]
-    if 2 * len(np.unique(train.labels[is_whole])) < len(wanted):
+    _, shares, sizes = _shares(groups, train.targets)
+    is_whole = np.bincount(train.targets)[train.targets] - sizes[shares] < wanted[train.targets]
+    if 2 * len(np.unique(train.targets[is_whole])) < len(wanted):
         is_whole &= ~is_rich
     if not is_whole.any():
         return groups
     exact = exact_copies([train]).groups
     is_undone = np.isin(groups, groups[is_whole]) & (groups != exact)
-    if len(labels := np.unique(train.labels[is_undone & is_whole])):
+    if len(labels := np.unique(train.targets[is_undone & is_whole])):
         others = f" and {len(labels) - 1:,} more" * (len(labels) > 1)
         alike = f"Nearly all pictures of '{dataset.labels[labels[0]]}'{others} look the same"
         tell(Notice(f"{alike}, so validation cannot tell how the model does on different ones."))
@@ -113,14 +113,14 @@ def _choose_held(
     """A mask of pictures. `wanted` is how many of each class; those of a group go together."""
     # Validation could only be wrong about a picture that has two labels.
     is_open = np.ones(len(train), bool)
-    is_open[groups[under_two_labels(train.digests, train.labels)]] = False
+    is_open[groups[under_two_labels(train.digests, train.targets)]] = False
     is_open[groups[barred]] = False
     # A group takes the place of its first picture, so that copies do not raise its chances.
     shuffled = rng.permutation(len(train))
     candidates = shuffled[(groups[shuffled] == shuffled) & is_open[shuffled]]
-    firsts, _, sizes = _shares(groups, train.labels)
+    firsts, _, sizes = _shares(groups, train.targets)
     starts = np.searchsorted(groups[firsts], np.arange(len(train) + 1)).tolist()
-    labels, counts = train.labels[firsts].tolist(), sizes.tolist()
+    labels, counts = train.targets[firsts].tolist(), sizes.tolist()
     left, is_held = wanted.tolist(), np.zeros(len(train), bool)
 
     def take_if(group: int, fits: Callable[[int, int], bool]) -> None:
@@ -130,7 +130,7 @@ def _choose_held(
             for part in parts:
                 left[labels[part]] -= counts[part]
 
-    for group, label in zip(candidates.tolist(), train.labels[candidates].tolist(), strict=True):
+    for group, label in zip(candidates.tolist(), train.targets[candidates].tolist(), strict=True):
         if left[label]:
             take_if(group, lambda label, count: count <= left[label])
 
@@ -138,9 +138,9 @@ def _choose_held(
     is_near = np.zeros(len(train), bool)
     is_near[groups[train.digests != train.digests[groups]]] = True
     spare = candidates[is_near[candidates] & ~is_held[candidates]]
-    halves = np.bincount(train.labels[~barred], minlength=len(wanted)) // 2
+    halves = np.bincount(train.targets[~barred], minlength=len(wanted)) // 2
     for group in spare[np.argsort(np.bincount(groups)[spare], kind="stable")].tolist():
-        if 2 * left[label := train.labels[group]] > wanted[label]:
+        if 2 * left[label := train.targets[group]] > wanted[label]:
             take_if(group, lambda it, count: wanted[it] - left[it] + count <= halves[it])
     return is_held[groups]
 

@@ -1,6 +1,7 @@
 """Scoring a model on labelled data: which pictures, under which of the model's labels."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,8 @@ from cnn_cli.io.units import PixelRange
 from cnn_cli.models.model import Model
 from cnn_cli.progress import Notice, Progress, Tell
 from cnn_cli.runtime.predictor import Predictor
-from cnn_cli.tasks.metrics import Evaluation, compare
+from cnn_cli.tasks.metrics import Evaluation, Pictures
+from cnn_cli.tasks.task import Task
 
 UNSEEN = "unseen"
 """The title when the data has no split to score on, and the pictures trained on are left out."""
@@ -42,8 +44,8 @@ def evaluate(
     title, pictures = _choose(found, split)
     # A model from elsewhere does not record its pictures, so none can be called unseen.
     title = "all" if title == UNSEEN and not model.seen else title
-    names = _Names(model.labels, found, pictures.labels)
-    total = len(pictures.labels)
+    names = _Names(model.task, found, pictures.targets)
+    total = len(pictures.targets)
     device = {"gpu": gpu, "threads": threads, "notify": lambda text: tell(Notice(text))}
 
     def announce(count: int) -> None:
@@ -62,8 +64,9 @@ def evaluate(
             pictures, seen = pictures.subset(~seen), seen[~seen]
         announce(len(pictures))
         rows = _array_batches(model, pictures, span, device, tell)
-        verdicts = np.concatenate([names.judge(pictures.labels[at], each) for at, each in rows])
-        evaluation = Evaluation(title, names.labels, verdicts, pictures, int(seen.sum()))
+        verdicts = np.concatenate([names.compare(pictures.targets[at], each) for at, each in rows])
+        evaluation = names.task.evaluation(title, verdicts, pictures.source)
+        evaluation = replace(evaluation, trained_on=int(seen.sum()))
     elif title == UNSEEN:
         # Which files hold a trained picture in a new form shows only once they are decoded.
         pictures = _unknown_files(pictures, model, threads or usable_cores(), tell)
@@ -78,7 +81,7 @@ def evaluate(
 
 def _choose(found: Dataset | Listing, split: str) -> tuple[str, Split | Files]:
     parts = zip(SPLITS, (found.train, found.validation, found.test), strict=True)
-    present: dict[str, Any] = {name: part for name, part in parts if part and len(part.labels)}
+    present: dict[str, Any] = {name: part for name, part in parts if part and len(part.targets)}
     if split == "all":
         return split, _joined(list(present.values()))
     if split == "auto":
@@ -93,7 +96,7 @@ def _choose(found: Dataset | Listing, split: str) -> tuple[str, Split | Files]:
 
 
 def _joined(parts: list[Any]) -> Split | Files:
-    labels = np.concatenate([part.labels for part in parts])
+    labels = np.concatenate([part.targets for part in parts])
     if isinstance(parts[0], Files):
         return Files([path for part in parts for path in part.paths], labels)
     images = np.stack([part.images[row] for part in parts for row in part.rows])
@@ -118,7 +121,7 @@ def _unknown_files(files: Files, model: Model, threads: int, tell: Tell) -> File
         digests[index] = each
         tell(Progress("Finding new pictures", index + 1, len(paths)))
     unseen = ~model.has_seen(digests)
-    return Files(list(compress(paths, unseen)), files.labels[unseen])
+    return Files(list(compress(paths, unseen)), files.targets[unseen])
 
 
 def _digests_of(path: str) -> tuple[int, int]:
@@ -140,9 +143,10 @@ def _range_of(split: Split, found: Dataset, model: Model) -> PixelRange:
 class _Names:
     """The data's classes matched to the model's. Outputs that share a name are one class."""
 
-    def __init__(self, outputs: Sequence[str], found: Dataset | Listing, used: np.ndarray) -> None:
-        spelt = [composed(label) for label in outputs]
+    def __init__(self, task: Task, found: Dataset | Listing, used: np.ndarray) -> None:
+        spelt = [composed(label) for label in task.labels]
         self.labels = tuple(dict.fromkeys(spelt))
+        self.task = replace(task, labels=self.labels)
         index_of = {label: index for index, label in enumerate(self.labels)}
         self._of_output = np.array([index_of[label] for label in spelt])
         self._of_data = np.array([index_of.get(composed(label), -1) for label in found.labels])
@@ -154,7 +158,7 @@ class _Names:
             merged = np.zeros((len(self.labels), len(labels)))
             np.maximum.at(merged, self._of_output, probabilities.T)
             probabilities = merged.T
-        return compare(self._of_data[labels], probabilities)
+        return self.task.compare(self._of_data[labels], probabilities)
 
     def _lacking(self, name: str, missing: list[str]) -> CnnError:
         hint = suggest(missing[0], self.labels)
@@ -188,7 +192,7 @@ def _score_files(
             tell(Notice(f"Left out: {each.outcome.message}. {each.outcome.hint}".strip()))
         else:
             paths.append(each.source.name)
-            verdicts.append(names.judge(files.labels[index, None], each.outcome[None]))
+            verdicts.append(names.compare(files.targets[index, None], each.outcome[None]))
             digests.append(each.digests)
         tell(Progress(_SCORING, index + 1, len(inputs)))
     unreadable = len(inputs) - len(paths)
@@ -197,8 +201,9 @@ def _score_files(
     announce(int(kept.sum()) + unreadable)
     if not kept.any():
         raise CnnError("none of the pictures to score could be read")
-    scored = np.concatenate(verdicts)[kept], list(compress(paths, kept))
-    return Evaluation(title, names.labels, *scored, int(seen[kept].sum()), unreadable)
+    scored = np.concatenate(verdicts)[kept], Pictures(list(compress(paths, kept)))
+    evaluation = names.task.evaluation(title, *scored)
+    return replace(evaluation, trained_on=int(seen[kept].sum()), unreadable=unreadable)
 
 
 def _array_batches(
@@ -212,7 +217,7 @@ def _array_batches(
         at = slice(first, first + predictor.batch)
         images, scale = from_black(split.images[split.rows[at]], span)
         pixels = [fit(image, shape, framing, scale) for image in images]
-        probabilities = predictor.probabilities(pixels)
+        probabilities = predictor.predictions(pixels)
         if not np.isfinite(probabilities).all():
             raise CnnError("the model's output is not finite", "Check the scale of the data.")
         yield at, probabilities

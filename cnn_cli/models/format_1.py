@@ -38,7 +38,7 @@ def upgrade_model(record: dict[str, Any]) -> dict[str, Any]:
 def upgrade_export(
     record: dict[str, Any], mean: Sequence[float], std: Sequence[float]
 ) -> dict[str, Any]:
-    """With the `values` and `seen_count` under which the model reads what version 1.0 read."""
+    """With a task, and the `values` under which the model reads what version 1.0 read."""
     if record["format"] > 1:
         return record
     scale, seen = record["scale"], record["seen"]
@@ -47,4 +47,5 @@ def upgrade_export(
     else:
         spread = _DEVIATIONS * max(std)
         values = Values(0, "real", min(min(mean) - spread, 0), 0, max((max(mean) + spread) / 2, 1))
-    return record | {"values": values._asdict(), "seen_count": len(base64.b64decode(seen)) // 4}
+    count = len(base64.b64decode(seen)) // 4
+    return record | {"task": {"kind": "classify"}, "values": values._asdict(), "seen_count": count}

@@ -22,6 +22,7 @@ from cnn_cli.graph.tensors import Tensor
 from cnn_cli.io.files.atomic import is_special, write_whole
 from cnn_cli.io.units import PixelRange, Units, Values
 from cnn_cli.models import format_1
+from cnn_cli.tasks.task import Task, task_from, task_record
 
 FORMAT_VERSION = 2
 """docs/model-file.md says when to raise it, and what must go on working."""
@@ -85,13 +86,17 @@ class Model:
     network: Graph
     weights: dict[str, np.ndarray]
     """Float32, with the names and shapes of the network's parameters."""
-    labels: tuple[str, ...]
+    task: Task
     preprocessing: Preprocessing
     trained_on: str
     seen: bytes = b""
     """The fingerprints of the pictures that it trained on, and of their files."""
     seen_count: int = 0
     """How many pictures those are."""
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.task.labels
 
     @property
     def seen_digests(self) -> np.ndarray:
@@ -157,8 +162,9 @@ def save_model(model: Model, path: str | Path) -> Path | None:
 
 
 def history_of(model: Model) -> dict[str, Any]:
-    """What it trained on, under the keys that a model file and an export share."""
+    """What it learned and from what, under the keys that a model file and an export share."""
     return {
+        "task": task_record(model.task),
         "values": model.preprocessing.values._asdict(),
         "trained_on": model.trained_on,
         "seen": base64.b64encode(model.seen).decode(),
@@ -167,7 +173,7 @@ def history_of(model: Model) -> dict[str, Any]:
 
 
 def with_history(model: Model, record: dict[str, Any]) -> Model:
-    """The reverse of `history_of`."""
+    """The reverse of `history_of`, but for the task."""
     steps = model.preprocessing
     stored = record["values"]
     numbers = {key: float(stored[key]) for key in Values._fields if key != "kind"}
@@ -237,19 +243,14 @@ def check_format(record: dict[str, Any], newest: int, kind: str) -> None:
 
 def _build(record: dict[str, Any], weights: dict[str, np.ndarray]) -> Model:
     """Keys that it does not know are ignored."""
-    labels, network = texts(record["labels"]), from_records(record["graph"], record["input"])
+    network = from_records(record["graph"], record["input"])
+    task = task_from(record["task"], record["labels"])
     stored = record["preprocessing"]
     mean, std = (tuple(map(float, stored[key])) for key in ("mean", "std"))
     preprocessing = Preprocessing(mean, std, float(stored["scale"]), stored["framing"])
-    model = with_history(Model(network, weights, labels, preprocessing, ""), record)
+    model = with_history(Model(network, weights, task, preprocessing, ""), record)
     check_model(model)
     return model
-
-
-def texts(labels: Any) -> tuple[str, ...]:
-    if not isinstance(labels, list) or not all(isinstance(label, str) for label in labels):
-        raise ValueError("its labels are not a list of names")
-    return tuple(labels)
 
 
 def check_model(model: Model) -> None:
@@ -258,7 +259,7 @@ def check_model(model: Model) -> None:
     shapes = {name: array.shape for name, array in model.weights.items()}
     if shapes != {parameter.name: parameter.shape for parameter in network.parameters}:
         raise ValueError("its weights do not fit its architecture")
-    if network.output.shape.size != len(model.labels):
+    if network.output.shape.size != model.task.output_shape(network.input.shape).size:
         raise ValueError("it does not have one output for each label")
     if not (
         len(steps.mean) == len(steps.std) == network.input.shape.channels

@@ -17,6 +17,7 @@ from cnn_cli.models.model import Model, Preprocessing, load_model, save_model
 from cnn_cli.nn.layers import build
 from cnn_cli.nn.presets import resolve
 from cnn_cli.progress import Notice, Tell
+from cnn_cli.tasks.task import Classification
 
 
 class Published(NamedTuple):
@@ -116,7 +117,7 @@ def _convert(name: str, configuration: bytes, tensors: bytes) -> Model:
         for node, module in zip(ours, modules, strict=True)
         for parameter in node.parameters
     }
-    return Model(network, weights, labels, _PREPROCESSING, "ImageNet")
+    return Model(network, weights, Classification(labels), _PREPROCESSING, "ImageNet")
 
 
 def _running_order(module: str) -> tuple[bool, list[str], bool, str, bool]:

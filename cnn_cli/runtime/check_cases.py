@@ -10,7 +10,7 @@ from cnn_cli.backends.plan import Backend, Program, Store
 from cnn_cli.backends.reference import ReferenceBackend
 from cnn_cli.geometry import Pair, format_shape
 from cnn_cli.graph.graph import Graph
-from cnn_cli.graph.ops.losses import CrossEntropy
+from cnn_cli.graph.ops.losses import CrossEntropy, log_softmax
 from cnn_cli.graph.tensors import Shape
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import build
@@ -78,7 +78,9 @@ class Case:
     def log_probabilities(self, backend: Backend) -> np.ndarray:
         # A batch that does not divide the images leaves a part-filled last one.
         batch = max(self.batch - 2, 1)
-        return ForwardPass(self.images, *self._bound(backend, None), batch).log_probabilities()
+        logits = ForwardPass(self.images, *self._bound(backend, None), batch).outputs()
+        with np.errstate(invalid="ignore"):
+            return log_softmax(np, logits.astype(np.float64))
 
     def train(
         self,

@@ -5,7 +5,6 @@ import numpy as np
 from cnn_cli.backends.devices import Array, copy_in, to_host
 from cnn_cli.backends.plan import Backend, Feed, Plan, Store
 from cnn_cli.graph.graph import Graph
-from cnn_cli.graph.ops.losses import log_softmax
 from cnn_cli.models.model import Preprocessing
 
 Scaling = tuple[Array, Array]
@@ -57,7 +56,3 @@ class ForwardPass:
             plan.cursor.fill(0)
             self._program.run(-(-len(rows) // plan.batch))
         return to_host(plan.logits)[: len(rows)]
-
-    def log_probabilities(self, rows: np.ndarray | None = None) -> np.ndarray:
-        with np.errstate(invalid="ignore"):
-            return log_softmax(np, self.outputs(rows).astype(np.float64))

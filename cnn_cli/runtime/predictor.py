@@ -64,7 +64,7 @@ class Predictor:
             )
         shape = network.input.shape
         self.batch = batch_size(shape, expected, gpu, threads or usable_cores())
-        self._classes = len(model.labels)
+        self._task, self._outputs = model.task, network.output.shape.size
         self._stages = [self._stage(it) for it in model.stages(cut or network.input)]
 
     def _stage(self, model: Model) -> tuple[np.ndarray, ForwardPass]:
@@ -76,9 +76,9 @@ class Predictor:
             inputs, network, store, backend, scaling, self.batch, frozen=True
         )
 
-    def probabilities(self, pixels: Pictures) -> np.ndarray:
+    def predictions(self, pixels: Pictures) -> np.ndarray:
         """A row for each picture."""
-        rows = np.empty((len(pixels), self._classes))
+        rows = np.empty((len(pixels), self._outputs))
         for first in range(0, len(pixels), self.batch):
             rows[first : first + self.batch] = self.run(pixels[first : first + self.batch])[0]
         return rows
@@ -91,7 +91,7 @@ class Predictor:
             _feed(front, front_inputs, pixels)
             pixels = front.outputs().reshape(inputs.shape)
         _feed(last, inputs, pixels)
-        return np.exp(last.log_probabilities()[:count]), inputs[:count]
+        return self._task.predictions(last.outputs()[:count]), inputs[:count]
 
 
 def _feed(forward_pass: ForwardPass, inputs: np.ndarray, pixels: Pictures) -> None:

@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cnn_cli.data.datasets.dataset import Split
 from cnn_cli.tasks.score import Score
 
 TOP = 5
@@ -16,6 +15,14 @@ _MISTAKES_KEPT = 24
 _VERDICT = np.dtype(
     [("truth", "i4"), ("guess", "i4"), ("rank", "i4"), ("of_truth", "f8"), ("of_guess", "f8")]
 )
+
+
+class Pictures(NamedTuple):
+    """Where the pictures that were scored are: in files, or else in these rows of an array."""
+
+    files: Sequence[str] | np.ndarray | None
+    images: Any = None
+    rows: Any = None
 
 
 class ClassScore(NamedTuple):
@@ -51,8 +58,7 @@ class Evaluation:
     labels: tuple[str, ...]
     verdicts: np.ndarray
     """From `compare`, one for each picture."""
-    source: Split | Sequence[str]
-    """The pictures, or their paths."""
+    source: Pictures
     trained_on: int = 0
     """How many of them the model trained on."""
     unreadable: int = 0
@@ -133,13 +139,13 @@ class Evaluation:
 
     def _mistake(self, index: int) -> Mistake:
         truth, guess, _, _, probability = self.verdicts[index].item()
-        said, source = (self.labels[truth], self.labels[guess], probability), self.source
-        if not isinstance(source, Split):
-            return Mistake(*said, source[index], None, None)
-        if source.files is not None:
-            return Mistake(*said, source.files[index], None, None)
-        row = int(source.rows[index])
-        return Mistake(*said, None, row, source.images[row])
+        said, (files, images, rows) = (
+            (self.labels[truth], self.labels[guess], probability),
+            self.source,
+        )
+        if files is not None:
+            return Mistake(*said, files[index], None, None)
+        return Mistake(*said, None, int(rows[index]), images[rows[index]])
 
 
 def compare(truth: np.ndarray, probabilities: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cnn_cli.data.datasets import Split
+from cnn_cli.data.datasets import Dataset, Split
 from cnn_cli.geometry import Pair
 from cnn_cli.parallel.team import Team
 from cnn_cli.runtime.trainer import Epoch
@@ -17,13 +17,14 @@ def steps_in(split: Split, batch: int) -> int:
 
 
 def draw_epoch(
-    split: Split, recipe: Recipe, extent: Pair, rng: np.random.Generator, team: Team
+    dataset: Dataset, recipe: Recipe, extent: Pair, rng: np.random.Generator, team: Team
 ) -> Epoch:
     """This worker's share of each batch. The batches do not depend on the size of the team."""
+    split = dataset.train
     steps = steps_in(split, recipe.batch)
     samples = steps * recipe.batch
     if recipe.balanced:
-        picks = _evenly(split.labels, samples, rng)
+        picks = _evenly(dataset.task.strata(split.targets), samples, rng)
     else:
         # The last batch is filled with the first pictures.
         picks = np.resize(rng.permutation(len(split)), samples)

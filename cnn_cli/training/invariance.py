@@ -46,7 +46,7 @@ def find_doubts(candidates: Augmentation, train: Split, pictures: int) -> tuple[
     # The run's seed plays no part, so the same pictures always get the same answer.
     rng = np.random.default_rng(0)
     sample = _sample(train, pictures, rng)
-    classes, labels = np.unique(sample.labels, return_inverse=True)
+    classes, labels = np.unique(sample.targets, return_inverse=True)
     if len(classes) < 2 or not limits:
         return tuple(Doubt(name, None) for name in limits)
     features = _features(sample, limits, rng)
@@ -112,9 +112,9 @@ def _allowances(errors: np.ndarray) -> tuple[np.ndarray, float]:
 
 def _sample(train: Split, pictures: int, rng: np.random.Generator) -> Split:
     """As many of each class, shuffled. A class with one picture can show nothing."""
-    classes = rng.permutation(np.flatnonzero(np.bincount(train.labels) > 1))[:_MOST_CLASSES]
+    classes = rng.permutation(np.flatnonzero(np.bincount(train.targets) > 1))[:_MOST_CLASSES]
     each = max(pictures // max(len(classes), 1), _FEWEST_OF_A_CLASS)
-    picks = [rng.permutation(np.flatnonzero(train.labels == it))[:each] for it in classes]
+    picks = [rng.permutation(np.flatnonzero(train.targets == it))[:each] for it in classes]
     return train.subset(rng.permutation(np.concatenate(picks)) if picks else slice(0))
 
 

@@ -13,7 +13,6 @@ from cnn_cli.backends.plan import Backend
 from cnn_cli.data.datasets import Dataset, Split
 from cnn_cli.errors import CnnError
 from cnn_cli.graph.graph import Graph
-from cnn_cli.graph.ops.losses import CrossEntropy
 from cnn_cli.models.model import Preprocessing
 from cnn_cli.parallel.gradients import averaging
 from cnn_cli.parallel.team import Team
@@ -67,7 +66,7 @@ def evaluate(spec: TrainSpec, split: Split, title: str, worker: Worker) -> Evalu
     store = to_store(network, spec.weights, backend)
     scaling = normalisation(spec.preprocessing, backend, dataset.scale)
     validator = Validator(split, network, store, backend, scaling, spec.recipe.batch, worker.team)
-    return validator(title, dataset.labels)
+    return validator(title, dataset.task)
 
 
 class Run:
@@ -81,12 +80,12 @@ class Run:
         self._steps = steps_in(train, batch)
         self._store = to_store(network, weights, backend)
         bound = network, self._store, backend, normalisation(preprocessing, backend, dataset.scale)
-        labels = np.zeros(len(train.images), np.int32)
-        labels[train.rows] = train.labels
+        targets = np.zeros((len(train.images), *train.targets.shape[1:]), train.targets.dtype)
+        targets[train.rows] = train.targets
         combine = averaging(self._team, backend.xp, batch)
-        first, loss = self._draw(), CrossEntropy(self._recipe.smoothing)
+        first, loss = self._draw(), dataset.task.loss(self._recipe.smoothing)
         self._trainer = Trainer(
-            train.images, labels, *bound, loss, self._recipe.rule, first, combine
+            train.images, targets, *bound, loss, self._recipe.rule, first, combine
         )
         self._trainer.begin(first, self._at.step)
         self._validator = dataset.validation and Validator(
@@ -120,7 +119,7 @@ class Run:
     def _draw(self) -> Epoch:
         spec, extent = self._course, self._course.network.input.shape.extent
         rng = np.random.default_rng([spec.seed, self._at.epoch])
-        return draw_epoch(spec.dataset.train, spec.recipe, extent, rng, self._team)
+        return draw_epoch(spec.dataset, spec.recipe, extent, rng, self._team)
 
     def _take_burst(self) -> bool:
         """As many steps as fit between two reports. True if any worker has been asked to stop."""
@@ -200,7 +199,7 @@ class Run:
             copy_in(statistics, np.mean(self._everyones_statistics(), axis=0))
         weights = from_store(self._course.network, self._store)
         scored = (
-            self._validator("validation", self._course.dataset.labels) if self._validator else None
+            self._validator("validation", self._course.dataset.task) if self._validator else None
         )
         present = Best.of(self._at.epoch, weights, scored, self._recipe.balanced)
         finite = all(np.isfinite(array).all() for array in weights.values())

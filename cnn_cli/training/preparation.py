@@ -79,7 +79,7 @@ class Prepared(NamedTuple):
         }
         settings["--size"] = self.request.size and format_shape(self.request.size)
         splits = filter(None, (self.dataset.train, self.dataset.validation))
-        parts = zip(self.digests, (split.labels for split in splits), strict=True)
+        parts = zip(self.digests, (split.targets for split in splits), strict=True)
         data = [digest(array.tobytes()) for part in parts for array in part]
         start = self.start and [digest(it.tobytes()) for _, it in sorted(self.weights.items())]
         layers = digest(
@@ -105,7 +105,7 @@ def prepare(
         lambda: find_dataset(request.data, tell, label_column=request.label_column)
     )
     native, classes = native_shape(found), len(found.labels)
-    count = len(found.train.labels)
+    count = len(found.train.targets)
     name, start = team.leader_first(lambda: _starting_model(request, stated, native, found, tell))
     if start:
         shape = start.network.input.shape
@@ -233,7 +233,7 @@ def _scratch_extent(
 
 
 def _check(network: Graph, found: Dataset | Listing) -> None:
-    if network.output.shape != (1, 1, len(found.labels)):
+    if network.output.shape != found.task.output_shape(network.input.shape):
         raise CnnError(
             f"the network gives {format_shape(network.output.dimensions)} values, and {found.name} has "
             f"{len(found.labels)} classes",
@@ -252,7 +252,7 @@ def _check_early(
     needed = resized_bytes(found, shape)
     if is_new and not request.gpu:
         share = USUAL_HELD_OUT if request.held_out is None else request.held_out
-        batch = choose_batch(request, int(len(found.train.labels) * (1 - share)))
+        batch = choose_batch(request, int(len(found.train.targets) * (1 - share)))
         limits.check_activations(network, batch, team.size)
         needed += limits.step_bytes(network, batch // team.size)
     limits.check_memory(needed)
@@ -272,7 +272,7 @@ def _only_unseen(dataset: Dataset, start: Model, tell: Tell) -> Dataset:
 def _note_unvalidated(dataset: Dataset, tell: Tell) -> None:
     if not dataset.validation:
         return
-    counts = np.bincount(dataset.validation.labels, minlength=len(dataset.labels))
+    counts = np.bincount(dataset.validation.targets, minlength=len(dataset.labels))
     if len(missing := np.flatnonzero(counts == 0)):
         others = f" or {len(missing) - 1:,} more" * (len(missing) > 1)
         name = dataset.labels[missing[0]]

@@ -128,7 +128,7 @@ def choose_recipe(
     Without `test_augmentation`, `--augment auto` keeps every candidate, as it did in the runs
     that left checkpoints of format 1.
     """
-    shape, count, sizes = network.input.shape, len(train), np.bincount(train.labels)
+    shape, count, sizes = network.input.shape, len(train), np.bincount(train.targets)
     kind = _kind_of(shape)
     fewest, most = kind.epochs
     epochs = min(max(round(kind.samples / count), fewest), most)

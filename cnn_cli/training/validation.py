@@ -7,7 +7,8 @@ from cnn_cli.data.datasets import Split
 from cnn_cli.graph.graph import Graph
 from cnn_cli.parallel.team import Team
 from cnn_cli.runtime.forward import ForwardPass, Scaling
-from cnn_cli.tasks.metrics import Evaluation, compare
+from cnn_cli.tasks.metrics import Evaluation
+from cnn_cli.tasks.task import Task
 
 _MOST_LOGITS = 4_000_000
 
@@ -31,12 +32,12 @@ class Validator:
             split.images, network, store, backend, scaling, -(-batch // team.size), most=self._most
         )
 
-    def __call__(self, title: str, labels: tuple[str, ...]) -> Evaluation:
+    def __call__(self, title: str, task: Task) -> Evaluation:
         starts = range(0, len(self._mine), self._most)
         parts = (self._mine.subset(slice(start, start + self._most)) for start in starts)
         verdicts = [
-            compare(part.labels, np.exp(self._forward_pass.log_probabilities(part.rows)))
+            task.compare(part.targets, task.predictions(self._forward_pass.outputs(part.rows)))
             for part in parts
         ]
         everyones = [part for theirs in self._team.gather(verdicts) for part in theirs]
-        return Evaluation(title, labels, np.concatenate(everyones), self._split)
+        return task.evaluation(title, np.concatenate(everyones), self._split.source)

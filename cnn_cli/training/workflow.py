@@ -164,7 +164,7 @@ class _Training:
         if job.start:
             origin += f", from {Path(job.start_name or '').name}"
         weights = job.weights | best.weights
-        model = Model(job.network, weights, dataset.labels, job.preprocessing, origin)
+        model = Model(job.network, weights, dataset.task, job.preprocessing, origin)
         if job.start:
             model = replace(model, seen=job.start.seen, seen_count=job.start.seen_count)
         count = model.seen_count + int((~model.has_seen(digests)).sum())

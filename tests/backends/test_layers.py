@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+from cnn_cli.graph.ops.losses import log_softmax
 from cnn_cli.runtime.forward import ForwardPass
 from cnn_cli.runtime.trainer import OptimizerConfig
 from cnn_cli.runtime.weights import to_store
@@ -152,4 +153,6 @@ def test_a_network_cut_in_two_gives_the_same_scores(backend, cut):
         store = to_store(part, case.weights, backend)
         forward_pass = ForwardPass(values, part, store, backend, (ones, 0 * ones), batch=2)
         values = forward_pass.outputs().reshape(-1, *part.output.shape).copy()
-    assert_close(forward_pass.log_probabilities(rows), case.log_probabilities(FLOAT64)[rows], 1e-5)
+    assert_close(
+        log_softmax(np, forward_pass.outputs(rows)), case.log_probabilities(FLOAT64)[rows], 1e-5
+    )

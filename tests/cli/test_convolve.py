@@ -14,6 +14,7 @@ from cnn_cli.graph.tensors import Shape
 from cnn_cli.models.model import Model, Preprocessing, save_model
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import build
+from cnn_cli.tasks.task import Classification
 
 GRID = "1 2 3; 4 5 6; 7 8 9"
 
@@ -97,7 +98,7 @@ def test_a_models_layer_brings_its_bias_stride_padding_and_groups(cnn):
     rng = np.random.default_rng(0)
     weights = {p.name: rng.normal(size=p.shape).astype("f4") for p in network.parameters}
     steps = Preprocessing((0, 0), (1, 1), 255, "resize")
-    save_model(Model(network, weights, ("a", "b"), steps, "noise"), "m.safetensors")
+    save_model(Model(network, weights, Classification(("a", "b")), steps, "noise"), "m.safetensors")
     np.save("x.npy", x := rng.normal(size=(7, 7, 2)))
     assert cnn("convolve", "x.npy", "-k", "m.safetensors:conv1").status == 0
     maps = [

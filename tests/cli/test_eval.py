@@ -12,6 +12,7 @@ from cnn_cli.io.digests import digest
 from cnn_cli.models.model import Model, Preprocessing, fingerprints, save_model
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import build
+from cnn_cli.tasks.task import Classification
 
 COLOURS = {"red": (200, 0, 0), "green": (0, 200, 0), "blue": (0, 0, 200)}
 
@@ -26,7 +27,7 @@ def colour_model(labels=tuple(COLOURS), seen=(), scale=255):
     }
     digests = np.array([digest(Path(it).read_bytes()) for it in seen], np.uint64)
     steps = Preprocessing((0,) * 3, (1,) * 3, scale, "resize")
-    model = Model(network, weights, labels, steps, "colours", fingerprints(digests))
+    model = Model(network, weights, Classification(labels), steps, "colours", fingerprints(digests))
     save_model(model, "model.safetensors")
 
 

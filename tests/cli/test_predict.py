@@ -14,6 +14,7 @@ from cnn_cli.graph.tensors import Shape
 from cnn_cli.models.model import Model, Preprocessing, save_model
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import build
+from cnn_cli.tasks.task import Classification
 
 LABELS = ("red", "green", "=blue()")
 MEAN, STD = (0.5, 0.4, 0.3), (0.2, 0.25, 0.3)
@@ -24,7 +25,13 @@ def colour_model(tmp_path):
     """A model whose score for each label is the mean of one normalised channel."""
     network = build(parse("gap, dense"), Shape(64, 64, 3), 3)
     weights = {"dense1.weight": np.eye(3, dtype=np.float32), "dense1.bias": np.zeros(3, np.float32)}
-    model = Model(network, weights, LABELS, Preprocessing(MEAN, STD, 255, "resize"), "swatches")
+    model = Model(
+        network,
+        weights,
+        Classification(LABELS),
+        Preprocessing(MEAN, STD, 255, "resize"),
+        "swatches",
+    )
     save_model(model, tmp_path / "model.safetensors")
 
 

@@ -139,8 +139,8 @@ def measure(model_file, mnist, count, seed):
     predictor = Predictor(model, gpu=False, threads=1, expected=1)
     rng = np.random.default_rng(seed)
     test = find_dataset(mnist, print).test
-    picks = rng.choice(len(test.labels), count, replace=False)
-    digits, labels = test.images[picks], test.labels[picks]
+    picks = rng.choice(len(test.targets), count, replace=False)
+    digits, labels = test.images[picks], test.targets[picks]
 
     def reads(file, label):
         try:
@@ -149,9 +149,9 @@ def measure(model_file, mnist, count, seed):
             )
         except CnnError:
             return False
-        return predictor.probabilities(pixels[None]).argmax() == label
+        return predictor.predictions(pixels[None]).argmax() == label
 
-    untouched = predictor.probabilities(digits / np.float32(255)).argmax(axis=1) == labels
+    untouched = predictor.predictions(digits / np.float32(255)).argmax(axis=1) == labels
     print(f"{'untouched':12} {'MNIST':6} {untouched.mean():.1%}")
     for scene in SCENES:
         for source, inks in ("MNIST", digits[..., 0]), ("pen", [None] * count):

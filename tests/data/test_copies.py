@@ -52,7 +52,7 @@ def bursts():
 def test_a_burst_stays_on_one_side(bursts, seed):
     split, told = held_out(bursts, seed=seed)
     assert set(split.train.rows // 5).isdisjoint(split.validation.rows // 5)
-    assert (np.bincount(split.validation.labels).tolist(), told) == ([5, 5], [])
+    assert (np.bincount(split.validation.targets).tolist(), told) == ([5, 5], [])
 
 
 def test_no_copy_of_what_the_first_model_saw_is_set_aside(bursts):
@@ -109,7 +109,7 @@ def test_groups_of_any_sizes_and_labels_stay_whole_and_leave_each_class_most(see
     labels = np.where(rng.random(len(scenes)) < 0.02, 0, scenes % 3)
     split, _ = held_out(numbered(range(len(scenes)), labels), find_copies=given(scenes))
     assert set(scenes[split.train.rows]).isdisjoint(scenes[split.validation.rows])
-    shares = np.bincount(split.validation.labels, minlength=3) / np.bincount(labels)
+    shares = np.bincount(split.validation.targets, minlength=3) / np.bincount(labels)
     assert shares.min() > 0
     assert shares.max() <= 0.5
 
@@ -122,7 +122,7 @@ def test_a_class_that_is_one_group_is_split_only_if_that_is_its_look(whole_class
     labels = np.arange(60) // 20
     scenes = np.where(labels < whole_classes, labels, 100 + np.arange(60))
     split, told = held_out(numbered(range(60), labels), find_copies=given(scenes, is_rich))
-    assert np.bincount(split.validation.labels).tolist() == held
+    assert np.bincount(split.validation.targets).tolist() == held
     assert ["look the same" in text for text in told] == [True] * (held[0] > 0)
 
 

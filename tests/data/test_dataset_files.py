@@ -12,6 +12,7 @@ from cnn_cli.data.datasets import find_dataset
 from cnn_cli.errors import CnnError
 from cnn_cli.models.model import load_model, save_model
 from cnn_cli.progress import Notice
+from cnn_cli.tasks.task import Classification
 
 PETS = "cat/1.jpg cat/2.jpg dog/3.jpg"
 
@@ -173,7 +174,10 @@ def test_what_predict_writes_can_be_trained_on(cnn):
     names, stored = ["=1.png", "@2.png", "'-3.png"], Path(__file__).parents[1] / "stored/format-1"
     for name in names:
         shutil.copyfile(stored / "seen.png", name)
-    save_model(replace(load_model(stored / "resize.safetensors"), labels=("+", "=x", "'t")), "m")
+    save_model(
+        replace(load_model(stored / "resize.safetensors"), task=Classification(("+", "=x", "'t"))),
+        "m",
+    )
     table = cnn("predict", *names, "-m", "m", "--csv", "--top", 3).out
     assert "'=1.png,'+," in table
     Path("t.csv").write_text(table)
@@ -251,7 +255,7 @@ def written(rows, separator=",", cell=str, end="\n"):
 def test_tables_of_pixels(find, table):
     found, _ = find("", table)
     np.testing.assert_array_equal(found.train.images, IMAGES, strict=True)
-    np.testing.assert_array_equal(found.train.labels, LABELS)
+    np.testing.assert_array_equal(found.train.targets, LABELS)
     assert found.labels == tuple("0123456789")
 
 

@@ -44,19 +44,19 @@ def refusal(path):
 def test_the_digits_are_stratified_and_disjoint():
     digits = load_dataset("digits")
     assert (digits.labels, digits.scale, digits.framing) == (tuple("0123456789"), 255, "digit")
-    assert np.bincount(digits.train.labels).tolist() == [400] * 10
-    assert np.bincount(digits.test.labels).tolist() == [100] * 10
+    assert np.bincount(digits.train.targets).tolist() == [400] * 10
+    assert np.bincount(digits.test.targets).tolist() == [100] * 10
     assert not set(map(bytes, digits.train.images)) & set(map(bytes, digits.test.images))
 
 
 def test_the_digits_come_from_mnists_training_set(public_data):
     mnist = load_dataset(str(public_data / "mnist"))
     assert (mnist.train.images.shape, mnist.framing) == ((60_000, 28, 28, 1), "resize")
-    assert mnist.test.labels[:5].tolist() == [7, 2, 1, 0, 4]
-    label_of = dict(zip(map(bytes, mnist.train.images), mnist.train.labels, strict=True))
+    assert mnist.test.targets[:5].tolist() == [7, 2, 1, 0, 4]
+    label_of = dict(zip(map(bytes, mnist.train.images), mnist.train.targets, strict=True))
     digits = load_dataset("digits")
     for split in digits.train, digits.test:
-        assert [label_of[bytes(image)] for image in split.images] == split.labels.tolist()
+        assert [label_of[bytes(image)] for image in split.images] == split.targets.tolist()
 
 
 @pytest.mark.parametrize(
@@ -110,9 +110,9 @@ def test_labels_match_by_name_across_splits(npz, saved, names):
     later = LABELS > 0
     data = npz(y_train=saved, X_test=GREY[later], Y_test=saved[later], x_val=GREY, y_val=saved)
     assert data.labels == names
-    np.testing.assert_array_equal(data.train.labels, LABELS.astype(np.int32), strict=True)
-    np.testing.assert_array_equal(data.validation.labels, LABELS)
-    np.testing.assert_array_equal(data.test.labels, LABELS[later])
+    np.testing.assert_array_equal(data.train.targets, LABELS.astype(np.int32), strict=True)
+    np.testing.assert_array_equal(data.validation.targets, LABELS)
+    np.testing.assert_array_equal(data.test.targets, LABELS[later])
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,7 @@ def test_idx_folders(tmp_path, pattern, test, pack):
         (tmp_path / pattern.format(split, "labels", 1)).write_bytes(pack(idx(LABELS[:count])))
     data = load_dataset(str(tmp_path))
     np.testing.assert_equal(
-        [data.train.images, data.train.labels, data.test.images, data.test.labels],
+        [data.train.images, data.train.targets, data.test.images, data.test.targets],
         [GREY, LABELS, GREY[:5], LABELS[:5]],
     )
 
@@ -239,7 +239,7 @@ def test_cifar_batches(tmp_path, batches, names_file, coarse):
         (folder / f"{name}.bin").write_bytes(records)
     data = load_dataset(str(tmp_path))
     np.testing.assert_array_equal(data.train.images, np.tile(images, (len(batches) - 1, 1, 1, 1)))
-    assert [data.labels[label] for label in data.test.labels] == ["frog", "cat", "ship"]
+    assert [data.labels[label] for label in data.test.targets] == ["frog", "cat", "ship"]
     (folder / f"{batches[0]}.bin").write_bytes(records[:-1])
     assert f"{batches[0]}.bin is cut short" in refusal(folder)
 

@@ -120,7 +120,7 @@ def test_damaged_files_are_named_on_every_run_and_left_out(photos):
         assert "empty.jpg is empty" in first
         assert "half.jpg is a damaged" in second
         np.testing.assert_array_equal(pixels_of(data), photos)
-        assert data.train.labels.tolist() == [0] * 10 + [1] * 10
+        assert data.train.targets.tolist() == [0] * 10 + [1] * 10
     assert len(list(Path("photos").glob("*/*"))) == 22
 
 

@@ -68,7 +68,7 @@ def test_a_named_set_is_downloaded_once(server, name, second):
     told = []
     data = find_dataset(name, told.append)
     np.testing.assert_array_equal(data.test.images[..., 0], IMAGES)
-    assert data.labels[data.train.labels[1]] == second
+    assert data.labels[data.train.targets[1]] == second
     shares = [event.done / event.total for event in told if isinstance(event, Progress)]
     assert 0 < shares[0] < shares[-1] == 1
     told.clear()

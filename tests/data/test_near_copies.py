@@ -84,7 +84,7 @@ def test_a_mirrored_picture_is_a_copy_only_under_the_same_label():
 
 def test_digits_stay_apart_but_join_their_dimmed_copies():
     digits = find_dataset("digits", print)
-    images, labels = digits.train.images[digits.train.rows], digits.train.labels
+    images, labels = digits.train.images[digits.train.rows], digits.train.targets
     dimmed = split_of(np.rint(images[::40] * 0.8).astype(np.uint8), labels[::40])
     groups = near_copies([digits.train, digits.test, dimmed]).groups
     assert groups.tolist() == [*range(5000), *range(0, 4000, 40)]

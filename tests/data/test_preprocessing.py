@@ -14,6 +14,7 @@ from cnn_cli.io.images.formats import Picture, read_picture
 from cnn_cli.io.units import Units
 from cnn_cli.models.model import Model, Preprocessing
 from cnn_cli.nn.layers import build
+from cnn_cli.tasks.task import Classification
 from tests.data.simulated_digits import SCENES, enlarged, photograph
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
@@ -27,7 +28,9 @@ def prepare_picture(picture, model):
 
 def model(*shape, scale=255.0, framing="resize"):
     steps = Preprocessing((0.0,) * shape[2], (1.0,) * shape[2], scale, framing)
-    return Model(build([Dense()], Shape(*shape), 2), {}, ("a", "b"), steps, "nothing")
+    return Model(
+        build([Dense()], Shape(*shape), 2), {}, Classification(("a", "b")), steps, "nothing"
+    )
 
 
 DIGITS = model(28, 28, 1, framing="digit")

@@ -17,6 +17,7 @@ from cnn_cli.io.files.results import MARK
 from cnn_cli.models.model import Model, Preprocessing, load_model, save_model
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import build
+from cnn_cli.tasks.task import Classification
 
 
 def make_model(head="gap", framing="resize", labels=("red", "green", "blue"), side=64):
@@ -30,7 +31,7 @@ def make_model(head="gap", framing="resize", labels=("red", "green", "blue"), si
     dense = weights["dense1.weight"].reshape(3, 3, -1)
     dense[:] = np.eye(3)[..., None] * 5 / dense.shape[2]
     steps = Preprocessing((0.0,) * channels, (1.0,) * channels, 255, framing)
-    model = Model(network, weights, labels, steps, "nothing")
+    model = Model(network, weights, Classification(labels), steps, "nothing")
     Path("model.safetensors").unlink(missing_ok=True)
     save_model(model, "model.safetensors")
     return model

@@ -10,6 +10,7 @@ from cnn_cli.models.onnx_overrides import OnnxOverrides
 from cnn_cli.models.sources import open_model
 from cnn_cli.runtime.forward import ForwardPass, normalisation
 from cnn_cli.runtime.weights import to_store
+from cnn_cli.tasks.task import Classification
 from tests.backends.cases import FLOAT64
 
 LABELS = ("cat", 'a "b", c', "猫", "cat", "=1\n")
@@ -19,7 +20,9 @@ def model_of(case):
     channels = range(case.shape[2])
     mean, std = tuple(0.25 + c / 32 for c in channels), tuple(0.5 + c / 16 for c in channels)
     steps = Preprocessing(mean, std, 16.0, "crop")
-    return Model(case.network, case.weights, LABELS, steps, "5 pictures", b"\1\2\3\4")
+    return Model(
+        case.network, case.weights, Classification(LABELS), steps, "5 pictures", b"\1\2\3\4"
+    )
 
 
 def pixels_for(model, count=3):
@@ -32,8 +35,8 @@ def probabilities(model, pixels, backend=FLOAT64):
     store = to_store(model.network, model.weights, backend)
     scaling = normalisation(model.preprocessing, backend, 1)
     images = np.ascontiguousarray(pixels.transpose(0, 2, 3, 1))
-    return np.exp(
-        ForwardPass(images, model.network, store, backend, scaling, 2).log_probabilities()
+    return model.task.predictions(
+        ForwardPass(images, model.network, store, backend, scaling, 2).outputs()
     )
 
 

@@ -14,6 +14,7 @@ from cnn_cli.models import model as models
 from cnn_cli.models.model import Model, Preprocessing, load_model, save_model
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import build
+from cnn_cli.tasks.task import Classification
 
 ARCH = "conv(2,3x2), bn, res(relu), dense"
 
@@ -25,7 +26,7 @@ def model():
     # Transposed views, which safetensors would scramble.
     weights = {p.name: rng.random(p.shape[::-1], np.float32).T for p in network.parameters}
     steps = Preprocessing((0.1,), (0.3,), 255.0, "resize")
-    return Model(network, weights, ("猫", "dog\t2"), steps, "pets, 12 pictures")
+    return Model(network, weights, Classification(("猫", "dog\t2")), steps, "pets, 12 pictures")
 
 
 @pytest.fixture
@@ -111,7 +112,7 @@ def test_a_network_too_large_to_run_is_refused(path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(models, "MAX_VALUES", 10**10)
         steps = Preprocessing((0,), (1,), 1, "resize")
-        save_model(Model(network, weights, ("a", "b"), steps, ""), path)
+        save_model(Model(network, weights, Classification(("a", "b")), steps, ""), path)
     with pytest.raises(CnnError, match="more than 8,000,000,000 values"):
         load_model(path)
 

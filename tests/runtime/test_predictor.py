@@ -10,6 +10,7 @@ from cnn_cli.nn.layers import build
 from cnn_cli.nn.presets import resolve
 from cnn_cli.runtime.predictor import Predictor, batch_size, numpy_is_quicker
 from cnn_cli.runtime.probe import contributions, trace
+from cnn_cli.tasks.task import Classification
 
 PHOTO = Shape(224, 224, 3)
 
@@ -22,7 +23,7 @@ def random_model(layers, shape, rng):
     }
     weights = {name: array.astype(np.float32) for name, array in weights.items()}
     steps = Preprocessing((0.5,) * shape.channels, (0.25,) * shape.channels, 255, "resize")
-    return Model(network, weights, tuple("abcd"), steps, "nothing")
+    return Model(network, weights, Classification(tuple("abcd")), steps, "nothing")
 
 
 @pytest.mark.parametrize("expected", [3, 10**9])
@@ -35,7 +36,7 @@ def test_eight_bit_and_float_pixels_mix_over_several_batches(expected):
     predictor = Predictor(model, gpu=False, threads=2, expected=expected)
     mixed = [each if index % 2 else each / np.float32(255) for index, each in enumerate(pixels)]
     for given in (pixels, mixed):
-        np.testing.assert_allclose(predictor.probabilities(given), right, atol=1e-5)
+        np.testing.assert_allclose(predictor.predictions(given), right, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])

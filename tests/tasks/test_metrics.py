@@ -18,7 +18,7 @@ def test_figures_match_their_definitions(seed):
     rows /= rows.sum(axis=1, keepdims=True)
     split = Split.of_arrays(rng.random((count, 1, 1, 1), np.float32), truth)
     evaluation = Evaluation(
-        "test", tuple(f"c{it}" for it in range(classes)), compare(split.labels, rows), split
+        "test", tuple(f"c{it}" for it in range(classes)), compare(split.targets, rows), split.source
     )
 
     orders = [sorted(range(classes), key=lambda it, row=row: -row[it]) for row in rows]

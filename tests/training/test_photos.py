@@ -16,6 +16,7 @@ from cnn_cli.models.pretrained import DownloadError, load_pretrained
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import build
 from cnn_cli.runtime.weights import initial_weights
+from cnn_cli.tasks.task import Classification
 from cnn_cli.training import checkpoint, loop
 from cnn_cli.views.training import TrainingView
 from tests.training.bars import bars, save_bars
@@ -48,7 +49,7 @@ def backbone(monkeypatch):
     network = build(parse(BACKBONE), Shape(224, 224, 3), 2)
     weights = initial_weights(network, np.random.default_rng(0))
     steps = Preprocessing((0.5,) * 3, (0.25,) * 3, 255.0, "crop")
-    model = Model(network, weights, ("this", "that"), steps, "nothing")
+    model = Model(network, weights, Classification(("this", "that")), steps, "nothing")
     monkeypatch.setattr(sources, "load_pretrained", lambda *_: model)
     return model
 
@@ -214,7 +215,10 @@ def test_from_keeps_what_was_learned_whatever_the_order_of_the_classes(cnn):
     weights = first.weights | {
         it: first.weights[it][::-1] for it in ("dense1.weight", "dense1.bias")
     }
-    save_model(Model(first.network, weights, ("2", "1", "0"), first.preprocessing, ""), "turned")
+    save_model(
+        Model(first.network, weights, Classification(("2", "1", "0")), first.preprocessing, ""),
+        "turned",
+    )
     arguments = "--from", "turned", "--epochs", 1, "--lr", "1e-9", "--json"
     assert records(cnn("train", "bars.npz", *arguments))[-1]["test_accuracy"] == 1
 

@@ -37,14 +37,14 @@ def held_out(dataset, fraction, seed=0):
 def test_validation_is_stratified_and_apart():
     whole = numbered(np.repeat(range(5), 10))
     split, told = held_out(whole, 0.2)
-    assert np.bincount(split.validation.labels).tolist() == [2] * 5
+    assert np.bincount(split.validation.targets).tolist() == [2] * 5
     assert sorted([*split.train.rows, *split.validation.rows]) == [*range(50)]
     assert split.train.images is split.validation.images is whole.train.images
     assert not told
 
 
 def test_every_class_keeps_a_picture_to_train_on():
-    assert held_out(numbered([0, 1, 1, 2, 2, 2]), 0.9)[0].train.labels.tolist() == [0, 1, 2]
+    assert held_out(numbered([0, 1, 1, 2, 2, 2]), 0.9)[0].train.targets.tolist() == [0, 1, 2]
     with pytest.raises(CnnError, match="no training picture of '1'"):
         held_out(numbered([0, 0, 2, 2]), 0)
 
@@ -57,7 +57,7 @@ def test_identical_pictures_never_straddle_the_split(seed):
     split, _ = held_out(numbered(labels, values), 0.3, seed)
     assert set(values[split.train.rows]).isdisjoint(values[split.validation.rows])
     np.testing.assert_allclose(
-        np.bincount(split.validation.labels), 0.3 * np.bincount(labels), atol=1.5
+        np.bincount(split.validation.targets), 0.3 * np.bincount(labels), atol=1.5
     )
 
 

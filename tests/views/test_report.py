@@ -15,6 +15,7 @@ from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import build
 from cnn_cli.tasks.metrics import Evaluation, compare
 from cnn_cli.tasks.score import Score
+from cnn_cli.tasks.task import Classification
 from cnn_cli.training.events import EpochEnded
 from cnn_cli.views.report import write_report
 from cnn_cli.views.report_charts import chart
@@ -45,7 +46,9 @@ def page(tmp_path):
     def write(labels, guesses=None, history=(), images=None, files=None):
         """Picture i is of class i, round and round."""
         network = build(parse("dense"), Shape(4, 4, 1), len(labels))
-        model = Model(network, {}, labels, Preprocessing((0,), (1,), 255, "resize"), labels[0])
+        model = Model(
+            network, {}, Classification(labels), Preprocessing((0,), (1,), 255, "resize"), labels[0]
+        )
         evaluation = None
         if guesses is not None:
             images = np.zeros((len(guesses), 4, 4, 1), np.uint8) if images is None else images
@@ -54,8 +57,8 @@ def page(tmp_path):
             evaluation = Evaluation(
                 "validation",
                 tuple(labels),
-                compare(split.labels, np.eye(len(labels))[guesses]),
-                split,
+                compare(split.targets, np.eye(len(labels))[guesses]),
+                split.source,
             )
         path = tmp_path / "report.html"
         write_report(path, model, str(tmp_path / "pets.safetensors"), evaluation, history)

@@ -8,6 +8,8 @@ import numpy as np
 
 from cnn_cli.io.digests import digest, pixel_digests
 from cnn_cli.io.units import Levels, Values, levels_of_many
+from cnn_cli.tasks.metrics import Pictures
+from cnn_cli.tasks.task import Classification, Task
 
 SPLITS = ("train", "validation", "test")
 UNSURE = "_unsure"
@@ -23,8 +25,8 @@ class Split:
     a file larger than memory and hold other pictures too, so it is never copied whole."""
     rows: np.ndarray
     """Int32 indices into `images`."""
-    labels: np.ndarray
-    """Int32 indices into the data set's label names."""
+    targets: np.ndarray
+    """In the form that the data set's task gives them."""
     digests: np.ndarray
     """Uint64, of the pictures' pixels before any resizing."""
     files: np.ndarray | None = None
@@ -33,15 +35,19 @@ class Split:
     """Nx2, as `file_digests` gives them, if the pictures came from files."""
 
     @classmethod
-    def of_arrays(cls, images: np.ndarray, labels: np.ndarray) -> "Split":
-        return cls(images, np.arange(len(images), dtype=np.int32), labels, pixel_digests(images))
+    def of_arrays(cls, images: np.ndarray, targets: np.ndarray) -> "Split":
+        return cls(images, np.arange(len(images), dtype=np.int32), targets, pixel_digests(images))
 
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def source(self) -> Pictures:
+        return Pictures(self.files, self.images, self.rows)
+
     def subset(self, picks: np.ndarray | slice) -> "Split":
         """The pictures that a mask, a list of indices or a slice picks."""
-        arrays = self.rows, self.labels, self.digests, self.files, self.file_digests
+        arrays = self.rows, self.targets, self.digests, self.files, self.file_digests
         picked: list[Any] = [None if it is None else it[picks] for it in arrays]
         return Split(self.images, *picked)
 
@@ -76,6 +82,10 @@ class Dataset:
     """The arrays' type before they were made uint8 or float32."""
 
     @property
+    def task(self) -> Task:
+        return Classification(self.labels)
+
+    @property
     def splits(self) -> list[Split]:
         return [it for it in (self.train, self.validation, self.test) if it is not None]
 
@@ -94,8 +104,7 @@ class Dataset:
 
 class Files(NamedTuple):
     paths: list[str]
-    labels: np.ndarray
-    """Int32 indices into the listing's label names."""
+    targets: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,3 +117,7 @@ class Listing:
     """Empty only if the data was not found for training; so is a Dataset's."""
     validation: Files | None
     test: Files | None
+
+    @property
+    def task(self) -> Task:
+        return Classification(self.labels)

@@ -31,7 +31,8 @@ class Context(NamedTuple):
 class OnnxWriter(Protocol):
     """Writes one of our nodes as ONNX nodes."""
 
-    inputs: Sequence[Tensor]
+    @property
+    def inputs(self) -> Sequence[Tensor]: ...
 
     def input(self, index: int = 0, flat: bool | None = None) -> str:
         """The ONNX name of an input, reshaped to a vector or to a map if `flat` is given."""

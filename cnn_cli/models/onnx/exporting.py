@@ -1,4 +1,4 @@
-"""A model as an ONNX file: pixels in 0-1 go in, and probabilities come out."""
+"""A model as an ONNX file: pixels in 0-1 go in, and the task's predictions come out."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from cnn_cli.models.model import Model
 from cnn_cli.models.onnx.metadata import IMPLIED, entries
 
 OPSET, IR_VERSION = 17, 8
-INPUT, OUTPUT = "pixels", "probabilities"
+INPUT = "pixels"
 MAX_BYTES = 2_000_000_000
 
 
@@ -26,7 +26,8 @@ def to_onnx(model: Model) -> bytes:
     real = onnx.TensorProto.FLOAT
     graph = _Writer(model).graph
     graph.input.append(helper.make_tensor_value_info(INPUT, real, ["N", channels, height, width]))
-    graph.output.append(helper.make_tensor_value_info(OUTPUT, real, ["N", len(model.labels)]))
+    name, labels = model.task.output_name, len(model.labels)
+    graph.output.append(helper.make_tensor_value_info(name, real, ["N", labels]))
     file = helper.make_model(
         graph,
         ir_version=IR_VERSION,
@@ -50,8 +51,8 @@ class _Writer:
         self._names = {network.input: self._add("Div", "normalised", centred, std)}
         for self._node in network.nodes:
             self._names[self._node.output] = self._node.op.to_onnx(self)
-        self._node = Node(OUTPUT, Op(), (network.output,), network.output)
-        self.node("Softmax", self.input(flat=True), axis=1)
+        self._node = Node(model.task.output_name, Op(), (network.output,), network.output)
+        model.task.to_onnx(self)
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:

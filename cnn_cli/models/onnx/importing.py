@@ -19,6 +19,7 @@ from cnn_cli.models.onnx.steps import Scale
 from cnn_cli.models.onnx.tracing import Traced, trace
 from cnn_cli.models.onnx_overrides import NO_OVERRIDES, OnnxOverrides
 from cnn_cli.progress import Notice, Tell
+from cnn_cli.tasks.task import Classification
 
 _UNIT = PixelRange(0, 1)
 
@@ -130,7 +131,9 @@ def _model(traced: Traced, overrides: OnnxOverrides) -> Model:
         255.0,
         overrides.framing or "resize",
     )
-    return Model(traced.network, traced.weights, labels, preprocessing, "unknown data")
+    return Model(
+        traced.network, traced.weights, Classification(labels), preprocessing, "unknown data"
+    )
 
 
 def _with_channels_in(order: list[int], traced: Traced) -> Traced:

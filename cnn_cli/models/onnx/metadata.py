@@ -4,7 +4,8 @@ import json
 from dataclasses import replace
 
 from cnn_cli.models.format_1 import upgrade_export
-from cnn_cli.models.model import Model, check_format, history_of, texts, with_history
+from cnn_cli.models.model import Model, check_format, history_of, with_history
+from cnn_cli.tasks.task import task_from
 
 FORMAT_VERSION = 2
 IMPLIED = ".view"
@@ -47,5 +48,5 @@ def restored(model: Model, metadata: dict[str, str]) -> Model:
     steps = model.preprocessing
     ours = upgrade_export(json.loads(metadata[_KEY]), steps.mean, steps.std)
     steps = replace(steps, scale=float(ours["scale"]), framing=metadata["framing"])
-    labels = texts(json.loads(metadata["labels"]))
-    return with_history(replace(model, labels=labels, preprocessing=steps), ours)
+    task = task_from(ours["task"], json.loads(metadata["labels"]))
+    return with_history(replace(model, task=task, preprocessing=steps), ours)
