@@ -109,7 +109,7 @@ def main() -> None:
         shape = native_shape(found)
         if options.size:
             shape = shape._replace(height=options.size, width=options.size)
-        dataset = load(found, shape, threads=1, tell=quiet)
+        dataset = load(found, shape, threads=1, notify=quiet)
         report_joined(Path(data).name, dataset.train, options.sheets)
         print(f"  {added_seconds(dataset)}", flush=True)
         if options.recall:

@@ -206,7 +206,7 @@ def load(
     elif labels is not None:
         overrides = overrides._replace(labels=tuple(map(str, labels)))
     with ProgressView() as view:
-        return Classifier(open_model(os.fspath(model), view.tell, overrides))
+        return Classifier(open_model(os.fspath(model), view.notify, overrides))
 
 
 def train(

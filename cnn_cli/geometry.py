@@ -131,7 +131,8 @@ class Window(NamedTuple):
         dilated = f" ({format_shape(self.span)} once dilated)" if self.span != self.size else ""
         padded = ", even with its padding" if any(self.padding) else ""
         raise CnnError(
-            f"a {format_shape(self.size)} window{dilated} is larger than its {format_shape(extent)} input{padded}",
+            f"a {format_shape(self.size)} window{dilated} is larger than its "
+            f"{format_shape(extent)} input{padded}",
             "Use a smaller window or more padding.",
         )
 

@@ -1,11 +1,7 @@
-"""How work that takes a while tells whoever is watching."""
+"""How work that takes a while reports to whoever is watching."""
 
 from collections.abc import Callable
 from typing import NamedTuple
-
-
-class Notice(NamedTuple):
-    text: str
 
 
 class Progress(NamedTuple):
@@ -16,4 +12,5 @@ class Progress(NamedTuple):
     total: float
 
 
-Tell = Callable[[Notice | Progress], None]
+Notify = Callable[[str | Progress], None]
+"""Takes a notice for the user, or the progress of a task."""

@@ -19,7 +19,7 @@ def convert(folder: str, scratch: Path) -> Path:
     import torch
 
     found = find_dataset(folder, print)
-    dataset = load(found, Shape(32, 32, 3), threads=usable_cores(), tell=lambda event: None)
+    dataset = load(found, Shape(32, 32, 3), threads=usable_cores(), notify=lambda event: None)
     (scratch / "cifar10").mkdir()
     arrays = {}
     for name, split in (("train", dataset.train), ("test", dataset.test)):

@@ -28,7 +28,7 @@ def main() -> None:
     """Only training counts towards the time, and it sees all of the training split."""
     folder, seconds = sys.argv[1], float(sys.argv[2])
     shape = Shape(32, 32, 3)
-    dataset = load(find_dataset(folder, print), shape, threads=1, tell=lambda _: None)
+    dataset = load(find_dataset(folder, print), shape, threads=1, notify=lambda _: None)
     train, test = (it.images[it.rows] for it in (dataset.train, dataset.test))
     mean, std = (torch.tensor(it(train[::9], axis=(0, 1, 2))).float() for it in (np.mean, np.std))
     margins = [(0, 0), (SHIFT, SHIFT), (SHIFT, SHIFT), (0, 0)]

@@ -30,7 +30,7 @@ COMMANDS = (
     "export",
     "doctor",
 )
-"""Each is a module of commands/ with a function of the same name, and optionally Typer `SETTINGS`."""
+"""Each is a module of commands/, with a function of that name and perhaps Typer `SETTINGS`."""
 
 CLOSED_PIPE = 141
 

@@ -7,7 +7,6 @@ from cnn_cli.cli.options.models import DEFAULT_MODEL
 from cnn_cli.errors import UsageError
 from cnn_cli.io.files.atomic import check_folder, make_folder, names_folder
 from cnn_cli.parallel.team import ALONE, Team
-from cnn_cli.progress import Notice
 from cnn_cli.training import workflow
 from cnn_cli.training.events import Event, Finished
 from cnn_cli.training.settings import TrainSettings
@@ -17,21 +16,21 @@ def train_and_report(
     request: TrainSettings,
     destination: str,
     report: Path | None,
-    tell: Callable[[Event], None],
+    notify: Callable[[Event], None],
     team: Team = ALONE,
 ) -> Finished:
     output = team.from_leader(lambda: _model_path(destination))
     if not report:
-        return workflow.train(request, output, tell, team)
+        return workflow.train(request, output, notify, team)
     from cnn_cli.views.report import check_destination, write_report
 
     if report.resolve() == output.resolve():
         raise UsageError("--report and -o name the same file")
     team.from_leader(lambda: check_destination(report))
-    done = workflow.train(request, output, tell, team)
+    done = workflow.train(request, output, notify, team)
     if team.leads:
         write_report(report, done.model, output.name, done.evaluation, done.history)
-        tell(Notice(f"Wrote {report}."))
+        notify(f"Wrote {report}.")
     return done
 
 

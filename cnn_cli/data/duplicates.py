@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from cnn_cli.data.datasets import Dataset, Split
-from cnn_cli.progress import Notice, Tell
+from cnn_cli.progress import Notify
 
 _EXAMPLES = 3
 
@@ -19,7 +19,7 @@ def under_two_labels(digests: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return pairs[np.sort(np.unique(digests[pairs[:, 0]], return_index=True)[1])]
 
 
-def report_duplicates(dataset: Dataset, groups: np.ndarray, tell: Tell) -> None:
+def report_duplicates(dataset: Dataset, groups: np.ndarray, notify: Notify) -> None:
     """`groups` has a number for each picture of the splits, which its copies share."""
     given = {"training": dataset.train, "validation": dataset.validation, "test": dataset.test}
     splits = {kind: split for kind, split in given.items() if split}
@@ -39,7 +39,7 @@ def report_duplicates(dataset: Dataset, groups: np.ndarray, tell: Tell) -> None:
                 for copy in copies[:_EXAMPLES]
             ]
             finding = f"{later_kind} pictures that are {relation} {kind} pictures"
-            _report(f"{finding}, which flatters the score", len(copies), examples, tell)
+            _report(f"{finding}, which flatters the score", len(copies), examples, notify)
 
     def labelled(index: int) -> str:
         kinds = iter(splits)
@@ -52,14 +52,14 @@ def report_duplicates(dataset: Dataset, groups: np.ndarray, tell: Tell) -> None:
         np.concatenate([split.targets for split in splits.values()]),
     )
     examples = [f"{labelled(one)} is {labelled(other)}" for one, other in pairs[:_EXAMPLES]]
-    _report("pictures that appear under two labels", len(pairs), examples, tell)
+    _report("pictures that appear under two labels", len(pairs), examples, notify)
 
 
 def _name(split: Split, kind: str, index: int | np.integer) -> str:
     return f"{kind} picture {index + 1}" if split.files is None else split.files[index]
 
 
-def _report(finding: str, count: int, examples: list[str], tell: Tell) -> None:
+def _report(finding: str, count: int, examples: list[str], notify: Notify) -> None:
     if count:
         more = "; ..." if count > len(examples) else "."
-        tell(Notice(f"{finding.capitalize()}: {count:,}. {'; '.join(examples)}{more}"))
+        notify(f"{finding.capitalize()}: {count:,}. {'; '.join(examples)}{more}")

@@ -17,7 +17,7 @@ from cnn_cli.data.picture_cache import RECORD, Entry
 from cnn_cli.errors import CnnError
 from cnn_cli.io.digests import digest
 from cnn_cli.parallel.team import ALONE, Team
-from cnn_cli.progress import Notice, Progress, Tell
+from cnn_cli.progress import Notify, Progress
 
 MAX_BYTES_WITHOUT_CACHE = 2_000_000_000
 
@@ -42,20 +42,20 @@ class _Deeper(Exception):
 
 
 def load_pictures(
-    paths: Sequence[str], form: Form, threads: int, tell: Tell, team: Team
+    paths: Sequence[str], form: Form, threads: int, notify: Notify, team: Team
 ) -> LoadedPictures:
     """All decode for the leader's cache, then each host for its own if that is another one."""
     gathered = None
     for crew in (team, team.on_host):
         if crew.leads:
-            gathered = gathered or _gather(paths, Readers(form, threads, crew), tell)
+            gathered = gathered or _gather(paths, Readers(form, threads, crew), notify)
             dismiss(crew)
         else:
             help_decode(Readers(form, threads, crew))
-    return gathered or _gather(paths, Readers(form, threads, ALONE), tell)
+    return gathered or _gather(paths, Readers(form, threads, ALONE), notify)
 
 
-def _gather(paths: Sequence[str], readers: Readers, tell: Tell) -> LoadedPictures:
+def _gather(paths: Sequence[str], readers: Readers, notify: Notify) -> LoadedPictures:
     form = readers.form
     folder = os.path.dirname(os.path.commonprefix(paths))  # noqa: RUF071
     identity = os.path.realpath(folder), form, _VERSION, __version__, PIL.__version__
@@ -70,7 +70,7 @@ def _gather(paths: Sequence[str], readers: Readers, tell: Tell) -> LoadedPicture
         for path, (stamp, size) in zip(paths, stamped, strict=True)
         if stamp not in known
     }
-    update = _Update(entry, kept, wanted, readers, tell)
+    update = _Update(entry, kept, wanted, readers, notify)
     # Failures are never cached: they may pass, and must be named on every run.
     if not entry or len(kept) < len(entry.records) or update.adds_anything():
         entry = update.write(family)
@@ -107,10 +107,10 @@ class _Update:
         kept: np.ndarray,
         wanted: dict[int, tuple[str, int]],
         readers: Readers,
-        tell: Tell,
+        notify: Notify,
     ) -> None:
         self.earlier, self.kept, self.wanted = earlier, kept, wanted
-        self.form, self.readers, self.tell = readers.form, readers, tell
+        self.form, self.readers, self.notify = readers.form, readers, notify
         self.problems: list[CnnError] = []
 
     def adds_anything(self) -> bool:
@@ -142,7 +142,7 @@ class _Update:
         stream = io.BytesIO()
         with closing(self._pieces(dtype)) as pieces:
             picture_cache.write_entry(stream, pieces)
-        self.tell(Notice(f"The pictures are held in memory, since cnn {problem}."))
+        self.notify(f"The pictures are held in memory, since cnn {problem}.")
         return picture_cache.parse_entry(stream.getbuffer(), shape)
 
     def _pieces(self, dtype: Any) -> Generator[Entry, None, None]:
@@ -172,10 +172,10 @@ class _Update:
                 good = [stamps[done + at] for at, problem in enumerate(problems) if not problem]
                 self.problems += filter(None, problems)
                 done += len(problems)
-                self.tell(Progress(_TASK, done, len(paths)))
+                self.notify(Progress(_TASK, done, len(paths)))
                 if good:
                     yield Entry(pixels, np.array(list(zip(good, digests, strict=True)), RECORD))
         finally:
             chunks.close()
             if done < len(paths):
-                self.tell(Progress(_TASK, len(paths), len(paths)))
+                self.notify(Progress(_TASK, len(paths), len(paths)))

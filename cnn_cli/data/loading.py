@@ -14,7 +14,7 @@ from cnn_cli.geometry import format_shape
 from cnn_cli.graph.tensors import Shape
 from cnn_cli.io.units import EIGHT_BIT, PixelRange, Units, Values, levels_of_many
 from cnn_cli.parallel.team import ALONE, Team
-from cnn_cli.progress import Notice, Progress, Tell
+from cnn_cli.progress import Notify, Progress
 
 MAX_RESIZED_BYTES = 4_000_000_000
 
@@ -48,7 +48,7 @@ def load(
     shape: Shape,
     *,
     threads: int,
-    tell: Tell,
+    notify: Notify,
     units: Units | None = None,
     framing: str | None = None,
     team: Team = ALONE,
@@ -59,10 +59,10 @@ def load(
     """
     units = units or units_of(found, None, None)
     if isinstance(found, Dataset):
-        return _fit_arrays(_in_units(found, units), shape, tell)
+        return _fit_arrays(_in_units(found, units), shape, notify)
     # The levels follow the sample, and would make the cache useless whenever a file is added.
     form = Form(shape, framing or "resize", units._replace(values=Values(units.values.black)))
-    return _with_values(_read_files(found, form, threads, tell, team), units)
+    return _with_values(_read_files(found, form, threads, notify, team), units)
 
 
 def _with_values(dataset: Dataset, sampled: Units) -> Dataset:
@@ -86,17 +86,17 @@ def _in_units(dataset: Dataset, units: Units) -> Dataset:
     return dataset if units.own == EIGHT_BIT else dataset.mapped(convert)
 
 
-def _read_files(listing: Listing, form: Form, threads: int, tell: Tell, team: Team) -> Dataset:
+def _read_files(listing: Listing, form: Form, threads: int, notify: Notify, team: Team) -> Dataset:
     parts = listing.train, listing.validation, listing.test
     paths = [path for part in parts if part for path in part.paths]
-    images, rows, digests, problems = load_pictures(paths, form, threads, tell, team)
+    images, rows, digests, problems = load_pictures(paths, form, threads, notify, team)
     # The survey read a picture, but a framing may find nothing in any.
     if not len(images):
         raise none_readable(listing, problems[0])
     for problem in problems:
-        tell(Notice(f"Left out: {problem.message}"))
+        notify(f"Left out: {problem.message}")
     for hint in dict.fromkeys(problem.hint for problem in problems if problem.hint):
-        tell(Notice(hint))
+        notify(hint)
 
     def split(files: Files, rows: np.ndarray) -> Split:
         names = np.array(files.paths, object)
@@ -121,13 +121,14 @@ def resized_bytes(found: Dataset | Listing, shape: Shape) -> int:
     size = count * shape.size * found.train.images.itemsize
     if size > MAX_RESIZED_BYTES:
         raise UsageError(
-            f"--size {format_shape(shape.extent)} makes the data {format_shape((count, *shape))}, which is too large",
+            f"--size {format_shape(shape.extent)} makes the data {format_shape((count, *shape))}, "
+            "which is too large",
             f"Resized arrays may take {MAX_RESIZED_BYTES / 1e9:g} GB.",
         )
     return size
 
 
-def _fit_arrays(dataset: Dataset, shape: Shape, tell: Tell) -> Dataset:
+def _fit_arrays(dataset: Dataset, shape: Shape, notify: Notify) -> Dataset:
     if not resized_bytes(dataset, shape):
         return dataset
 
@@ -137,7 +138,7 @@ def _fit_arrays(dataset: Dataset, shape: Shape, tell: Tell) -> Dataset:
             pixels = fit(split.images[row], shape, "resize", dataset.scale)
             images[index] = pixels if pixels.dtype == np.uint8 else pixels * dataset.scale
             if index % 256 == 0 or index + 1 == len(split):
-                tell(Progress("Resizing pictures", index + 1, len(split)))
+                notify(Progress("Resizing pictures", index + 1, len(split)))
         return replace(split, images=images, rows=np.arange(len(split), dtype=np.int32))
 
     return dataset.mapped(convert)

@@ -11,7 +11,7 @@ from cnn_cli.data.duplicates import report_duplicates, under_two_labels
 from cnn_cli.data.near_copies import Copies, exact_copies, near_copies
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.models.model import Model, Preprocessing
-from cnn_cli.progress import Notice, Tell
+from cnn_cli.progress import Notify
 
 USUAL_HELD_OUT = 0.1
 _MEASURED_VALUES = 4_000_000
@@ -21,7 +21,7 @@ def hold_out(
     dataset: Dataset,
     fraction: float | None,
     rng: np.random.Generator,
-    tell: Tell,
+    notify: Notify,
     start: Model | None = None,
     find_copies: Callable[[Sequence[Split]], Copies] = near_copies,
 ) -> Dataset:
@@ -45,14 +45,14 @@ def hold_out(
     is_wanted = fraction != 0 and dataset.validation is None
     splits = [split for split in dataset.splits if split]
     copies = (find_copies if is_wanted or len(splits) > 1 else exact_copies)(splits)
-    report_duplicates(dataset, copies.groups, tell)
+    report_duplicates(dataset, copies.groups, notify)
     digests = np.concatenate([split.digests for split in splits])
     seen = start.has_seen(digests) if start else np.zeros(len(digests), bool)
-    dataset = _unscored(dataset, np.isin(copies.groups, copies.groups[seen]) & ~seen, tell)
+    dataset = _unscored(dataset, np.isin(copies.groups, copies.groups[seen]) & ~seen, notify)
     if not is_wanted:
         return dataset
     wanted = np.minimum((counts * (fraction or USUAL_HELD_OUT) + 0.5).astype(int), counts - 1)
-    groups = _kept_together(dataset, copies, wanted, tell)
+    groups = _kept_together(dataset, copies, wanted, notify)
     seen = np.isin(groups, copies.groups[seen]) | seen[: len(train)]
     unseen = np.bincount(train.targets[~seen], minlength=len(counts))
     wanted = np.where(unseen < counts, np.minimum(wanted, unseen // 2), wanted)
@@ -62,18 +62,20 @@ def hold_out(
     return replace(dataset, train=train.subset(~held), validation=train.subset(held))
 
 
-def _unscored(dataset: Dataset, is_known: np.ndarray, tell: Tell) -> Dataset:
+def _unscored(dataset: Dataset, is_known: np.ndarray, notify: Notify) -> Dataset:
     """Without the validation and test pictures that a mask over all the splits picks."""
     start, changed = len(dataset.train), dict[str, Any]()
     for name, split in ("validation", dataset.validation), ("test", dataset.test):
         if split and (known := is_known[start : (start := start + len(split))]).any():
             copies = f"{known.sum():,} {name} pictures that are near copies"
-            tell(Notice(f"Not scoring {copies} of those that the first model trained on."))
+            notify(f"Not scoring {copies} of those that the first model trained on.")
             changed[name] = split.subset(~known) or None
     return replace(dataset, **changed)
 
 
-def _kept_together(dataset: Dataset, copies: Copies, wanted: np.ndarray, tell: Tell) -> np.ndarray:
+def _kept_together(
+    dataset: Dataset, copies: Copies, wanted: np.ndarray, notify: Notify
+) -> np.ndarray:
     """Each training picture's group, as the index of its first picture.
 
     A group that leaves its class too few others to validate on may be one long burst, or only what
@@ -93,7 +95,7 @@ def _kept_together(dataset: Dataset, copies: Copies, wanted: np.ndarray, tell: T
     if len(labels := np.unique(train.targets[is_undone & is_whole])):
         others = f" and {len(labels) - 1:,} more" * (len(labels) > 1)
         alike = f"Nearly all pictures of '{dataset.labels[labels[0]]}'{others} look the same"
-        tell(Notice(f"{alike}, so validation cannot tell how the model does on different ones."))
+        notify(f"{alike}, so validation cannot tell how the model does on different ones.")
     return np.where(is_undone, exact, groups)
 
 

@@ -31,7 +31,8 @@ def explain(stage: Stage, frame: Frame, result: Frame) -> Iterator[str]:
     window = padded.window
     dilation = f" and dilation {side(window.dilation)}" * (window.span != window.size)
     stride = f"stride {side(window.stride)}{dilation}"
-    yield f"a {format_shape(window.size)} window with {stride} gives {_size(result)}, by [row,column]:"
+    size = format_shape(window.size)
+    yield f"a {size} window with {stride} gives {_size(result)}, by [row,column]:"
     if frame.has_alpha:
         yield "  (where pixels are transparent they count for less, which these sums leave out)"
     count = prod(result.shape)

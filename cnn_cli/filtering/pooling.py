@@ -9,7 +9,7 @@ from cnn_cli.backends.devices import Array
 from cnn_cli.filtering.algorithms.median import is_swapped, median
 from cnn_cli.filtering.algorithms.reductions import reduce_windows
 from cnn_cli.filtering.strips import Engine, Frame, Padded, Pass, check_growth, slide
-from cnn_cli.geometry import Axis, Padding, Pair, Window, format_shape
+from cnn_cli.geometry import Axis, Padding, Pair, Window, side
 from cnn_cli.io.images.picture import with_opaque_alpha
 from cnn_cli.io.images.rows import held
 
@@ -32,7 +32,7 @@ class Pooling:
     def name(self) -> str:
         if self.size is None:
             return f"global{self.mode}pool"
-        return f"{self.mode}pool{self.size[0] if len(set(self.size)) == 1 else format_shape(self.size)}"
+        return f"{self.mode}pool{side(self.size)}"
 
     def window(self, extent: Pair) -> Window:
         size = self.size or extent

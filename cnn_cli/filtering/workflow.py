@@ -244,7 +244,8 @@ def _refuse_volumes(frames: list[Frame], job: FilterSettings) -> None:
         kernel = next((it for it in chain.kernels if it.kind == "layer"), None)
         if kernel and kernel.users_own and kernel.filters == 1 < kernel.weights.shape[1]:
             raise CnnError(
-                f"the kernel {kernel.name} is {format_shape(kernel.weights.shape[1:])}, but this is a stack "
+                f"the kernel {kernel.name} is {format_shape(kernel.weights.shape[1:])}, "
+                "but this is a stack "
                 f"of {len(frames)} frames with one channel",
                 "A kernel's third axis is channels, not depth. Give a 2-D kernel for each frame.",
             )

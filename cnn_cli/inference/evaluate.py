@@ -19,7 +19,7 @@ from cnn_cli.io.digests import file_digests
 from cnn_cli.io.files.inputs import Input, read_file
 from cnn_cli.io.units import PixelRange
 from cnn_cli.models.model import Model
-from cnn_cli.progress import Notice, Progress, Tell
+from cnn_cli.progress import Notify, Progress
 from cnn_cli.runtime.predictor import Predictor
 from cnn_cli.tasks.metrics import Evaluation, Pictures
 from cnn_cli.tasks.task import Task
@@ -38,7 +38,7 @@ def evaluate(
     *,
     gpu: bool,
     threads: int | None,
-    tell: Tell,
+    notify: Notify,
 ) -> Evaluation:
     """`split` is auto, all, or one of SPLITS."""
     title, pictures = _choose(found, split)
@@ -46,7 +46,7 @@ def evaluate(
     title = "all" if title == UNSEEN and not model.seen else title
     names = _Names(model.task, found, pictures.targets)
     total = len(pictures.targets)
-    device = {"gpu": gpu, "threads": threads, "notify": lambda text: tell(Notice(text))}
+    device = {"gpu": gpu, "threads": threads, "notify": notify}
 
     def announce(count: int) -> None:
         if not count:
@@ -54,7 +54,7 @@ def evaluate(
                 f"the model trained on all {total:,} pictures of {found.name}",
                 "Score it on others, or on these with --split all.",
             )
-        tell(Notice(_announcement(found.name, title, count, total, bool(model.seen))))
+        notify(_announcement(found.name, title, count, total, bool(model.seen)))
 
     if isinstance(pictures, Split):
         assert isinstance(found, Dataset)
@@ -63,19 +63,19 @@ def evaluate(
         if title == UNSEEN:
             pictures, seen = pictures.subset(~seen), seen[~seen]
         announce(len(pictures))
-        rows = _array_batches(model, pictures, span, device, tell)
+        rows = _array_batches(model, pictures, span, device, notify)
         verdicts = np.concatenate([names.compare(pictures.targets[at], each) for at, each in rows])
         evaluation = names.task.evaluation(title, verdicts, pictures.source)
         evaluation = replace(evaluation, trained_on=int(seen.sum()))
     elif title == UNSEEN:
         # Which files hold a trained picture in a new form shows only once they are decoded.
-        pictures = _unknown_files(pictures, model, threads or usable_cores(), tell)
-        evaluation = _score_files(model, pictures, names, title, device, tell, announce)
+        pictures = _unknown_files(pictures, model, threads or usable_cores(), notify)
+        evaluation = _score_files(model, pictures, names, title, device, notify, announce)
     else:
         announce(total)
-        evaluation = _score_files(model, pictures, names, title, device, tell, lambda _: None)
+        evaluation = _score_files(model, pictures, names, title, device, notify, lambda _: None)
     if evaluation.caveat:
-        tell(Notice(f"warning: {evaluation.caveat}"))
+        notify(f"warning: {evaluation.caveat}")
     return evaluation
 
 
@@ -114,12 +114,12 @@ def _announcement(name: str, title: str, count: int, total: int, remembers: bool
     return f"Scoring all of {name}: {pictures}.{unknown}"
 
 
-def _unknown_files(files: Files, model: Model, threads: int, tell: Tell) -> Files:
+def _unknown_files(files: Files, model: Model, threads: int, notify: Notify) -> Files:
     """Without those that the model trained on, which are read and hashed but not decoded."""
     paths, digests = files.paths, np.zeros((len(files.paths), 2), np.uint64)
     for index, each in enumerate(in_order(_digests_of, paths, min(threads, MOST_READERS))):
         digests[index] = each
-        tell(Progress("Finding new pictures", index + 1, len(paths)))
+        notify(Progress("Finding new pictures", index + 1, len(paths)))
     unseen = ~model.has_seen(digests)
     return Files(list(compress(paths, unseen)), files.targets[unseen])
 
@@ -181,7 +181,7 @@ def _score_files(
     names: _Names,
     title: str,
     device: dict[str, Any],
-    tell: Tell,
+    notify: Notify,
     announce: Callable[[int], None],
 ) -> Evaluation:
     """`announce` hears how many were to be scored, once that is known."""
@@ -189,12 +189,12 @@ def _score_files(
     paths, verdicts, digests = [], [], []
     for index, each in enumerate(score(model, inputs, digests=True, **device)):
         if isinstance(each.outcome, CnnError):
-            tell(Notice(f"Left out: {each.outcome.message}. {each.outcome.hint}".strip()))
+            notify(f"Left out: {each.outcome.message}. {each.outcome.hint}".strip())
         else:
             paths.append(each.source.name)
             verdicts.append(names.compare(files.targets[index, None], each.outcome[None]))
             digests.append(each.digests)
-        tell(Progress(_SCORING, index + 1, len(inputs)))
+        notify(Progress(_SCORING, index + 1, len(inputs)))
     unreadable = len(inputs) - len(paths)
     seen = model.has_seen(np.array(digests, np.uint64))
     kept = ~seen if title == UNSEEN else np.ones(len(seen), bool)
@@ -207,7 +207,7 @@ def _score_files(
 
 
 def _array_batches(
-    model: Model, split: Split, span: PixelRange, device: dict[str, Any], tell: Tell
+    model: Model, split: Split, span: PixelRange, device: dict[str, Any], notify: Notify
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """Arrays are framed already, as they are in training, so digits are not framed again."""
     shape, steps = model.network.input.shape, model.preprocessing
@@ -221,4 +221,4 @@ def _array_batches(
         if not np.isfinite(probabilities).all():
             raise CnnError("the model's output is not finite", "Check the scale of the data.")
         yield at, probabilities
-        tell(Progress(_SCORING, first + len(pixels), len(split)))
+        notify(Progress(_SCORING, first + len(pixels), len(split)))

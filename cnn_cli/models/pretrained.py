@@ -16,7 +16,7 @@ from cnn_cli.io.files.downloads import PATIENCE_SECONDS, DownloadError, download
 from cnn_cli.models.model import Model, Preprocessing, load_model, save_model
 from cnn_cli.nn.layers import build
 from cnn_cli.nn.presets import resolve
-from cnn_cli.progress import Notice, Tell
+from cnn_cli.progress import Notify
 from cnn_cli.tasks.task import Classification
 
 
@@ -68,14 +68,16 @@ def pretrained_network(name: str) -> Graph:
     return build(resolve(name, _SHAPE), _SHAPE, 1000)
 
 
-def load_pretrained(name: str, tell: Tell) -> Model:
+def load_pretrained(name: str, notify: Notify) -> Model:
     path = cache_file(name)
     with suppress(CnnError, OSError):
         return load_model(path)
     from tempfile import TemporaryDirectory
 
-    tell(Notice(f"Fetching {name} from huggingface.co; later runs skip this."))
-    model = _convert(name, _fetch(_CLASS_NAMES, name, tell), _fetch(PRETRAINED[name], name, tell))
+    notify(f"Fetching {name} from huggingface.co; later runs skip this.")
+    model = _convert(
+        name, _fetch(_CLASS_NAMES, name, notify), _fetch(PRETRAINED[name], name, notify)
+    )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         # Saving in place would keep a damaged file, or another run's, as a numbered copy.
@@ -83,11 +85,11 @@ def load_pretrained(name: str, tell: Tell) -> Model:
             save_model(model, fresh := Path(folder, path.name))
             fresh.replace(path)
     except (OSError, CnnError):
-        tell(Notice(f"Cannot write {path}, so the next run will fetch {name} again."))
+        notify(f"Cannot write {path}, so the next run will fetch {name} again.")
     return model
 
 
-def _fetch(published: Published, name: str, tell: Tell) -> bytes:
+def _fetch(published: Published, name: str, notify: Notify) -> bytes:
     """The variables are those of Hugging Face's own clients, and mean the same."""
     repository, revision, file, sha256 = published
     copy = f"or copy {cache_file(name)} from a machine that has it."
@@ -99,7 +101,7 @@ def _fetch(published: Published, name: str, tell: Tell) -> bytes:
         f"{hub}/{repository}/resolve/{revision}/{file}",
         f"sha256:{sha256}",
         f"Check the connection, {copy}",
-        tell,
+        notify,
         int(seconds) if seconds.isdecimal() else PATIENCE_SECONDS,
     )
 

@@ -8,18 +8,18 @@ from cnn_cli.graph.graph import Graph
 from cnn_cli.models.model import Model, load_model
 from cnn_cli.models.onnx_overrides import NO_OVERRIDES, OnnxOverrides
 from cnn_cli.models.pretrained import PRETRAINED, load_pretrained, pretrained_network
-from cnn_cli.progress import Tell
+from cnn_cli.progress import Notify
 
 
-def open_model(name: str, tell: Tell, overrides: OnnxOverrides = NO_OVERRIDES) -> Model:
+def open_model(name: str, notify: Notify, overrides: OnnxOverrides = NO_OVERRIDES) -> Model:
     """A pretrained network, a model file or an ONNX file. `./resnet18` is a file."""
     if name in PRETRAINED:
         overrides.refuse(name)
-        return overrides.applied_to(load_pretrained(name, tell))
+        return overrides.applied_to(load_pretrained(name, notify))
     if is_onnx(Path(name)):
         from cnn_cli.models.onnx.importing import load_onnx
 
-        return load_onnx(name, tell, overrides)
+        return load_onnx(name, notify, overrides)
     model = load_model(name)
     overrides.refuse(name)
     return overrides.applied_to(model)

@@ -15,7 +15,7 @@ from cnn_cli import __version__
 from cnn_cli.errors import CnnError
 from cnn_cli.io.files.atomic import write_whole
 from cnn_cli.models.model import check_format, keep_numbered
-from cnn_cli.progress import Notice, Tell
+from cnn_cli.progress import Notify
 from cnn_cli.tasks.score import Score
 from cnn_cli.training.events import EpochEnded
 from cnn_cli.training.state import Best, Position, State
@@ -50,9 +50,13 @@ class Checkpoint:
     """`identity` holds all that decides the weights, under names that the user would know."""
 
     def __init__(
-        self, model: Path, identity: dict[str, Any], tell: Tell, first_format: int = FORMAT_VERSION
+        self,
+        model: Path,
+        identity: dict[str, Any],
+        notify: Notify,
+        first_format: int = FORMAT_VERSION,
     ) -> None:
-        self.path, self._tell, self._first_format = checkpoint_path(model), tell, first_format
+        self.path, self._notify, self._first_format = checkpoint_path(model), notify, first_format
         self._identity = json.loads(json.dumps(identity))
         self._written, self._cost = time.monotonic(), 0.0
         self._has_failed = False
@@ -82,14 +86,14 @@ class Checkpoint:
             self.is_ours = True
         except CnnError as error:
             if not self._has_failed:
-                self._tell(Notice(f"No checkpoint is being kept: {error.message}."))
+                self._notify(f"No checkpoint is being kept: {error.message}.")
             self._has_failed = True
         self._written = time.monotonic()
         self._cost = self._written - started
 
     def read(self) -> State | None:
         if not self.path.exists():
-            self._tell(Notice(f"There is no {self.path}, so training starts from the beginning."))
+            self._notify(f"There is no {self.path}, so training starts from the beginning.")
             return None
         try:
             with ZipFile(self.path) as archive:
@@ -113,7 +117,7 @@ class Checkpoint:
     def _make_way(self, _finished: Path) -> None:
         if not self.is_ours and self.path.is_file():
             kept = keep_numbered(self.path)
-            self._tell(Notice(f"An unfinished run's {self.path} is now {kept}."))
+            self._notify(f"An unfinished run's {self.path} is now {kept}.")
 
     def _check(self, identity: dict[str, Any]) -> None:
         for name, now in self._identity.items():

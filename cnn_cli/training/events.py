@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cnn_cli.data.datasets import Dataset
 from cnn_cli.graph.graph import Graph
 from cnn_cli.models.model import Model
-from cnn_cli.progress import Notice, Progress
+from cnn_cli.progress import Progress
 from cnn_cli.tasks.metrics import Evaluation
 from cnn_cli.tasks.score import Score
 from cnn_cli.training.recipes import Recipe
@@ -58,4 +58,4 @@ class Finished(NamedTuple):
     history: list[EpochEnded]
 
 
-Event = Notice | Progress | Started | Stepped | EpochEnded | Finished
+Event = str | Progress | Started | Stepped | EpochEnded | Finished

@@ -26,7 +26,8 @@ def inherit_network(start: Model, shape: Shape, labels: tuple[str, ...]) -> Grap
     for name, needed, _ in set(network.parameters).difference(head):
         if name in start.weights and start.weights[name].shape != needed:
             raise UsageError(
-                f"its dense layers fit only {format_shape(start.network.input.shape.extent)} pictures",
+                f"its dense layers fit only {format_shape(start.network.input.shape.extent)} "
+                "pictures",
                 "Leave out --size.",
             )
     return network

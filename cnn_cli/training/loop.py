@@ -16,7 +16,6 @@ from cnn_cli.graph.graph import Graph
 from cnn_cli.models.model import Preprocessing
 from cnn_cli.parallel.gradients import averaging
 from cnn_cli.parallel.team import Team
-from cnn_cli.progress import Notice
 from cnn_cli.runtime.forward import normalisation
 from cnn_cli.runtime.trainer import Epoch, Trainer
 from cnn_cli.runtime.weights import Weights, from_store, layer_norms, to_store
@@ -51,7 +50,7 @@ class TrainSpec(NamedTuple):
 class Worker(NamedTuple):
     backend: Backend
     team: Team
-    tell: Callable[[Event], None]
+    notify: Callable[[Event], None]
 
 
 class Limits(NamedTuple):
@@ -74,7 +73,7 @@ class Run:
 
     def __init__(self, spec: TrainSpec, worker: Worker, state: State) -> None:
         self._course, self._state, self._at = spec, state, state.position
-        backend, self._team, self._tell = worker
+        backend, self._team, self._notify = worker
         network, weights, dataset, preprocessing, self._recipe, _ = spec
         train, batch = dataset.train, self._recipe.batch
         self._steps = steps_in(train, batch)
@@ -147,7 +146,7 @@ class Run:
             raise self._diverged()
         at.step, at.taken = at.step + len(rows), at.taken + len(rows)
         at.loss, at.right = at.loss + float(by_step.sum()), at.right + sum(rights)
-        self._tell(Stepped(at.epoch, at.progress, by_step.tolist()))
+        self._notify(Stepped(at.epoch, at.progress, by_step.tolist()))
         if due and at.step < self._steps and at.progress < 1:
             self._write_checkpoint()
         return any(requests)
@@ -184,9 +183,9 @@ class Run:
         due = self._checkpoint and self._checkpoint.is_due(True)
         if at.progress < 1 and self._team.leaders(due):
             self._write_checkpoint()
-        self._tell(ended)
+        self._notify(ended)
         if best and is_stale:
-            self._tell(Notice(f"Stopping: no better validation since epoch {best.epoch}."))
+            self._notify(f"Stopping: no better validation since epoch {best.epoch}.")
         at.seconds = self._team.leaders(time.perf_counter() - self._started)
         self._mark = at.seconds, 0
         if at.progress < 1:

@@ -24,7 +24,7 @@ from cnn_cli.models.pretrained import PRETRAINED, DownloadError
 from cnn_cli.models.sources import open_model
 from cnn_cli.nn.layers import build
 from cnn_cli.parallel.team import Team
-from cnn_cli.progress import Notice, Tell
+from cnn_cli.progress import Notify
 from cnn_cli.runtime.weights import Weights
 from cnn_cli.training import format_1, limits
 from cnn_cli.training.augment import parse_augmentation
@@ -93,7 +93,11 @@ class Prepared(NamedTuple):
 
 
 def prepare(
-    request: TrainSettings, threads: int, team: Team, tell: Tell, first_format: int = FORMAT_VERSION
+    request: TrainSettings,
+    threads: int,
+    team: Team,
+    notify: Notify,
+    first_format: int = FORMAT_VERSION,
 ) -> Prepared:
     if "" in (request.data, request.start):
         raise UsageError("the name of the data or the model is empty", "Is a shell variable unset?")
@@ -102,11 +106,11 @@ def prepare(
     stated = None if request.pixel_range is None else PixelRange.parse(request.pixel_range)
     request = replace(request, pixel_range=stated and str(stated))
     found = team.leader_first(
-        lambda: find_dataset(request.data, tell, label_column=request.label_column)
+        lambda: find_dataset(request.data, notify, label_column=request.label_column)
     )
     native, classes = native_shape(found), len(found.labels)
     count = len(found.train.targets)
-    name, start = team.leader_first(lambda: _starting_model(request, stated, native, found, tell))
+    name, start = team.leader_first(lambda: _starting_model(request, stated, native, found, notify))
     if start:
         shape = start.network.input.shape
         if request.size or not request.start:
@@ -123,18 +127,18 @@ def prepare(
     units, is_like_start = _choose_units(stated, found, name, start)
     framing = "digit" if is_digit else None
     dataset = load(
-        found, shape, threads=threads, tell=tell, units=units, framing=framing, team=team
+        found, shape, threads=threads, notify=notify, units=units, framing=framing, team=team
     )
     if units.stated and isinstance(found, Listing) and dataset.train.images.dtype == np.uint8:
-        tell(Notice("--pixel-range changes nothing: these are all 8-bit picture files."))
+        notify("--pixel-range changes nothing: these are all 8-bit picture files.")
     # Arrays are known as they were found, before any resizing.
     unchanged = found if isinstance(found, Dataset) else dataset
     rng = np.random.default_rng(request.seed)
 
     def divide(whole: Dataset) -> Dataset:
         copies = exact_copies if first_format == 1 else near_copies
-        divided = hold_out(whole, request.held_out, rng, tell, start, copies)
-        return _only_unseen(divided, start, tell) if start else divided
+        divided = hold_out(whole, request.held_out, rng, notify, start, copies)
+        return _only_unseen(divided, start, notify) if start else divided
 
     start = start and _recognising(start, unchanged)
     if first_format == 1:
@@ -143,7 +147,7 @@ def prepare(
         dataset = divide(dataset)
         # A file's own digest, unlike its pixels', is the same with every decoder.
         digests = [it.fingerprinted()[:, -1] for it in (dataset.train, dataset.validation) if it]
-    _note_unvalidated(dataset, tell)
+    _note_unvalidated(dataset, notify)
     if request.patience and dataset.validation is None:
         raise UsageError("--patience needs validation pictures, and there are none")
     weights = choose_weights(request, network)
@@ -188,7 +192,7 @@ def _starting_model(
     stated: PixelRange | None,
     native: Shape,
     found: Dataset | Listing,
-    tell: Tell,
+    notify: Notify,
 ) -> tuple[str | None, Model | None]:
     name = request.start
     if name and not request.is_auto:
@@ -199,7 +203,7 @@ def _starting_model(
         raise UsageError("--bgr and --rgb go with --from and another program's ONNX file")
     overrides = OnnxOverrides(pixel_range=stated, bgr=request.bgr)
     try:
-        return name, open_model(name, tell, overrides) if name else None
+        return name, open_model(name, notify, overrides) if name else None
     except DownloadError as error:
         command = shlex.join(["cnn", "train", request.data, "--arch", "scratch"])
         raise CnnError(
@@ -235,7 +239,8 @@ def _scratch_extent(
 def _check(network: Graph, found: Dataset | Listing) -> None:
     if network.output.shape != found.task.output_shape(network.input.shape):
         raise CnnError(
-            f"the network gives {format_shape(network.output.dimensions)} values, and {found.name} has "
+            f"the network gives {format_shape(network.output.dimensions)} values, "
+            f"and {found.name} has "
             f"{len(found.labels)} classes",
             "End --arch with a bare 'dense'.",
         )
@@ -258,22 +263,22 @@ def _check_early(
     limits.check_memory(needed)
 
 
-def _only_unseen(dataset: Dataset, start: Model, tell: Tell) -> Dataset:
+def _only_unseen(dataset: Dataset, start: Model, notify: Notify) -> Dataset:
     """Pictures that the starting model trained on would flatter it."""
     changed: dict[str, Any] = {}
     for name, split in ("validation", dataset.validation), ("test", dataset.test):
         if not split or not (seen := start.has_seen(split.digests)).any():
             continue
-        tell(Notice(f"Not scoring {seen.sum():,} {name} pictures that the first model trained on."))
+        notify(f"Not scoring {seen.sum():,} {name} pictures that the first model trained on.")
         changed[name] = split.subset(~seen) or None
     return replace(dataset, **changed)
 
 
-def _note_unvalidated(dataset: Dataset, tell: Tell) -> None:
+def _note_unvalidated(dataset: Dataset, notify: Notify) -> None:
     if not dataset.validation:
         return
     counts = np.bincount(dataset.validation.targets, minlength=len(dataset.labels))
     if len(missing := np.flatnonzero(counts == 0)):
         others = f" or {len(missing) - 1:,} more" * (len(missing) > 1)
         name = dataset.labels[missing[0]]
-        tell(Notice(f"Validation has no picture of '{name}'{others}, so its accuracy is unknown."))
+        notify(f"Validation has no picture of '{name}'{others}, so its accuracy is unknown.")

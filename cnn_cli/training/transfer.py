@@ -70,7 +70,7 @@ def cache_features(spec: TrainSpec, cut: Tensor, worker: Worker) -> TrainSpec:
             mine = forward_pass.outputs(rows[team.share(len(rows))]).copy()
             np.concatenate(team.gather(mine), out=features[start : start + len(rows)])
             done += len(rows)
-            worker.tell(Progress("Computing features", done, total))
+            worker.notify(Progress("Computing features", done, total))
         rows = np.arange(len(split), dtype=np.int32)
         return replace(split, images=features.reshape(-1, *front.output.shape), rows=rows)
 

@@ -7,7 +7,6 @@ from cnn_cli.errors import UsageError
 from cnn_cli.parallel.cards import named_cards, take_card
 from cnn_cli.parallel.team import Team, Value
 from cnn_cli.parallel.threads import run_on_threads
-from cnn_cli.progress import Notice
 from cnn_cli.runtime.trust import choose_backend
 from cnn_cli.training.events import Event
 from cnn_cli.training.loop import Worker
@@ -23,19 +22,19 @@ def on_each_device(
     work: Callable[[Worker], Value],
     request: TrainSettings,
     team: Team,
-    tell: Callable[[Event], None],
+    notify: Callable[[Event], None],
 ) -> Value:
     """The leader's result. In one process, each of several --devices gets a thread."""
     cards = named_cards(request.devices) if request.devices else []
 
     def take_part(team: Team) -> Value:
-        voice = tell if team.leads else lambda _: None
+        voice = notify if team.leads else lambda _: None
         start = partial(
             choose_backend,
             gpu=request.gpu,
             threads=request.threads,
             precision=request.precision,
-            notify=lambda text: voice(Notice(text)),
+            notify=voice,
         )
         if request.gpu:
             take_card(team, request.devices)

@@ -16,7 +16,6 @@ from cnn_cli.graph.tensors import Tensor
 from cnn_cli.io.files.atomic import is_special
 from cnn_cli.models.model import Model, save_model
 from cnn_cli.parallel.team import ALONE, Team
-from cnn_cli.progress import Notice
 from cnn_cli.training import transfer
 from cnn_cli.training.checkpoint import FORMAT_VERSION, Checkpoint, first_format
 from cnn_cli.training.events import EpochEnded, Event, Finished, Started
@@ -33,7 +32,7 @@ from cnn_cli.training.workers import check_devices, on_each_device
 
 
 def train(
-    request: TrainSettings, output: Path, tell: Callable[[Event], None], team: Team = ALONE
+    request: TrainSettings, output: Path, notify: Callable[[Event], None], team: Team = ALONE
 ) -> Finished:
     """Train and save a model. Ctrl-C saves the best weights so far, and is raised again."""
     started = time.perf_counter()
@@ -41,10 +40,13 @@ def train(
     with ExitStack() as stack:
         team.from_leader(lambda: stack.enter_context(claim(output, Path(request.data))))
         began = team.from_leader(lambda: first_format(output)) if request.resume else FORMAT_VERSION
-        job = prepare(request, request.threads or usable_cores(), team, tell, began)
+        job = prepare(request, request.threads or usable_cores(), team, notify, began)
         team.from_leader(lambda: check_room(output, job.network.params))
         return on_each_device(
-            lambda worker: _Training(job, output, worker, started).carry_out(), request, team, tell
+            lambda worker: _Training(job, output, worker, started).carry_out(),
+            request,
+            team,
+            notify,
         )
 
 
@@ -61,7 +63,7 @@ class _Training:
                 "Give every host the same files at the same path.",
             )
         is_kept = team.leads and not is_special(output)
-        kept = Checkpoint(output, identity, worker.tell, job.first_format) if is_kept else None
+        kept = Checkpoint(output, identity, worker.notify, job.first_format) if is_kept else None
         self._checkpoint = kept
         earlier = team.from_leader(lambda: kept.read() if kept and request.resume else None)
         self._is_resumed, self._state = earlier is not None, earlier or State()
@@ -74,7 +76,7 @@ class _Training:
         )
 
     def carry_out(self) -> Finished:
-        state, tell = self._state, self._worker.tell
+        state, notify = self._state, self._worker.notify
         spec, starts_with_head = self._choose_spec()
         is_head_only = starts_with_head and self._cut is spec.network.nodes[-1].input
         self._announce(spec.recipe, starts_with_head, is_head_only)
@@ -84,18 +86,18 @@ class _Training:
         # From here on there is work to lose.
         with StopRequest() as stop:
             if fits_head:
-                tell(state.history[0])
+                notify(state.history[0])
             finished = is_head_only or self._fit(spec, stop)
             # The training step's memory would add to the peak of scoring and saving.
             gc.collect()
             ending = self._save(finished)
             if finished and self._checkpoint:
                 self._checkpoint.remove()
-            tell(ending)
+            notify(ending)
         if finished:
             return ending
         if self._checkpoint and self._checkpoint.is_ours:
-            tell(Notice("To carry on, give the same command with --resume."))
+            notify("To carry on, give the same command with --resume.")
         raise KeyboardInterrupt
 
     def _choose_spec(self) -> tuple[TrainSpec, bool]:
@@ -108,15 +110,15 @@ class _Training:
         return self._with_depth(self._whole, cuts, starts_with_head), starts_with_head
 
     def _announce(self, recipe: Recipe, starts_with_head: bool, is_head_only: bool) -> None:
-        job, position, (backend, team, tell) = self._job, self._state.position, self._worker
+        job, position, (backend, team, notify) = self._job, self._state.position, self._worker
         trained = job.network.split(self._cut)[1]
         check_batch(trained, recipe.batch, team.size)
         epochs = 1 if is_head_only else recipe.epochs and recipe.epochs + starts_with_head
         device = backend.description if team.size == 1 else f"{team.size} x {backend.description}"
         shown = None if is_head_only else recipe
-        tell(Started(job.dataset, job.network, trained, job.start_name, shown, epochs, device))
+        notify(Started(job.dataset, job.network, trained, job.start_name, shown, epochs, device))
         if self._is_resumed:
-            tell(Notice(f"Resuming in epoch {position.epoch}."))
+            notify(f"Resuming in epoch {position.epoch}.")
 
     def _with_depth(self, spec: TrainSpec, cuts: list[Tensor], starts_with_head: bool) -> TrainSpec:
         request, network, dataset = self._job.request, spec.network, spec.dataset
@@ -179,7 +181,7 @@ class _Training:
         # Saving comes last, so that until then the checkpoint still leads to this model.
         path = self._output if finished else self._unfinished_path()
         if earlier := team.from_leader(lambda: save_model(model, path)):
-            self._worker.tell(Notice(f"The earlier {path} is now {earlier}."))
+            self._worker.notify(f"The earlier {path} is now {earlier}.")
         return Finished(
             path,
             best.epoch,

@@ -4,7 +4,7 @@ import time
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from cnn_cli.progress import Notice, Progress
+from cnn_cli.progress import Progress
 from cnn_cli.views.terminal import notice, on_terminal, plain
 
 if TYPE_CHECKING:
@@ -15,16 +15,16 @@ _QUIET_SECONDS = 0.3
 
 
 class ProgressView(ExitStack):
-    """Its `tell` is what workflows are handed. Leaving the block takes a bar away."""
+    """Its `notify` is what workflows are handed. Leaving the block takes a bar away."""
 
     def __init__(self) -> None:
         super().__init__()
         self._bar: rich.progress.Progress | None = None
         self._task, self._started = "", 0.0
 
-    def tell(self, event: Notice | Progress) -> None:
-        if isinstance(event, Notice):
-            notice(event.text)
+    def notify(self, event: str | Progress) -> None:
+        if isinstance(event, str):
+            notice(event)
         elif on_terminal():
             self._advance(event)
 

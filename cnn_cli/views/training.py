@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from cnn_cli.geometry import format_shape
-from cnn_cli.progress import Notice, Progress
+from cnn_cli.progress import Progress
 from cnn_cli.training.events import EpochEnded, Event, Finished, Started, Stepped
 from cnn_cli.training.invariance import explain
 from cnn_cli.views.progress import ProgressView
@@ -22,8 +22,8 @@ class TrainingView(ProgressView):
 
     def show(self, event: Event) -> None:
         match event:
-            case Notice() | Progress():
-                self.tell(event)
+            case str() | Progress():
+                self.notify(event)
             case Started():
                 self._start(event)
             case Stepped() if on_terminal():
@@ -39,7 +39,8 @@ class TrainingView(ProgressView):
         splits = {"train": dataset.train, "validate": dataset.validation, "test": dataset.test}
         counts = ", ".join(f"{len(it):,} to {use}" for use, it in splits.items() if it)
         notice(
-            f"{dataset.name}: {format_shape(network.input.shape)}, {len(dataset.labels)} classes; {counts}"
+            f"{dataset.name}: {format_shape(network.input.shape)}, "
+            f"{len(dataset.labels)} classes; {counts}"
         )
         part = f"{trained.params:,} of " if trained.params < network.params else ""
         lead = f"From {start}, training " if start else ""

@@ -26,7 +26,7 @@ def numbered(values, labels):
 def held_out(dataset, fraction=None, seed=0, **options):
     told = []
     result = hold_out(dataset, fraction, np.random.default_rng(seed), told.append, **options)
-    return result, [notice.text for notice in told]
+    return result, list(told)
 
 
 def given(scenes, is_rich=True):

@@ -11,7 +11,6 @@ import pytest
 from cnn_cli.data.datasets import find_dataset
 from cnn_cli.errors import CnnError
 from cnn_cli.models.model import load_model, save_model
-from cnn_cli.progress import Notice
 from cnn_cli.tasks.task import Classification
 
 PETS = "cat/1.jpg cat/2.jpg dog/3.jpg"
@@ -36,7 +35,7 @@ def find(tmp_path, monkeypatch):
         told = []
         data = data or ("d" if table is None else "d/train.csv")
         found = find_dataset(data, told.append, **options)
-        return found, " ".join(event.text for event in told if isinstance(event, Notice))
+        return found, " ".join(event for event in told if isinstance(event, str))
 
     return run
 

@@ -18,7 +18,6 @@ from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.graph.tensors import Shape
 from cnn_cli.io.digests import digest
 from cnn_cli.io.units import Units, levels_of
-from cnn_cli.progress import Notice
 from tests.data.test_preprocessing import model
 
 SHAPE = Shape(6, 8, 3)
@@ -55,8 +54,10 @@ def photos():
 
 def loaded(shape=SHAPE, **options):
     told = []
-    data = load(find_dataset("photos", told.append), shape, threads=2, tell=told.append, **options)
-    return data, [event.text for event in told if isinstance(event, Notice)]
+    data = load(
+        find_dataset("photos", told.append), shape, threads=2, notify=told.append, **options
+    )
+    return data, [event for event in told if isinstance(event, str)]
 
 
 def pixels_of(data):
@@ -222,7 +223,7 @@ from cnn_cli.runtime import decoding, loading
 decoding._CHUNK_BYTES = 1000
 tell = lambda event: "killed" in sys.argv and event.done > 9 and os.kill(os.getpid(), 9)
 found = find_dataset("photos", print)
-train = loading.load(found, loading.native_shape(found), threads=2, tell=tell).train
+train = loading.load(found, loading.native_shape(found), threads=2, notify=tell).train
 sys.stdout.buffer.write(train.images[train.rows].tobytes())
 """
 
@@ -236,10 +237,10 @@ def test_two_runs_at_once_after_a_killed_one(photos):
 
 def test_arrays_are_resized_as_prediction_resizes_them():
     digits = find_dataset("digits", print)
-    assert load(digits, Shape(28, 28, 1), threads=1, tell=print).train is digits.train
-    test = load(digits, Shape(9, 12, 3), threads=1, tell=[].append).test
+    assert load(digits, Shape(28, 28, 1), threads=1, notify=print).train is digits.train
+    test = load(digits, Shape(9, 12, 3), threads=1, notify=[].append).test
     expected = prepare_array(digits.test.images[7], model(9, 12, 3))
     np.testing.assert_array_equal(to_unit(test.images[test.rows[7]]), expected)
     np.testing.assert_array_equal(test.digests, digits.test.digests)
     with pytest.raises(UsageError, match="too large"):
-        load(digits, Shape(9000, 9000, 1), threads=1, tell=print)
+        load(digits, Shape(9000, 9000, 1), threads=1, notify=print)

@@ -125,4 +125,4 @@ def test_a_path_is_never_a_name(server):
     told = []
     assert not server.asked
     assert len(find_dataset("mnist", told.append).train) == 100
-    assert "./mnist" in told[0].text
+    assert "./mnist" in told[0]

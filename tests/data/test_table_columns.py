@@ -7,7 +7,6 @@ import pytest
 
 from cnn_cli.data.datasets import find_dataset
 from cnn_cli.errors import CnnError
-from cnn_cli.progress import Notice
 
 RANDOM = np.random.default_rng(0)
 IMAGES = RANDOM.integers(0, 256, (24, 4, 4, 1), np.uint8)
@@ -37,7 +36,7 @@ def find(columns, files=FILES, name="t.csv", header=True, **options):
     Path(name).write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
     told = []
     found = find_dataset(name, told.append, **options)
-    return found, " ".join(it.text for it in told if isinstance(it, Notice))
+    return found, " ".join(it for it in told if isinstance(it, str))
 
 
 def refusal(*arguments, **options):

@@ -161,7 +161,7 @@ def test_results_inside_a_data_set_are_not_trained_on(cnn, line, place):
     found = find_dataset("in", told.append)
     assert found.labels == ("blue", "red")
     assert list(map(Path, found.train.paths)) == list(map(Path, pictures))
-    assert f"Left out {Path(place)}" in told[0].text
+    assert f"Left out {Path(place)}" in told[0]
 
 
 @pytest.mark.parametrize("heat", ["in/heat", "in/sorted/heat"])

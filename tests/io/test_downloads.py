@@ -14,8 +14,8 @@ WHOLE = 200, {}, BODY
 CUT = 200, {"Content-Length": len(BODY)}, BODY[:300_000]
 
 
-def fetch(address, tell=print, **options):
-    return download(f"{address}/a.gz", CHECKSUM, "A hint.", tell, **options)
+def fetch(address, notify=print, **options):
+    return download(f"{address}/a.gz", CHECKSUM, "A hint.", notify, **options)
 
 
 def test_the_bar_only_goes_forwards_through_redirects_and_new_tries(monkeypatch):

@@ -163,7 +163,8 @@ def test_libvips_warns_neither_in_python_nor_on_stderr():
     """The collector could run in Python's handler, and a second warning would abort the process."""
     data = saved([noise(64, 64)], "JPEG")
     script = (
-        "import sys; from cnn_cli.io.images.codecs import via_vips as v; v.pyvips.logger.log = print;"
+        "import sys; from cnn_cli.io.images.codecs import via_vips as v;"
+        "v.pyvips.logger.log = print;"
         "v.read(sys.stdin.buffer.read(), 10_000, 'jpegload').pixels[:]"
     )
     command = [sys.executable, "-c", script]

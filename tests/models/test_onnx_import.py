@@ -276,7 +276,7 @@ def test_assumptions_are_told(saved):
     def told(**overrides):
         events = []
         open_model(str(saved(graph(SCORES, **ARRAYS))), events.append, OnnxOverrides(**overrides))
-        return " ".join(event.text for event in events)
+        return " ".join(event for event in events)
 
     assert "pixels in 0-1" in told()
     assert "labels 0 to 3" in told()

@@ -63,7 +63,7 @@ def test_identical_pictures_never_straddle_the_split(seed):
 
 def test_duplicates_are_reported_with_examples():
     data = numbered([0, 0, 1, 1], [10, 11, 12, 13], test=split_of([20, 12, 11], [0, 1, 1]))
-    (across, contradicting) = (notice.text for notice in held_out(data, 0)[1])
+    (across, contradicting) = (notice for notice in held_out(data, 0)[1])
     assert ": 2. test picture 2 is training picture 3; test picture 3 is training" in across
     assert ": 1. training picture 2 ('0') is test picture 3 ('1')." in contradicting
 

@@ -44,13 +44,13 @@ def step_by_step(monkeypatch):
 def train_until(kind, count, act, **settings):
     seen = []
 
-    def tell(event):
+    def notify(event):
         seen.extend([event] * isinstance(event, kind))
         if len(seen) == count and isinstance(event, kind):
             act()
 
     request = TrainSettings("bars.npz", **{"arch": ARCH, "epochs": 4, "threads": 1} | settings)
-    workflow.train(request, MODEL, tell)
+    workflow.train(request, MODEL, notify)
 
 
 def kill():

@@ -99,7 +99,8 @@ class Lowering:
     def _size(self, tensor: Tensor) -> int:
         if (size := self._pixels(tensor) * self._pitch(tensor)) > _MOST_VALUES:
             raise CnnError(
-                f"{self._plan.batch} maps of {format_shape(tensor.shape)} are too many values for the GPU",
+                f"{self._plan.batch} maps of {format_shape(tensor.shape)} are too many values for "
+                "the GPU",
                 "Use a smaller --batch-size.",
             )
         return size

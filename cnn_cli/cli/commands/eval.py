@@ -61,10 +61,10 @@ def eval(
         check_destination(report)
     overrides = shared.parse_overrides(labels, mean, std, pixel_range, framing, size, bgr)
     with ProgressView() as view:
-        model = open_model(model_name, view.tell, overrides)
-        found = find_dataset(data, view.tell, for_training=False, label_column=label_column)
+        model = open_model(model_name, view.notify, overrides)
+        found = find_dataset(data, view.notify, for_training=False, label_column=label_column)
         chosen = "validation" if split == "val" else split
-        evaluation = evaluate(model, found, chosen, gpu=gpu, threads=threads, tell=view.tell)
+        evaluation = evaluate(model, found, chosen, gpu=gpu, threads=threads, notify=view.notify)
     # The page comes first, so that `| head` cannot stop it being written.
     if report:
         write_report(report, model, model_name, evaluation)

@@ -68,7 +68,7 @@ def export(
 
     overrides = foreign.parse_overrides(labels, mean, std, pixel_range, framing, size, bgr)
     with ProgressView() as view:
-        model = open_model(name, view.tell, overrides)
+        model = open_model(name, view.notify, overrides)
     if target is None:
         sys.stdout.buffer.write(to_onnx(model))
         return

@@ -72,12 +72,12 @@ def inspect(
     saver = Saver(folder, {os.path.realpath(image or model_name)}, force, skip_existing)
     with ProgressView() as view:
         sheets = plan_sheets(
-            open_model(model_name, view.tell, overrides), source, layers or [], most
+            open_model(model_name, view.notify, overrides), source, layers or [], most
         )
         problems = []
         for problem in write_sheets(sheets, saver, threads or usable_cores()):
             problems.append(problem)
-            view.tell(Progress("Drawing", len(problems), len(sheets)))
+            view.notify(Progress("Drawing", len(problems), len(sheets)))
     for sheet, problem in zip(sheets, problems, strict=True):
         if problem:
             report(problem)

@@ -100,7 +100,7 @@ def predict(
     show = _print_record if as_json else _print_rows if as_csv else _print_lines
     failures = unsure = done = 0
     with ProgressView() as view:
-        model = team.leader_first(lambda: open_model(model_name, view.tell, overrides))
+        model = team.leader_first(lambda: open_model(model_name, view.notify, overrides))
         results = label(model, found.files, job, notice, team)
         if on_terminal():
             notice(
@@ -120,7 +120,7 @@ def predict(
             failures += bool(problems)
             unsure += not problems and guesses[0].probability < job.min_probability
             if needs_bar:
-                view.tell(Progress("Labelling", done, max(done, len(found.files))))
+                view.notify(Progress("Labelling", done, max(done, len(found.files))))
     if sort_into and on_terminal() and (copied := done - failures):
         doubtful = f", {unsure:,} of them as unsure" * bool(unsure)
         notice(f"Sorted {copied:,} picture{'s' * (copied != 1)} into {sort_into}{doubtful}.")

@@ -219,11 +219,13 @@ def _show_windows(extent: Pair, channels: int, size: Pair, explain: bool, as_jso
     if any(window.padding):
         padded = window.rows.reach(rows), window.columns.reach(columns)
         notice(
-            f"{format_shape(size)} windows do not divide {format_shape(extent)}, so it is padded to {format_shape(padded)}."
+            f"{format_shape(size)} windows do not divide {format_shape(extent)}, "
+            f"so it is padded to {format_shape(padded)}."
         )
     if explain or on_terminal():
         notice(
-            f"{rows}x{columns} = {output[0]:,} windows, each of {format_shape(size)} = {output[1]:,} tokens "
+            f"{rows}x{columns} = {output[0]:,} windows, "
+            f"each of {format_shape(size)} = {output[1]:,} tokens "
             f"with {channels:,} channel{'s' * (channels != 1)}"
         )
     if as_json:

@@ -18,7 +18,7 @@ from cnn_cli.data.datasets.pixel_layout import holds_pixels
 from cnn_cli.data.datasets.pixel_table import read_pixel_table
 from cnn_cli.errors import CnnError, UsageError, suggest
 from cnn_cli.io.files.walk import Folder, read_tree
-from cnn_cli.progress import Notice, Tell
+from cnn_cli.progress import Notify
 
 __all__ = ["Dataset", "Files", "Listing", "Split", "find_dataset"]
 
@@ -35,7 +35,7 @@ _REMEDIES = {
 
 
 def find_dataset(
-    data: str, tell: Tell, *, for_training: bool = True, label_column: str | None = None
+    data: str, notify: Notify, *, for_training: bool = True, label_column: str | None = None
 ) -> Dataset | Listing:
     """What a DATA argument names: arrays, or a list of files. `./mnist` is a folder.
 
@@ -47,12 +47,12 @@ def find_dataset(
         raise UsageError(f"--label-column needs a table, and {data} is not one", "Name a CSV.")
     try:
         if data != "digits" and data not in NAMED:
-            return _find_path(data, tell, for_training, label_column)
+            return _find_path(data, notify, for_training, label_column)
         if os.path.isdir(data):
-            tell(Notice(f"Using the standard {data} data set; for the folder, write ./{data}"))
+            notify(f"Using the standard {data} data set; for the folder, write ./{data}")
         if data == "digits":
             return replace(assemble(data, read_npz(DIGITS)), framing="digit")
-        return assemble(data, read_named(data, tell))
+        return assemble(data, read_named(data, notify))
     except OSError as error:
         raise CnnError(f"{error.filename or data}: {error.strerror or error}") from error
     except CnnError as error:
@@ -60,7 +60,7 @@ def find_dataset(
 
 
 def _find_path(
-    data: str, tell: Tell, for_training: bool, label_column: str | None
+    data: str, notify: Notify, for_training: bool, label_column: str | None
 ) -> Dataset | Listing:
     if not os.path.exists(data):
         nearest = suggest(data, ["digits", *NAMED, *map(str, Path(data).parent.glob("*"))])
@@ -71,16 +71,16 @@ def _find_path(
     if path.is_dir():
         root = read_tree(str(path))
         if len(root.filled) < 2 and (splits := _read_arrays(root)):
-            return assemble(name, upright(splits, tell), for_training)
-        return list_folders(name, root, for_training, tell)
+            return assemble(name, upright(splits, notify), for_training)
+        return list_folders(name, root, for_training, notify)
     if suffix == ".npz":
         return assemble(name, read_npz(path), for_training)
     if suffix in table.SUFFIXES:
         rows = table.read_table(path)
         if holds_pixels(rows):
-            splits = read_pixel_table(rows, label_column, tell)
-            return assemble(name, upright(splits, tell, path.name), for_training)
-        return list_table(path, rows, label_column, for_training, tell)
+            splits = read_pixel_table(rows, label_column, notify)
+            return assemble(name, upright(splits, notify, path.name), for_training)
+        return list_table(path, rows, label_column, for_training, notify)
     raise CnnError("not a kind of data that cnn reads", _REMEDIES.get(suffix, _ACCEPTED))
 
 

@@ -97,7 +97,8 @@ def _channels_last(stored: NamedArray) -> np.ndarray:
                 channels_first = first != middle == last
             return x.transpose(0, 2, 3, 1) if channels_first else x
     raise CnnError(
-        f"{name} is {format_shape(x.shape) or 'one number'}, which does not tell the pictures' shape",
+        f"{name} is {format_shape(x.shape) or 'one number'}, "
+        "which does not tell the pictures' shape",
         "Reshape it to NxHxW or NxHxWxC.",
     )
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cnn_cli.data.datasets.classes import composed, split_called
 from cnn_cli.data.datasets.table import NUMBER, Row, unguarded
 from cnn_cli.errors import CnnError, suggest
-from cnn_cli.progress import Notice, Tell
+from cnn_cli.progress import Notify
 
 _LABEL = re.compile(r"(labels?|class(es)?|category|target)(name|id)?")
 _INDEX = re.compile(r"|id|index|unnamed0|row|no|column\d+")
@@ -70,11 +70,13 @@ def undecided(header: Row, columns: Sequence[int]) -> CnnError:
 
 
 def read_labels(
-    rows: list[Row], header: Row, columns: list[int], chosen: int | None, tell: Tell
+    rows: list[Row], header: Row, columns: list[int], chosen: int | None, notify: Notify
 ) -> list[Label | None]:
     """Each row's, if it has one. `columns` are all but the pictures' own."""
     values = {it: [row.cell(it) for row in rows] for it in columns}
-    split = _split_column({it: values[it] for it in columns if it != chosen}, header, chosen, tell)
+    split = _split_column(
+        {it: values[it] for it in columns if it != chosen}, header, chosen, notify
+    )
     if chosen is None:
         chosen = _label_column({it: values[it] for it in columns if it != split}, header)
     elif chosen not in columns:
@@ -88,12 +90,12 @@ def read_labels(
             raise CnnError(f"line {row.line} has a quote that is not closed")
         labels.append(Label(_split(row, split), names[cell]) if cell in names else None)
     _refuse_measurements(set(names.values()), len(labels), listed(header, [chosen]))
-    _report_spellings(set(names.values()), tell)
+    _report_spellings(set(names.values()), notify)
     return labels
 
 
 def _split_column(
-    values: dict[int, list[str]], header: Row, label: int | None, tell: Tell
+    values: dict[int, list[str]], header: Row, label: int | None, notify: Notify
 ) -> int | None:
     headed, unheaded = [], []
     for column, cells in values.items():
@@ -104,7 +106,7 @@ def _split_column(
                 headed.append(column)
             elif _SPLIT.fullmatch(key):
                 name = header.cell(column)
-                tell(Notice(f"Its column '{name}' gives no splits: write train, val or test."))
+                notify(f"Its column '{name}' gives no splits: write train, val or test.")
         elif splits and all(splits) and not _LABEL.fullmatch(key):
             # Labels such as "steam train" and "toy train" all look like one split.
             is_split = len(splits) > 1 or len(distinct) == 1
@@ -186,11 +188,11 @@ def _refuse_measurements(labels: set[str], rows: int, column: str) -> None:
         )
 
 
-def _report_spellings(labels: set[str], tell: Tell) -> None:
+def _report_spellings(labels: set[str], notify: Notify) -> None:
     """Single letters are left alone, since A and a may well be two classes."""
     spellings = defaultdict(list)
     for label in sorted(labels):
         spellings[label.casefold()].append(label)
     for first, *rest in spellings.values():
         if rest and len(first) > 1:
-            tell(Notice(f"'{first}' and '{rest[0]}' are two classes; spell them alike if one."))
+            notify(f"'{first}' and '{rest[0]}' are two classes; spell them alike if one.")

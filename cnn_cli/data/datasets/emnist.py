@@ -3,12 +3,12 @@
 import re
 
 from cnn_cli.data.datasets.arrays import SplitArrays
-from cnn_cli.progress import Notice, Tell
+from cnn_cli.progress import Notify
 
 _NAME = re.compile(r"emnist[-_]", re.IGNORECASE)
 
 
-def upright(splits: SplitArrays, tell: Tell, file: str | None = None) -> SplitArrays:
+def upright(splits: SplitArrays, notify: Notify, file: str | None = None) -> SplitArrays:
     """`file` is the name of the one that held them all, if each array's own name is not it."""
     turned = {
         split: (x._replace(array=x.array.swapaxes(1, 2)), y)
@@ -16,5 +16,5 @@ def upright(splits: SplitArrays, tell: Tell, file: str | None = None) -> SplitAr
         if _NAME.match(file or x.name) and x.array.ndim > 2
     }
     if turned:
-        tell(Notice("Turning the pictures upright: files named emnist-* hold them transposed."))
+        notify("Turning the pictures upright: files named emnist-* hold them transposed.")
     return splits | turned

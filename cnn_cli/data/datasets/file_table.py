@@ -12,7 +12,7 @@ from cnn_cli.data.datasets.finder import Finder, names_picture
 from cnn_cli.data.datasets.table import NO_HEADER, SAMPLED_ROWS, Row, Table
 from cnn_cli.errors import CnnError
 from cnn_cli.io.files.walk import MAX_FILES
-from cnn_cli.progress import Notice, Tell
+from cnn_cli.progress import Notify
 
 MAX_COLUMNS = 1_000
 
@@ -23,7 +23,7 @@ _FILE_HEADINGS = "file", r"(image|img|photo|picture|file|path)+(name|id)?|name",
 
 
 def list_table(
-    path: Path, table: Table, label_column: str | None, for_training: bool, tell: Tell
+    path: Path, table: Table, label_column: str | None, for_training: bool, notify: Notify
 ) -> Listing:
     if len(table.lines) > MAX_FILES:
         raise CnnError(f"it has {len(table.lines):,} lines, and the limit is {MAX_FILES:,}")
@@ -41,14 +41,14 @@ def list_table(
     others, splits = [it for it in range(width) if it != column], defaultdict(list)
     incomplete = footer + [row.line for row in rows if not row.cell(column)]
     rows = [row for row in rows if row.cell(column)]
-    for row, label in zip(rows, read_labels(rows, header, others, chosen, tell), strict=True):
+    for row, label in zip(rows, read_labels(rows, header, others, chosen, notify), strict=True):
         if label:
             splits[label.split].append((row.cell(column), label.name))
         else:
             incomplete.append(row.line)
     if incomplete:
         count, first = len(incomplete), min(incomplete)
-        tell(Notice(f"Left out rows with no file or no label: {count:,}, from line {first}."))
+        notify(f"Left out rows with no file or no label: {count:,}, from line {first}.")
     # With no column of splits, a table such as test.csv is for the folder of its name.
     own = next(filter(None, map(split_called, re.split("[-_ .]", path.stem))), None)
     named = {}

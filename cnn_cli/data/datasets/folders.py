@@ -9,7 +9,7 @@ from cnn_cli.data.datasets.dataset import SPLITS, UNSURE, Listing
 from cnn_cli.errors import CnnError
 from cnn_cli.io.files.results import left_out
 from cnn_cli.io.files.walk import Folder, suffix_of
-from cnn_cli.progress import Notice, Tell
+from cnn_cli.progress import Notify
 
 _UNREAD_PICTURES = {
     *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2"),
@@ -17,32 +17,32 @@ _UNREAD_PICTURES = {
 }
 
 
-def list_folders(name: str, root: Folder, for_training: bool, tell: Tell) -> Listing:
+def list_folders(name: str, root: Folder, for_training: bool, notify: Notify) -> Listing:
     for folder in root.walk():
         if folder.problem:
             raise folder.problem
         for path in folder.results:
-            tell(Notice(left_out(path)))
+            notify(left_out(path))
     top = root
-    while not (folders := _split_folders(top, tell)) and _is_wrapper(top):
+    while not (folders := _split_folders(top, notify)) and _is_wrapper(top):
         top = top.filled[0]
-        tell(Notice(f"Reading {top.path}, the only folder there with pictures."))
+        notify(f"Reading {top.path}, the only folder there with pictures.")
     splits: dict[str, tuple[str, Labelled]] = {}
     known: set[str] = set()
     for split, folder in (folders or {"train": top}).items():
         while folders and _is_wrapper(folder) and composed(folder.filled[0].name) not in known:
             folder = folder.filled[0]
         if splits and _is_unlabelled(folder, known):
-            tell(Notice(f"Left out {folder.path}: its pictures are not in a folder a class."))
+            notify(f"Left out {folder.path}: its pictures are not in a folder a class.")
             continue
         if not folder.filled:
             raise _no_classes(folder, top)
-        splits[split] = folder.path, _labelled(folder, tell)
+        splits[split] = folder.path, _labelled(folder, notify)
         # Without a training split, one class with folders inside cannot be told from a wrapper.
         known |= {composed(each.name) for each in folder.filled}
         if split == "train":
             for empty in (each for each in folder.folders if not each.count):
-                tell(Notice(f"Left out {empty.path}: it has no pictures."))
+                notify(f"Left out {empty.path}: it has no pictures.")
     return make_listing(name, splits, for_training)
 
 
@@ -56,7 +56,7 @@ def _is_wrapper(folder: Folder) -> bool:
     return len(inner.filled) > bool(inner.pictures)
 
 
-def _split_folders(top: Folder, tell: Tell) -> dict[str, Folder]:
+def _split_folders(top: Folder, notify: Notify) -> dict[str, Folder]:
     """Each split's folder in order, or nothing if the folders are classes. A train may be one."""
     called = {
         split: [it for it in top.filled if split_called(it.name) == split] for split in SPLITS
@@ -81,7 +81,7 @@ def _split_folders(top: Folder, tell: Tell) -> dict[str, Folder]:
                 f"{train.name} has folders inside as a split does, but {other.name} is no split",
                 f"Name {train.path} to use it alone; if it is a class, flatten it.",
             )
-        tell(Notice(f"Left out {other.path}: splits are called train, val and test."))
+        notify(f"Left out {other.path}: splits are called train, val and test.")
     return splits
 
 
@@ -93,15 +93,15 @@ def _is_unlabelled(folder: Folder, known: Collection[str]) -> bool:
     return not names or bool(is_placeholder and composed(folder.filled[0].name) not in known)
 
 
-def _labelled(folder: Folder, tell: Tell) -> Labelled:
+def _labelled(folder: Folder, notify: Notify) -> Labelled:
     if folder.pictures:
         count, example = len(folder.pictures), folder.pictures[0]
-        tell(Notice(f"Left out pictures that are in no class's folder: {count:,}, as {example}."))
+        notify(f"Left out pictures that are in no class's folder: {count:,}, as {example}.")
     if unread := _unread(folder):
-        tell(Notice(f"Left out pictures in {folder.path} that cnn does not read: {unread}."))
+        notify(f"Left out pictures in {folder.path} that cnn does not read: {unread}.")
     labels = [(composed(each.name), each) for each in folder.filled if each.name != UNSURE]
     if len(labels) < len(folder.filled):
-        tell(Notice(f"Left out {os.path.join(folder.path, UNSURE)}: its pictures have no label."))
+        notify(f"Left out {os.path.join(folder.path, UNSURE)}: its pictures have no label.")
     return [(path, label) for label, top in labels for it in top.walk() for path in it.pictures]
 
 

@@ -14,7 +14,7 @@ from cnn_cli.data.datasets.idx import read_idx
 from cnn_cli.io.files.atomic import make_folder, write_whole
 from cnn_cli.io.files.cache import cache_root
 from cnn_cli.io.files.downloads import download, matches
-from cnn_cli.progress import Notice, Tell
+from cnn_cli.progress import Notify
 
 
 class Download(NamedTuple):
@@ -70,10 +70,10 @@ NAMED = {
 }
 
 
-def read_named(name: str, tell: Tell) -> SplitArrays:
+def read_named(name: str, notify: Notify) -> SplitArrays:
     source = NAMED[name]
     folder = cache_root() / "datasets" / name
-    _download(source, folder, tell)
+    _download(source, folder, notify)
     if len(source.checksums) == 1:
         return _read_archive(folder / next(iter(source.checksums)))
     splits = {}
@@ -91,7 +91,7 @@ def _read_archive(path: Path) -> SplitArrays:
         return read_cifar({Path(name).name: stream.read() for name, stream in streams if stream})
 
 
-def _download(source: Download, folder: Path, tell: Tell) -> None:
+def _download(source: Download, folder: Path, notify: Notify) -> None:
     """Files that are there with the right checksum are left alone."""
     missing = {
         file: checksum
@@ -99,9 +99,9 @@ def _download(source: Download, folder: Path, tell: Tell) -> None:
         if not (os.path.isfile(folder / file) and matches((folder / file).read_bytes(), checksum))
     }
     if missing:
-        tell(Notice(f"Downloading {folder.name} into {folder}; later runs skip this."))
+        notify(f"Downloading {folder.name} into {folder}; later runs skip this.")
         make_folder(folder)
     hint = f"Try again, or put {', '.join(source.checksums)} from there in {folder}"
     for file, checksum in missing.items():
         with write_whole(folder / file) as stream:
-            stream.write(download(source.address + file, checksum, hint, tell))
+            stream.write(download(source.address + file, checksum, hint, notify))

@@ -17,7 +17,7 @@ from cnn_cli.data.datasets.columns import (
 from cnn_cli.data.datasets.finder import names_picture
 from cnn_cli.data.datasets.table import NO_HEADER, NUMBER, SAMPLED_ROWS, Row, Table
 from cnn_cli.errors import CnnError
-from cnn_cli.progress import Notice, Tell
+from cnn_cli.progress import Notify
 
 _FEWEST_PIXELS = 9
 _MOST_ATTRIBUTES = 63
@@ -62,7 +62,7 @@ def _heads_attributes(header: Row, below: Row) -> bool:
     return is_narrow and 2 * len(words) > len(below.cells) == len(header.cells)
 
 
-def find_layout(table: Table, label_column: str | None, tell: Tell) -> Layout:
+def find_layout(table: Table, label_column: str | None, notify: Notify) -> Layout:
     sample = list(islice(table.rows(), SAMPLED_ROWS))
     start = _first_picture(sample) or 0
     row, above = sample[start], sample[start - 1] if start else NO_HEADER
@@ -80,7 +80,7 @@ def find_layout(table: Table, label_column: str | None, tell: Tell) -> Layout:
     else:
         pixels = _numbered_columns(header, width)
         if not pixels:
-            pixels, label = _beside_label(table, sample[start:], header, label, tell)
+            pixels, label = _beside_label(table, sample[start:], header, label, notify)
             width = len(row.cells)
         count = len(pixels)
     if label is not None and label in pixels:
@@ -103,7 +103,7 @@ def _numbered_columns(header: Row, width: int) -> range:
 
 
 def _beside_label(
-    table: Table, rows: list[Row], header: Row, label: int | None, tell: Tell
+    table: Table, rows: list[Row], header: Row, label: int | None, notify: Notify
 ) -> tuple[range, int]:
     """The pixels' columns and the label's, which is at one end."""
     first, last = _index_columns(rows, header.cells), len(rows[0].cells) - 1
@@ -117,7 +117,7 @@ def _beside_label(
         if label is None:
             raise undecided(header, [first, last])
         if label == last:
-            tell(Notice("Taking the last column for the labels; --label-column chooses another."))
+            notify("Taking the last column for the labels; --label-column chooses another.")
     if label not in (first, last):
         raise _among_pixels(header, label)
     return range(first + 1, last + 1) if label == first else range(first, last), label

@@ -15,13 +15,13 @@ from cnn_cli.data.datasets.pixel_layout import TO_SPACES, Layout, find_layout, s
 from cnn_cli.data.datasets.table import Row, Table
 from cnn_cli.errors import CnnError
 from cnn_cli.io.matrices import text
-from cnn_cli.progress import Progress, Tell
+from cnn_cli.progress import Notify, Progress
 
 _BLOCK_VALUES = 400_000
 
 
-def read_pixel_table(table: Table, label_column: str | None, tell: Tell) -> SplitArrays:
-    layout = find_layout(table, label_column, tell)
+def read_pixel_table(table: Table, label_column: str | None, notify: Notify) -> SplitArrays:
+    layout = find_layout(table, label_column, notify)
     header, columns = layout.header, layout.pixels
     order = _order(header.cells[columns.start : columns.stop], layout.size)
     step, total = _BLOCK_VALUES // layout.size + 1, len(table.lines)
@@ -32,13 +32,13 @@ def read_pixel_table(table: Table, label_column: str | None, tell: Tell) -> Spli
         if more:
             blocks.append(pixels.astype(np.uint8 if is_eight_bit(pixels) else np.float32)[:, order])
             rows += more
-        tell(Progress("Reading pixels", min(begin + step, total), total))
+        notify(Progress("Reading pixels", min(begin + step, total), total))
     images = _as_pictures(np.concatenate(blocks))
     # The rows come without their pixels, and a column with no heading keeps its number.
     others = [it for it in range(layout.width) if it not in columns]
     titles = [header.cell(it) or f"column {it + 1}" for it in others]
     chosen = None if layout.label is None else others.index(layout.label)
-    labels = read_labels(rows, Row(header.line, titles), [*range(len(others))], chosen, tell)
+    labels = read_labels(rows, Row(header.line, titles), [*range(len(others))], chosen, notify)
     members, names = defaultdict(list), np.empty(len(rows), object)
     for at, label in enumerate(labels):
         # It cannot be told from a row that lacks a pixel.

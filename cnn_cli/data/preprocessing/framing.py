@@ -61,7 +61,8 @@ def prepare_array(array: np.ndarray, model: Model) -> np.ndarray:
         pixels = pixels.transpose(1, 2, 0)
     if pixels.ndim != 3 or not pixels.size or pixels.shape[2] not in (1, 3, channels):
         raise CnnError(
-            f"it is {format_shape(array.shape)}, and the model takes one {format_shape(shape)} picture",
+            f"it is {format_shape(array.shape)}, "
+            f"and the model takes one {format_shape(shape)} picture",
             f"Save it as HxW or HxWx{channels}.",
         )
     steps = model.preprocessing

@@ -38,7 +38,8 @@ class Multiply(Op):
         x, gate = inputs
         if gate.shape not in (x.shape, (1, 1, x.shape.channels)):
             raise CnnError(
-                f"its layers give {format_shape(gate.dimensions)}, which cannot multiply {format_shape(x.dimensions)}",
+                f"its layers give {format_shape(gate.dimensions)}, "
+                f"which cannot multiply {format_shape(x.dimensions)}",
                 f"End them with {x.shape.channels} channels, at the same size or at 1x1.",
             )
         return _joined(inputs, x.shape)
@@ -63,7 +64,8 @@ class Concat(Op):
         first = inputs[0]
         if other := next((it for it in inputs if it.shape.extent != first.shape.extent), None):
             raise CnnError(
-                f"its branches give {format_shape(first.dimensions)} and {format_shape(other.dimensions)}, "
+                f"its branches give {format_shape(first.dimensions)} and "
+                f"{format_shape(other.dimensions)}, "
                 "which differ in height or width",
                 "Keep the size with pad=same, or give every branch the same stride.",
             )

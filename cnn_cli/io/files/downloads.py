@@ -6,7 +6,7 @@ from io import BytesIO
 
 from cnn_cli import __version__
 from cnn_cli.errors import CnnError
-from cnn_cli.progress import Progress, Tell
+from cnn_cli.progress import Notify, Progress
 
 PATIENCE_SECONDS = 30.0
 """How long a server may stay silent."""
@@ -28,7 +28,7 @@ def matches(data: bytes, checksum: str) -> bool:
 
 
 def download(
-    address: str, checksum: str, hint: str, tell: Tell, patience: float = PATIENCE_SECONDS
+    address: str, checksum: str, hint: str, notify: Notify, patience: float = PATIENCE_SECONDS
 ) -> bytes:
     """The file's contents. A broken transfer is tried again, but no network fails at once."""
     import httpx2 as http
@@ -47,7 +47,7 @@ def download(
                 data.write(chunk)
                 # During another try the bar waits, and does not jump back.
                 if data.tell() < total and data.tell() / total > shown:
-                    tell(Progress(task, shown := data.tell() / total, 1))
+                    notify(Progress(task, shown := data.tell() / total, 1))
         return data.getvalue()
 
     try:
@@ -68,6 +68,6 @@ def download(
     except (http.HTTPError, http.InvalidURL, ImportError, OSError, ValueError) as error:
         cause = f"no connection ({str(error).rstrip('.')})"
     finally:
-        tell(Progress(task, 1, 1))
+        notify(Progress(task, 1, 1))
     # A mirror's address may hold a password.
     raise DownloadError(f"cannot download {re.sub('//[^/]*@', '//', address)}: {cause}", hint)

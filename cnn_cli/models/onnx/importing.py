@@ -18,7 +18,7 @@ from cnn_cli.models.onnx.nodes import shortest
 from cnn_cli.models.onnx.steps import Scale
 from cnn_cli.models.onnx.tracing import Traced, trace
 from cnn_cli.models.onnx_overrides import NO_OVERRIDES, OnnxOverrides
-from cnn_cli.progress import Notice, Tell
+from cnn_cli.progress import Notify
 from cnn_cli.tasks.task import Classification
 
 _UNIT = PixelRange(0, 1)
@@ -30,7 +30,7 @@ def load_network(name: str, size: tuple[int, ...] | None, option: str) -> ours.G
         return _trace(OnnxFile(Path(name)), size, option).network
 
 
-def load_onnx(name: str, tell: Tell, overrides: OnnxOverrides = NO_OVERRIDES) -> Model:
+def load_onnx(name: str, notify: Notify, overrides: OnnxOverrides = NO_OVERRIDES) -> Model:
     with reading(name):
         graph = OnnxFile(Path(name))
     if is_ours := metadata.is_ours(graph.metadata):
@@ -56,7 +56,7 @@ def load_onnx(name: str, tell: Tell, overrides: OnnxOverrides = NO_OVERRIDES) ->
                 raise ValueError(f"{key} holds NaN or infinite values")
     if is_ours:
         return overrides.applied_to(model)
-    _tell_assumptions(name, traced, model, overrides, tell)
+    _tell_assumptions(name, traced, model, overrides, notify)
     return model
 
 
@@ -160,7 +160,7 @@ def _by_channel(option: str, values: tuple[float, ...], channels: int) -> np.nda
 
 
 def _tell_assumptions(
-    name: str, traced: Traced, model: Model, overrides: OnnxOverrides, tell: Tell
+    name: str, traced: Traced, model: Model, overrides: OnnxOverrides, notify: Notify
 ) -> None:
     assumed = []
     if overrides.pixel_range is None and overrides.mean is None and overrides.std is None:
@@ -168,14 +168,12 @@ def _tell_assumptions(
     if overrides.labels is None:
         assumed.append(f"labels 0 to {len(model.labels) - 1} (--labels)")
     if assumed:
-        tell(Notice(f"{name} does not say how to use it; assuming {' and '.join(assumed)}."))
+        notify(f"{name} does not say how to use it; assuming {' and '.join(assumed)}.")
     if assumed and overrides.framing is None and model.network.input.shape == (28, 28, 1):
-        tell(
-            Notice("If it learned MNIST, add --framing digit to read drawn or photographed digits.")
-        )
+        notify("If it learned MNIST, add --framing digit to read drawn or photographed digits.")
     stated = model.preprocessing.stated
     if stated and stated == overrides.pixel_range and not overrides.std:
         remedy = f"if it takes 0-1, add --mean {stated.black:g} --std {stated.scale:g}"
-        tell(Notice(f"{name} is given pixels in {stated}; {remedy}."))
+        notify(f"{name} is given pixels in {stated}; {remedy}.")
     if traced.network.output.shape.size != len(model.labels):
-        tell(Notice(f"{name} gives one score, which is read as the second class's, of two."))
+        notify(f"{name} gives one score, which is read as the second class's, of two.")

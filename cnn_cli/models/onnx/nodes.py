@@ -30,7 +30,8 @@ def check_size(sizes: tuple[int, ...]) -> None:
         raise ValueError(f"a size of {format_shape(sizes)} is impossible")
     if max(sizes) > MAX_SIZE or math.prod(sizes) > MAX_VALUES:
         raise CnnError(
-            f"{format_shape(sizes)} is past the limit of {MAX_SIZE:,} a side and {MAX_VALUES:,} values"
+            f"{format_shape(sizes)} is past the limit of {MAX_SIZE:,} a side and {MAX_VALUES:,} "
+            "values"
         )
 
 
