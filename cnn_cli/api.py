@@ -42,7 +42,7 @@ __all__ = ["Classifier", "CnnError", "convolve", "load", "output_shape", "pool",
 Sides = int | Pair
 
 _LAYER_SETTINGS = [it for it in Setup._fields if it not in (*Shape._fields, "bias")]
-_REQUEST_FIELDS = {"batch_size": "batch", "lr": "rate", "val": "held_out"}
+_REQUEST_FIELDS = {"start": "from_", "seconds": "time"}
 """Where a parameter of the train command and the field that it fills differ in name."""
 
 

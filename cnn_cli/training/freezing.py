@@ -42,7 +42,7 @@ def choose_freezing(
     cuts = cuts[:1] + [cut for cut in cuts[1:] if not (asks_to_augment or cut is head_alone.cut)]
     costs = {cut: _TRAINING_COST * count * network.split(cut)[1].macs for cut in cuts}
     epochs = request.epochs and request.epochs - fits_head
-    settings = request.seconds, request.epochs, request.rate, request.batch, request.weight_decay
+    settings = request.time, request.epochs, request.lr, request.batch_size, request.weight_decay
     is_left_to_us = set(settings) == {None} and request.optimizer == "adamw" and not asks_to_augment
     is_short = epochs == 0 or (work is not None and work < min(costs.values()))
     if fits_head and (is_short or (is_left_to_us and count < _FEW_PICTURES and not is_geometric)):
@@ -57,6 +57,6 @@ def choose_freezing(
     budget = min(budgets, default=max(_USUAL_WORK, count * network.macs))
     affordable = [cut for cut in cuts if (epochs or _ENOUGH_EPOCHS) * costs[cut] <= budget]
     cut = next(iter(affordable), cuts[-1])
-    if epochs or request.seconds:
+    if epochs or request.time:
         return Freezing(cut, epochs)
     return Freezing(cut, min(max(int(budget / costs[cut]), _FEWEST_EPOCHS), _MOST_EPOCHS))

@@ -39,9 +39,8 @@ _MOST_PRETRAINED_VALUES = 2_000_000_000
 """Of arrays, which are resized in memory."""
 _SCRATCH_SIDE, _USUAL_SIDE = 96, 224
 """Larger files are shrunk to a square's area: for the default network, and for any other."""
-_OPTION_NAMES = {"seconds": "time", "batch": "batch_size", "rate": "lr", "held_out": "val"}
 _FREE_TO_CHANGE = (
-    *("data", "label_column", "start", "resume", "assess"),
+    *("data", "label_column", "from_", "resume", "assess"),
     *("precision", "gpu", "devices", "threads"),
 )
 
@@ -73,7 +72,7 @@ class Prepared(NamedTuple):
     def identity(self) -> dict[str, Any]:
         """All that decides the weights, which a resumed run may not change."""
         settings = {
-            "--" + _OPTION_NAMES.get(name, name).replace("_", "-"): value
+            "--" + name.replace("_", "-"): value
             for name, value in asdict(self.request).items()
             if name not in _FREE_TO_CHANGE
         }
@@ -99,7 +98,7 @@ def prepare(
     notify: Notify,
     first_format: int = FORMAT_VERSION,
 ) -> Prepared:
-    if "" in (request.data, request.start):
+    if "" in (request.data, request.from_):
         raise UsageError("the name of the data or the model is empty", "Is a shell variable unset?")
     if request.size:
         limits.check_size(request.size)
@@ -113,7 +112,7 @@ def prepare(
     name, start = team.leader_first(lambda: _starting_model(request, stated, native, found, notify))
     if start:
         shape = start.network.input.shape
-        if request.size or not request.start:
+        if request.size or not request.from_:
             shape = Shape(*(request.size or _pretrained_extent(native)), shape.channels)
         network = inherit_network(start, shape, found.labels)
     else:
@@ -137,7 +136,7 @@ def prepare(
 
     def divide(whole: Dataset) -> Dataset:
         copies = exact_copies if first_format == 1 else near_copies
-        divided = hold_out(whole, request.held_out, rng, notify, start, copies)
+        divided = hold_out(whole, request.val, rng, notify, start, copies)
         return _only_unseen(divided, start, notify) if start else divided
 
     start = start and _recognising(start, unchanged)
@@ -194,12 +193,12 @@ def _starting_model(
     found: Dataset | Listing,
     notify: Notify,
 ) -> tuple[str | None, Model | None]:
-    name = request.start
+    name = request.from_
     if name and not request.is_auto:
         raise UsageError("--arch does not go with --from, whose model has its own layers")
     if not name and request.is_auto and _are_photos(request, native, found):
         name = _FOR_PHOTOS
-    if request.bgr is not None and not request.start:
+    if request.bgr is not None and not request.from_:
         raise UsageError("--bgr and --rgb go with --from and another program's ONNX file")
     overrides = OnnxOverrides(pixel_range=stated, bgr=request.bgr)
     try:
@@ -256,7 +255,7 @@ def _check_early(
         parse_augmentation(request.augment, shape.extent)
     needed = resized_bytes(found, shape)
     if is_new and not request.gpu:
-        share = USUAL_HELD_OUT if request.held_out is None else request.held_out
+        share = USUAL_HELD_OUT if request.val is None else request.val
         batch = choose_batch(request, int(len(found.train.targets) * (1 - share)))
         limits.check_activations(network, batch, team.size)
         needed += limits.step_bytes(network, batch // team.size)

@@ -78,14 +78,14 @@ def choose_layers(
     if not (request.is_auto or request.is_scratch):
         return resolve(request.arch, shape)
     kind, samples = _kind_of(shape), (request.epochs or 0) * count
-    patient = (request.seconds or 0) >= kind.patient_seconds or samples >= kind.patient_samples
+    patient = (request.time or 0) >= kind.patient_seconds or samples >= kind.patient_samples
     return parse(auto_architecture(shape, patient, pads_odd_sides))
 
 
 def choose_weights(request: TrainSettings, network: Graph) -> Weights:
     """Our deep network without skips learns much sooner if its layers start by passing maps on."""
     weights = initial_weights(network, np.random.default_rng([request.seed, 0]))
-    is_ours = (request.is_auto or request.is_scratch) and not request.start
+    is_ours = (request.is_auto or request.is_scratch) and not request.from_
     has_skips = any(len(node.inputs) > 1 for node in network.nodes)
     if is_ours and not (has_skips or is_small_grey(network.input.shape)):
         for filters in [it for it in weights.values() if it.ndim == 4][1:]:
@@ -100,9 +100,9 @@ def head_recipe(request: TrainSettings, usual: Recipe) -> Recipe:
     rate, decay = _HEAD_OPTIMIZERS[request.optimizer]
     decay = decay if request.weight_decay is None else request.weight_decay
     rule = OptimizerConfig(request.optimizer, decay, second_decay=0.99)
-    batch = usual.batch if request.batch else 64
+    batch = usual.batch if request.batch_size else 64
     return usual.unaugmented()._replace(
-        epochs=1, batch=batch, rate=request.rate or rate, rule=rule, smoothing=_SMOOTHING
+        epochs=1, batch=batch, rate=request.lr or rate, rule=rule, smoothing=_SMOOTHING
     )
 
 
@@ -116,8 +116,8 @@ def fine_tuning_recipe(
         sizes = [float(weights[it.name].std()) for it in parameters]
         step = np.interp(trained.macs / max(network.macs, 1), [0, 1], _FINE_TUNING_STEPS)
         rate = float(f"{step * np.median(sizes):.1g}") if any(sizes) else rate
-    batch = usual.batch if request.batch else min(usual.batch, 32)
-    return usual._replace(rate=request.rate or rate, batch=batch)
+    batch = usual.batch if request.batch_size else min(usual.batch, 32)
+    return usual._replace(rate=request.lr or rate, batch=batch)
 
 
 def choose_recipe(
@@ -146,9 +146,9 @@ def choose_recipe(
             doubts = find_doubts(candidates, train, kind.tested)
     rate = normed_rate if normed else plain_rate
     return Recipe(
-        epochs=request.epochs or (None if request.seconds else epochs),
+        epochs=request.epochs or (None if request.time else epochs),
         batch=choose_batch(request, count),
-        rate=request.rate or rate,
+        rate=request.lr or rate,
         momentum=0.9,
         rule=OptimizerConfig(
             request.optimizer,
@@ -163,7 +163,9 @@ def choose_recipe(
 
 
 def choose_batch(request: TrainSettings, count: int) -> int:
-    return min(request.batch or (128 if count >= _MANY else 64 if count >= 2000 else 32), count)
+    return min(
+        request.batch_size or (128 if count >= _MANY else 64 if count >= 2000 else 32), count
+    )
 
 
 def _kind_of(shape: Shape) -> _Kind:

@@ -10,20 +10,20 @@ class TrainSettings:
 
     data: str = "digits"
     arch: str = "auto"
-    start: str | None = None
+    from_: str | None = None
     """A model to fine-tune."""
     epochs: int | None = None
-    seconds: float | None = None
-    batch: int | None = None
-    rate: float | None = None
+    time: float | None = None
+    batch_size: int | None = None
+    lr: float | None = None
     optimizer: Literal["sgd", "adamw"] = "adamw"
     weight_decay: float | None = None
     augment: str = "auto"
     size: tuple[int, int] | None = None
     pixel_range: str | None = None
     bgr: bool | None = None
-    """Whether `start` is an ONNX file that takes blue first."""
-    held_out: float | None = None
+    """Whether `from_` is an ONNX file that takes blue first."""
+    val: float | None = None
     patience: int | None = None
     seed: int = 0
     precision: str = "auto"

@@ -123,10 +123,10 @@ class _Training:
     def _with_depth(self, spec: TrainSpec, cuts: list[Tensor], starts_with_head: bool) -> TrainSpec:
         request, network, dataset = self._job.request, spec.network, spec.dataset
         work = None
-        if request.seconds and not self._is_resumed:
+        if request.time and not self._is_resumed:
             speed = transfer.forward_speed(spec, self._worker)
             features = (len(dataset.train) + len(dataset.validation or ())) * network.macs
-            work = self._worker.team.leaders((request.seconds - self._spent()) * speed - features)
+            work = self._worker.team.leaders((request.time - self._spent()) * speed - features)
         is_geometric = any(it.classes for it in spec.recipe.doubts)
         depth = choose_freezing(self._job, cuts, starts_with_head, work, is_geometric)
         if not self._is_resumed:
@@ -151,7 +151,7 @@ class _Training:
     def _fit(self, spec: TrainSpec, stop: StopRequest) -> bool:
         request, position = self._job.request, self._state.position
         run = Run(spec, self._worker, self._state)
-        seconds = request.seconds or math.inf
+        seconds = request.time or math.inf
         if not self._is_resumed:
             # Loading counts towards --time, but a slow start may not leave a new network untrained.
             spent = self._worker.team.leaders(self._spent())
@@ -196,7 +196,7 @@ class _Training:
 
     def _unfinished_path(self) -> Path:
         """Resuming needs the model that the run started from to be where it was."""
-        output, start = self._output, self._job.request.start
+        output, start = self._output, self._job.request.from_
         if start and Path(start).resolve() == output.resolve():
             return output.with_stem(f"{output.stem}.unfinished")
         return output

@@ -31,7 +31,7 @@ def trained(team, backend, pictures, epochs, arch=PLAIN):
     dataset = Dataset("bars", tuple("abc"), split, None, None, 255.0, "resize")
     network = build(parse(arch), Shape(10, 10, 1), 3)
     recipe = choose_recipe(
-        TrainSettings(epochs=epochs, batch=BATCH, augment="shift,rotate"), network, split
+        TrainSettings(epochs=epochs, batch_size=BATCH, augment="shift,rotate"), network, split
     )
     weights = initial_weights(network, np.random.default_rng(0))
     spec = TrainSpec(

@@ -113,7 +113,7 @@ def test_auto_fits_any_size():
     sizes = [(side, side) for side in range(1, 70)] + rng.integers(1, 600, (60, 2)).tolist()
     for size in sizes:
         for shape in (Shape(*size, 1), Shape(*size, 3)):
-            for request in (TrainSettings(), TrainSettings(seconds=60)):
+            for request in (TrainSettings(), TrainSettings(time=60)):
                 network = build(choose_layers(request, shape, 1000), shape, 7)
                 assert network.output.shape == (1, 1, 7)
                 recipe = choose_recipe(request, network, THOUSAND, test_augmentation=False)

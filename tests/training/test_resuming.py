@@ -96,7 +96,7 @@ def test_a_run_that_continues_its_own_output_resumes_after_ctrl_c(cnn, step_by_s
     cnn(*RUN)
     again = "train", "bars.npz", "--from", MODEL, "--epochs", 4, "--threads", 1
     cnn(*again, "-o", "unbroken")
-    interrupted_after(2, arch="auto", start=str(MODEL))
+    interrupted_after(2, arch="auto", from_=str(MODEL))
     assert load_model("model.unfinished.safetensors").labels == ("0", "1", "2")
     assert "Resuming" in cnn(*again, "--resume").err
     assert MODEL.read_bytes() == Path("unbroken").read_bytes()
@@ -188,7 +188,7 @@ def test_a_full_disk_leaves_the_earlier_files_whole(cnn, step_by_step, monkeypat
 
 
 def test_a_timed_run_resumes_with_the_time_that_is_left(cnn, step_by_step):
-    killed_after(8, epochs=None, seconds=1.5)
+    killed_after(8, epochs=None, time=1.5)
     outcome = cnn("train", "bars.npz", "--arch", ARCH, "--time", 1.5, "--resume", "--json")
     first, *_, done = map(json.loads, outcome.out.splitlines())
     assert first["epoch"] == 2
