@@ -18,13 +18,13 @@ from cnn_cli.cli.train_run import train_and_report
 from cnn_cli.errors import CnnError, UsageError, suggest
 from cnn_cli.filtering import workflow as filtering
 from cnn_cli.filtering.chains import Chain
-from cnn_cli.filtering.destinations import Target, Task, plan
+from cnn_cli.filtering.destinations import Target, WorkItem, plan
 from cnn_cli.filtering.kernels.files import from_array
 from cnn_cli.filtering.kernels.parsing import Kernel, parse_kernel
 from cnn_cli.geometry import Padding, Pair, channels_first_note, format_shape
 from cnn_cli.graph.tensors import Shape
 from cnn_cli.inference.predict import likeliest, score
-from cnn_cli.io.in_memory import Held, as_input, as_numbers
+from cnn_cli.io.files.in_memory import InMemoryInput, as_input, as_numbers
 from cnn_cli.models.model import Model
 from cnn_cli.models.sources import open_model
 from cnn_cli.nn.layers import build
@@ -235,9 +235,9 @@ def _flags(arguments: dict[str, Any]) -> dict[str, Any]:
 def _filter(image: Any, chains: list[Chain], given: dict[str, Any]) -> np.ndarray:
     job = replace(job_of(chains, given), output="-", format="npy", in_memory=True)
     input = as_input(image, "the image")
-    if isinstance(input, Held):
+    if isinstance(input, InMemoryInput):
         data = input.read() if input.is_picture else as_numbers(image, input.name)
-        tasks = [Task(input, data, "npy", "npy", [Target(None)])]
+        tasks = [WorkItem(input, data, "npy", "npy", [Target(None)])]
     elif os.path.isdir(image):
         raise UsageError(f"{image} is a folder", "Give one picture at a time.")
     else:

@@ -13,7 +13,7 @@ import typer
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.filtering import workflow
 from cnn_cli.filtering.chains import Chain
-from cnn_cli.filtering.destinations import Target, Task, is_stream, output_folder, plan
+from cnn_cli.filtering.destinations import Target, WorkItem, is_stream, output_folder, plan
 from cnn_cli.filtering.settings import FilterSettings
 from cnn_cli.io.files.inputs import Inputs
 from cnn_cli.io.files.saving import NoRoomError, saving
@@ -52,9 +52,9 @@ def run_job(
         take_card(team)
     engine = workflow.choose_engine(gpu, threads, notice)
     job = replace(job, preview=job.preview and on_terminal())
-    planned: list[tuple[list[Task], Inputs]] = []
+    planned: list[tuple[list[WorkItem], Inputs]] = []
 
-    def shared_plan() -> tuple[list[Task], Inputs] | None:
+    def shared_plan() -> tuple[list[WorkItem], Inputs] | None:
         planned.append(plan(names, files_from, job))
         return None if any(map(_needs_leader, planned[0][0])) else planned[0]
 
@@ -86,13 +86,13 @@ def run_job(
         raise typer.Exit(1 if batch else recorder.failures[0].status)
 
 
-def _needs_leader(task: Task) -> bool:
+def _needs_leader(task: WorkItem) -> bool:
     """Whether frames may pass through a pipe, which no other rank has."""
     is_binary = task.format not in SEPARATORS
     return isinstance(task.data, Piped) or (is_binary and any(map(is_stream, task.targets)))
 
 
-def _check_stdout(tasks: list[Task], as_json: bool) -> None:
+def _check_stdout(tasks: list[WorkItem], as_json: bool) -> None:
     for task in tasks:
         if Target(None) not in task.targets or task.format in SEPARATORS:
             continue
@@ -109,7 +109,7 @@ class _Recorder:
         self.counts: Counter[str] = Counter()
         self.failures: list[CnnError] = []
 
-    def record(self, task: Task, outcome: workflow.Outcome) -> None:
+    def record(self, task: WorkItem, outcome: workflow.Outcome) -> None:
         input = task.input
         name = input.name.strip() if isinstance(task.data, bytes) else input.name
         for line in outcome.explanation:

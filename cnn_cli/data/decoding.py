@@ -11,10 +11,10 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from cnn_cli.concurrency import in_order, in_processes, may_fork
+from cnn_cli.data.digests import file_digests, picture_digest
 from cnn_cli.data.preprocessing.framing import MOST_READERS, read_input
 from cnn_cli.errors import CnnError
 from cnn_cli.graph.tensors import Shape
-from cnn_cli.io.digests import file_digests, picture_digest
 from cnn_cli.io.units import Units
 from cnn_cli.parallel.team import Team
 

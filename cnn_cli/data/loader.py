@@ -13,9 +13,9 @@ import PIL
 from cnn_cli import __version__
 from cnn_cli.data import picture_cache
 from cnn_cli.data.decoding import Form, Readers, decode, dismiss, help_decode, widened
+from cnn_cli.data.digests import digest
 from cnn_cli.data.picture_cache import RECORD, Entry
 from cnn_cli.errors import CnnError
-from cnn_cli.io.digests import digest
 from cnn_cli.parallel.team import ALONE, Team
 from cnn_cli.progress import Notify, Progress
 

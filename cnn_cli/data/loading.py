@@ -12,7 +12,7 @@ from cnn_cli.data.sample_stats import none_readable, sample_stats
 from cnn_cli.errors import UsageError
 from cnn_cli.geometry import format_shape
 from cnn_cli.graph.tensors import Shape
-from cnn_cli.io.units import EIGHT_BIT, PixelRange, Units, Values, levels_of_many
+from cnn_cli.io.units import EIGHT_BIT, PixelRange, TrainingValues, Units, levels_of_many
 from cnn_cli.parallel.team import ALONE, Team
 from cnn_cli.progress import Notify, Progress
 
@@ -61,7 +61,9 @@ def load(
     if isinstance(found, Dataset):
         return _fit_arrays(_in_units(found, units), shape, notify)
     # The levels follow the sample, and would make the cache useless whenever a file is added.
-    form = Form(shape, framing or "resize", units._replace(values=Values(units.values.black)))
+    form = Form(
+        shape, framing or "resize", units._replace(values=TrainingValues(units.values.black))
+    )
     return _with_values(_read_files(found, form, threads, notify, team), units)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.filtering.convolution import Convolution
+from cnn_cli.filtering.display import Display
 from cnn_cli.filtering.kernels.parsing import Kernel
-from cnn_cli.filtering.levels import Display
 from cnn_cli.filtering.pooling import Pooling
 from cnn_cli.filtering.strips import Frame
 from cnn_cli.geometry import Padding, Pair

@@ -9,9 +9,18 @@ import numpy as np
 from cnn_cli.backends.devices import Array
 from cnn_cli.errors import CnnError
 from cnn_cli.filtering.algorithms.correlation import Algorithm
-from cnn_cli.filtering.algorithms.select import Need, algorithms_for
+from cnn_cli.filtering.algorithms.select import Workload, algorithms_for
 from cnn_cli.filtering.kernels.parsing import Kernel, RandomKernel, random_weights
-from cnn_cli.filtering.strips import Border, Engine, Frame, Padded, Pass, check_growth, slide, tap
+from cnn_cli.filtering.strips import (
+    Border,
+    Engine,
+    Frame,
+    PaddedFrame,
+    StripOperation,
+    check_growth,
+    slide,
+    tap,
+)
 from cnn_cli.geometry import Window
 from cnn_cli.io.images.rows import each_strip, held, mapped
 from cnn_cli.io.images.writing import on_white
@@ -26,7 +35,7 @@ CANCELLED = 1e-15
 """A float64 sum this much smaller than its terms is shown as 0."""
 _MOST_KNOWN = 6
 """A plan may hold large matrices."""
-Value = TypeVar("Value")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -40,7 +49,7 @@ class Convolution:
     activation: str | None = None
     _known: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
-    def _once(self, key: Hashable, work: Callable[[], Value]) -> Value:
+    def _once(self, key: Hashable, work: Callable[[], T]) -> T:
         """On small files, planning anew for each would take as long as filtering it."""
         if (known := self._known.get(key)) is None:
             if len(self._known) > _MOST_KNOWN:
@@ -60,7 +69,7 @@ class Convolution:
         kernel = kernel.flipped() if self.flip else kernel
         return kernel.normalized() if self.normalize else kernel
 
-    def prepare(self, frame: Frame) -> tuple[Kernel, Frame, Padded]:
+    def prepare(self, frame: Frame) -> tuple[Kernel, Frame, PaddedFrame]:
         """The weights and the frame as they meet, and the frame's padding."""
         kernel = self.weights_for(frame.colour_count)
         if kernel.kind == "layer":
@@ -72,7 +81,7 @@ class Convolution:
         window = Window.over(frame.extent, kernel.size, kernel.stride, padding, kernel.dilation)
         if border == "mean":
             frame = frame._replace(values=held(frame.values, 1))
-        return kernel, frame, Padded(frame.values, window, _border(frame, border))
+        return kernel, frame, PaddedFrame(frame.values, window, _border(frame, border))
 
     def apply(self, frame: Frame, engine: Engine) -> Frame:
         kernel, frame, padded = self.prepare(frame)
@@ -84,7 +93,7 @@ class Convolution:
             largest = max(largest, float(abs(padded.border).max()))
         outputs = padded.output[0] * padded.output[1] * channels
         whole_border = isinstance(padded.border, str) or not (padded.border % 1).any()
-        need = Need(
+        workload = Workload(
             window,
             outputs=1 << (outputs.bit_length() - 1),
             largest=largest,
@@ -92,9 +101,9 @@ class Convolution:
             is_whole=frame.values.dtype.kind in "iu" and whole_border,
             start=engine.start if frame.real is np.float32 else None,
         )
-        key = kernel.weights.shape, np.dtype(frame.real), need
-        parts, unit = self._once(key, lambda: algorithms_for(kernel, need))
-        noises = _noise_bounds(kernel, need) if frame.is_printed and not unit else []
+        key = kernel.weights.shape, np.dtype(frame.real), workload
+        parts, unit = self._once(key, lambda: algorithms_for(kernel, workload))
+        noises = _noise_bounds(kernel, workload) if frame.is_printed and not unit else []
         veil = _Transparency(kernel, self.scale, frame, window) if frame.has_alpha else None
 
         def compute(block: Array) -> Array:
@@ -114,7 +123,7 @@ class Convolution:
             return xp.concatenate([values, alpha], axis=2) if veil else values
 
         stays_whole = unit == 1 and kernel.kind == "plain" and not self._has_finish
-        work = Pass(
+        work = StripOperation(
             compute,
             takes=np.int16 if unit else frame.real,
             gives=np.int16 if stays_whole else frame.real,
@@ -178,10 +187,10 @@ class _Transparency:
         ], centre[..., -1:]
 
 
-def _noise_bounds(kernel: Kernel, need: Need) -> list[Algorithm]:
+def _noise_bounds(kernel: Kernel, workload: Workload) -> list[Algorithm]:
     """On the inputs' sizes, each gives the most that rounding leaves of a sum that should be 0."""
     sizes = replace(kernel, weights=abs(kernel.weights) * CANCELLED)
-    return algorithms_for(sizes, need._replace(is_whole=False))[0]
+    return algorithms_for(sizes, workload._replace(is_whole=False))[0]
 
 
 def _for_layer(kernel: Kernel, frame: Frame) -> Frame:

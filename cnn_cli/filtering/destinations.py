@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cnn_cli.errors import CnnError, UsageError, suggest
+from cnn_cli.filtering.reading import PICTURE_FORMATS, SUFFIX_FORMATS, TYPED, sniff
 from cnn_cli.filtering.settings import FilterSettings
 from cnn_cli.io.files.atomic import is_special, names_folder
 from cnn_cli.io.files.inputs import STDIN, Input, Inputs, gather
@@ -18,7 +19,6 @@ from cnn_cli.io.files.results import mark_if_inside
 from cnn_cli.io.images.streams import Piped
 from cnn_cli.io.matrices.notation import looks_typed
 from cnn_cli.io.matrices.text import SEPARATORS
-from cnn_cli.io.sources import PICTURE_FORMATS, SUFFIX_FORMATS, TYPED, sniff
 
 # Results are never 1-bit, and nothing writes HEIC.
 _WRITTEN = {
@@ -38,7 +38,7 @@ class Target(NamedTuple):
     derived: bool = False
 
 
-class Task(NamedTuple):
+class WorkItem(NamedTuple):
     input: Input
     data: bytes | np.ndarray | Piped | None
     """The input, if it is typed, is in memory or can be read only once."""
@@ -49,63 +49,69 @@ class Task(NamedTuple):
 
 
 def plan(
-    arguments: Sequence[str], files_from: str | None, job: FilterSettings
-) -> tuple[list[Task], Inputs]:
-    if job.output == "":
+    arguments: Sequence[str], files_from: str | None, settings: FilterSettings
+) -> tuple[list[WorkItem], Inputs]:
+    if settings.output == "":
         raise UsageError("-o is empty", "Is a shell variable unset?")
-    folder = output_folder(job)
+    folder = output_folder(settings)
     inputs = gather(arguments, files_from, [folder] if folder else [])
-    if inputs.folders and job.output is None:
+    if inputs.folders and settings.output is None:
         raise UsageError(f"{inputs.folders[0]} is a folder", "Name a folder for results: -o out/")
-    if job.relative_to is not None and folder is None:
+    if settings.relative_to is not None and folder is None:
         raise UsageError("--relative-to needs a folder for results", "Add one: -o out/")
-    tasks = [_task(each, job, folder) for each in inputs.files]
-    _check_names(tasks, job)
-    if folder and len(tasks) > 1:
-        _check_writable(folder, tasks, job)
-    tasks = _protect_inputs(tasks, job)
-    if folder and (sources := _source_folders(tasks)):
-        mark_if_inside(folder, {*sources, *inputs.folders, *filter(None, [job.relative_to])})
-    return tasks, inputs
+    items = [_work_item(each, settings, folder) for each in inputs.files]
+    _check_names(items, settings)
+    if folder and len(items) > 1:
+        _check_writable(folder, items, settings)
+    items = _protect_inputs(items, settings)
+    if folder and (sources := _source_folders(items)):
+        mark_if_inside(folder, {*sources, *inputs.folders, *filter(None, [settings.relative_to])})
+    return items, inputs
 
 
-def output_folder(job: FilterSettings) -> Path | None:
-    if job.output is None or job.output == STDIN:
+def output_folder(settings: FilterSettings) -> Path | None:
+    if settings.output is None or settings.output == STDIN:
         return None
-    return Path(job.output) if names_folder(job.output) else None
+    return Path(settings.output) if names_folder(settings.output) else None
 
 
-def _source_folders(tasks: list[Task]) -> set[str]:
+def _source_folders(items: list[WorkItem]) -> set[str]:
     """Those that hold the files to be filtered."""
-    names = (it.input.name for it in tasks if it.data is None and not it.input.problem)
+    names = (it.input.name for it in items if it.data is None and not it.input.problem)
     return {os.path.dirname(name) for name in names if os.path.isfile(name)}
 
 
-def _task(input: Input, job: FilterSettings, folder: Path | None) -> Task:
+def _work_item(input: Input, settings: FilterSettings, folder: Path | None) -> WorkItem:
     input, data, input_format = _identify(input)
     stream = data is not None
-    if folder is None and job.output is not None and job.output != STDIN:
-        path = Path(job.output)
-        format = _format(job, _named_format(path, job) or input_format)
-        return Task(input, data, input_format, format, [Target(path)])
-    format = _format(job, input_format)
+    if folder is None and settings.output is not None and settings.output != STDIN:
+        path = Path(settings.output)
+        format = _format(settings, _named_format(path, settings) or input_format)
+        return WorkItem(input, data, input_format, format, [Target(path)])
+    format = _format(settings, input_format)
     printed = input_format in SEPARATORS and format in SEPARATORS
-    if folder is None and (job.output == STDIN or stream or printed):
-        format = "txt" if printed and not job.format else format
-        return Task(input, data, input_format, format, [Target(None)])
+    if folder is None and (settings.output == STDIN or stream or printed):
+        format = "txt" if printed and not settings.format else format
+        return WorkItem(input, data, input_format, format, [Target(None)])
     if input.problem:
-        return Task(input, data, input_format, format, [])
-    if job.relative_to is not None and input.path and not stream:
-        input = input._replace(relative=_below(input.path, job.relative_to))
+        return WorkItem(input, data, input_format, format, [])
+    if settings.relative_to is not None and input.path and not stream:
+        input = input._replace(relative=_below(input.path, settings.relative_to))
     base = input.path if folder is None else folder / input.relative
     assert base is not None
     # One layer's maps are one array, as they are in a network.
-    stacked = len(job.chains) == 1 and format not in PICTURE_FORMATS
-    names = ["sheet"] if job.sheet else [job.chains[0].name] if stacked else job.map_names
+    stacked = len(settings.chains) == 1 and format not in PICTURE_FORMATS
+    names = (
+        ["sheet"]
+        if settings.sheet
+        else [settings.chains[0].name]
+        if stacked
+        else settings.map_names
+    )
     tags = [""] if folder and len(names) == 1 else [f"_{name}" for name in names]
-    suffix = _suffix(base, format, job)
+    suffix = _suffix(base, format, settings)
     targets = [Target(base.with_name(f"{base.stem}{tag}{suffix}"), True) for tag in tags]
-    return Task(input, data, input_format, format, targets)
+    return WorkItem(input, data, input_format, format, targets)
 
 
 def _below(path: Path, top: str) -> Path:
@@ -136,10 +142,10 @@ def _identify(input: Input) -> tuple[Input, bytes | Piped | None, str]:
         return input, None, "png"
 
 
-def _named_format(path: Path, job: FilterSettings) -> str | None:
+def _named_format(path: Path, settings: FilterSettings) -> str | None:
     """The format that -o's extension picks; None for a device, a pipe, or under --format."""
     extension = path.suffix.lower()[1:]
-    if job.format or (extension not in _WRITTEN and path.exists() and not path.is_file()):
+    if settings.format or (extension not in _WRITTEN and path.exists() and not path.is_file()):
         return None
     if not extension:
         if str(path).startswith("/dev/"):
@@ -156,19 +162,21 @@ def _known_format(name: str) -> str:
     return _WRITTEN[name]
 
 
-def _format(job: FilterSettings, default: str) -> str:
-    format = _known_format(job.format) if job.format else default
+def _format(settings: FilterSettings, default: str) -> str:
+    format = _known_format(settings.format) if settings.format else default
     format = {"heic": "jpeg", TYPED: "txt"}.get(format, format)
-    if not job.sheet or format in PICTURE_FORMATS:
+    if not settings.sheet or format in PICTURE_FORMATS:
         return format
-    if job.format or (job.output and job.output != STDIN and not output_folder(job)):
+    if settings.format or (
+        settings.output and settings.output != STDIN and not output_folder(settings)
+    ):
         raise UsageError(f"--sheet draws a picture, which .{format} cannot hold", "Write a .png.")
     return "png"
 
 
-def _suffix(input: Path, format: str, job: FilterSettings) -> str:
-    if job.format:
-        return f".{job.format.lower().removeprefix('.')}"
+def _suffix(input: Path, format: str, settings: FilterSettings) -> str:
+    if settings.format:
+        return f".{settings.format.lower().removeprefix('.')}"
     if _WRITTEN.get(input.suffix.lower()[1:]) == format:
         return input.suffix
     if input.suffix.lower() == ".pbm":
@@ -176,9 +184,9 @@ def _suffix(input: Path, format: str, job: FilterSettings) -> str:
     return next(f".{name}" for name in _WRITTEN if _WRITTEN[name] == format)
 
 
-def _check_names(tasks: list[Task], job: FilterSettings) -> None:
-    maps = len(job.map_names)
-    owners: dict[str, Task] = {}
+def _check_names(items: list[WorkItem], settings: FilterSettings) -> None:
+    maps = len(settings.map_names)
+    owners: dict[str, WorkItem] = {}
     real_folder = cache(os.path.realpath)
 
     def real_path(path: Path) -> str:
@@ -188,24 +196,26 @@ def _check_names(tasks: list[Task], job: FilterSettings) -> None:
         folder, name = os.path.split(path)
         return os.path.join(real_folder(folder), name)
 
-    for task in tasks:
-        if len(task.targets) == 1 < maps and task.format in PICTURE_FORMATS and not job.sheet:
+    for item in items:
+        if len(item.targets) == 1 < maps and item.format in PICTURE_FORMATS and not settings.sheet:
             raise UsageError(
                 f"{maps} maps do not fit in one picture",
                 "Add --sheet, or give -o a folder/ or a .npy file.",
             )
-        for target in task.targets:
-            if target.path is None and task.format in SEPARATORS:
+        for target in item.targets:
+            if target.path is None and item.format in SEPARATORS:
                 continue
             key = real_path(target.path) if target.path else STDIN
             if _FOLDS_NAMES:
                 key = unicodedata.normalize("NFD", key).casefold()
             if key in owners:
-                raise _clash(owners[key], task, target, job)
-            owners[key] = task
+                raise _clash(owners[key], item, target, settings)
+            owners[key] = item
 
 
-def _clash(first: Task, second: Task, target: Target, job: FilterSettings) -> UsageError:
+def _clash(
+    first: WorkItem, second: WorkItem, target: Target, settings: FilterSettings
+) -> UsageError:
     both, hint = f"{first.input.label} and {second.input.label}", "Give each its own -o."
     if first is second:
         both = "two kernels"
@@ -214,15 +224,17 @@ def _clash(first: Task, second: Task, target: Target, job: FilterSettings) -> Us
         return UsageError(f"{first.input.label} is given twice, by name or within a folder")
     elif not target.derived:
         hint = "Give -o a folder/."
-    elif output_folder(job) and Path(first.input.name).parent != Path(second.input.name).parent:
+    elif (
+        output_folder(settings) and Path(first.input.name).parent != Path(second.input.name).parent
+    ):
         hint = "To keep their subfolders, add --relative-to DIR, a folder above them."
     return UsageError(f"{both} would both be written to {target.path or 'stdout'}", hint)
 
 
-def _check_writable(folder: Path, tasks: list[Task], job: FilterSettings) -> None:
+def _check_writable(folder: Path, items: list[WorkItem], settings: FilterSettings) -> None:
     """If no result could be written, that is said once instead of for every input."""
     problem = None
-    for target in (each for task in tasks for each in task.targets if not is_done(each, job)):
+    for target in (each for item in items for each in item.targets if not is_done(each, settings)):
         assert target.path is not None
         parents = target.path.parents
         nearest = next(filter(os.path.lexists, parents), parents[-1])
@@ -244,26 +256,26 @@ def _identity(path: Path | int | None) -> tuple[int, int | str] | None:
     return status.st_dev, status.st_ino or os.path.realpath(str(path))
 
 
-def _protect_inputs(tasks: list[Task], job: FilterSettings) -> list[Task]:
+def _protect_inputs(items: list[WorkItem], settings: FilterSettings) -> list[WorkItem]:
     """The tasks, with those that would overwrite an input or a kernel marked as failed."""
-    kernels = [path for chain in job.chains for path in chain.files]
-    inputs = [task.input.path or _STDIN_DESCRIPTOR for task in tasks]
+    kernels = [path for chain in settings.chains for path in chain.files]
+    inputs = [item.input.path or _STDIN_DESCRIPTOR for item in items]
     read = {_identity(path) for path in (*kernels, *inputs)} - {None}
     checked = []
-    for task in tasks:
+    for item in items:
         if clash := next(
-            (each.path for each in task.targets if _identity(each.path) in read), None
+            (each.path for each in item.targets if _identity(each.path) in read), None
         ):
             problem = CnnError(
                 f"{clash} is an input, so it is not overwritten", "Choose another -o."
             )
-            task = task._replace(input=task.input._replace(problem=problem), data=None)
-        checked.append(task)
+            item = item._replace(input=item.input._replace(problem=problem), data=None)
+        checked.append(item)
     return checked
 
 
-def is_done(target: Target, job: FilterSettings) -> bool:
-    return job.skip_existing and target.path is not None and os.path.isfile(target.path)
+def is_done(target: Target, settings: FilterSettings) -> bool:
+    return settings.skip_existing and target.path is not None and os.path.isfile(target.path)
 
 
 def is_stream(target: Target) -> bool:

@@ -10,7 +10,7 @@ from cnn_cli.filtering.chains import Stage
 from cnn_cli.filtering.convolution import ACTIVATIONS, CANCELLED, Convolution
 from cnn_cli.filtering.kernels.parsing import Kernel
 from cnn_cli.filtering.pooling import Pooling
-from cnn_cli.filtering.strips import Frame, Padded
+from cnn_cli.filtering.strips import Frame, PaddedFrame
 from cnn_cli.geometry import Axis, Window, format_shape, side
 from cnn_cli.io.matrices.text import aligned
 
@@ -26,7 +26,7 @@ def explain(stage: Stage, frame: Frame, result: Frame) -> Iterator[str]:
         yield from _weights(stage, kernel)
     else:
         blank = np.full(frame.values.shape[2], np.nan)
-        padded = Padded(frame.values, stage.window(frame.extent), blank)
+        padded = PaddedFrame(frame.values, stage.window(frame.extent), blank)
         yield from _input(padded, frame, dotted=True)
     window = padded.window
     dilation = f" and dilation {side(window.dilation)}" * (window.span != window.size)
@@ -72,7 +72,7 @@ def _cells(values: np.ndarray) -> list[list[list[str]]]:
     return [[list(map(_number, row)) for row in plane] for plane in corner.tolist()]
 
 
-def _input(padded: Padded, frame: Frame, dotted: bool = False) -> Iterator[str]:
+def _input(padded: PaddedFrame, frame: Frame, dotted: bool = False) -> Iterator[str]:
     """All of it, read or not. Where padding holds no value it is `dotted`."""
     top, bottom, left, right = padding = padded.window.padding
     margins = f", padded by {top} above, {bottom} below, {left} left, {right} right"
@@ -84,7 +84,7 @@ def _input(padded: Padded, frame: Frame, dotted: bool = False) -> Iterator[str]:
             for axis, overhang in zip(padded.window, overhangs, strict=True)
         )
     )
-    whole, corner = Padded(padded.values, every_cell, padded.border), slice(0, MOST_SIDE)
+    whole, corner = PaddedFrame(padded.values, every_cell, padded.border), slice(0, MOST_SIDE)
     planes = _cells(whole.block(corner, corner)[..., : frame.colour_count])
     if dotted:
         for plane, (y, x) in product(planes, np.ndindex(len(planes[0]), len(planes[0][0]))):
@@ -111,7 +111,7 @@ def _grids(planes: list[list[list[str]]], extent: tuple[int, ...], channels: int
             yield "  ..."
 
 
-def _patch(padded: Padded, y: int, x: int) -> np.ndarray:
+def _patch(padded: PaddedFrame, y: int, x: int) -> np.ndarray:
     """The values under one window's taps."""
     down, across = padded.window
     top, left = y * down.stride, x * across.stride

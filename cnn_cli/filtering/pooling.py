@@ -8,7 +8,7 @@ import numpy as np
 from cnn_cli.backends.devices import Array
 from cnn_cli.filtering.algorithms.median import is_swapped, median
 from cnn_cli.filtering.algorithms.reductions import reduce_windows
-from cnn_cli.filtering.strips import Engine, Frame, Padded, Pass, check_growth, slide
+from cnn_cli.filtering.strips import Engine, Frame, PaddedFrame, StripOperation, check_growth, slide
 from cnn_cli.geometry import Axis, Padding, Pair, Window, side
 from cnn_cli.io.images.picture import with_opaque_alpha
 from cnn_cli.io.images.rows import held
@@ -63,7 +63,7 @@ def _pool(frame: Frame, mode: str, window: Window, engine: Engine) -> Frame:
     marked = overhangs and (frame.has_alpha or mode in ("avg", "median"))
     values = with_opaque_alpha(values, 1) if marked else values
     # Repeating the edge changes no maximum or minimum.
-    padded = Padded(values, window, np.zeros(values.shape[2]) if marked else "edge")
+    padded = PaddedFrame(values, window, np.zeros(values.shape[2]) if marked else "edge")
     # Where each result is one of the values, narrow integers do, and are several times as quick.
     picks = mode != "avg" and not frame.has_alpha
     takes = values.dtype if picks else frame.real
@@ -89,7 +89,7 @@ def _pool(frame: Frame, mode: str, window: Window, engine: Engine) -> Frame:
         planes = max(np.dtype(takes).itemsize ** 2, window.taps // 20 + 1)
         per_output = min(per_output, values.shape[2] * planes)
     planar = marked or frame.has_alpha
-    work = Pass(compute, takes, gives, frame.values.shape[2], per_output, planar=planar)
+    work = StripOperation(compute, takes, gives, frame.values.shape[2], per_output, planar=planar)
     return frame._replace(values=slide(padded, work, engine))
 
 

@@ -11,7 +11,7 @@ from cnn_cli.backends.devices import Array, to_host
 from cnn_cli.errors import CnnError
 from cnn_cli.geometry import Axis, Pair, Window, format_shape
 from cnn_cli.io.files.contents import STRIP_VALUES
-from cnn_cli.io.images.rows import Pixels, Rows, copy, margin_of, step_of, whole
+from cnn_cli.io.images.rows import LazyPixels, Pixels, copy, margin_of, step_of, whole
 
 GPU_STRIP_VALUES = 1 << 25
 # A padded input or a result may hold this many times the input's values, and this many more.
@@ -61,7 +61,7 @@ class Frame(NamedTuple):
         return *self.extent, self.colour_count
 
 
-class Padded:
+class PaddedFrame:
     """A frame with as much padding as its windows read, made only a few rows at a time."""
 
     def __init__(self, values: Pixels, window: Window, border: Border) -> None:
@@ -132,7 +132,7 @@ def check_growth(what: str, shape: tuple[int, ...], input_values: int, hint: str
         )
 
 
-class Pass(NamedTuple):
+class StripOperation(NamedTuple):
     """What is done to each strip."""
 
     compute: Callable[[Array], Array]
@@ -147,7 +147,7 @@ class Pass(NamedTuple):
     planar: bool = False
 
 
-def slide(padded: Padded, work: Pass, engine: Engine) -> Pixels:
+def slide(padded: PaddedFrame, work: StripOperation, engine: Engine) -> Pixels:
     """The result. The CPU computes its rows as they are asked for, and a GPU all of them now."""
     (height, width), (down, across) = padded.output, padded.window
     on_cpu, source = engine.xp is np, padded.values
@@ -179,7 +179,7 @@ def slide(padded: Padded, work: Pass, engine: Engine) -> Pixels:
     least = max(least, work.least_rows, 1)
     step = max(strip_values // row_values, least)
     step -= step % work.least_rows
-    rows = Rows((height, width, work.channels), work.gives, fetch, source, step, margin)
+    rows = LazyPixels((height, width, work.channels), work.gives, fetch, source, step, margin)
     return rows if on_cpu else whole(rows)
 
 

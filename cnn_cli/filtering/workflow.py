@@ -15,9 +15,10 @@ from cnn_cli.concurrency import in_order, in_processes, may_fork
 from cnn_cli.errors import CnnError
 from cnn_cli.filtering.chains import Chain, to_gray
 from cnn_cli.filtering.convolution import Convolution
-from cnn_cli.filtering.destinations import Target, Task, is_done, is_stream
-from cnn_cli.filtering.levels import Display
-from cnn_cli.filtering.rendering import Map, Renderer
+from cnn_cli.filtering.destinations import Target, WorkItem, is_done, is_stream
+from cnn_cli.filtering.display import Display
+from cnn_cli.filtering.reading import PICTURE_FORMATS, TYPED, LoadedInput, joined, read_input
+from cnn_cli.filtering.rendering import FeatureMap, Renderer
 from cnn_cli.filtering.settings import FilterSettings
 from cnn_cli.filtering.strips import Engine, Frame
 from cnn_cli.geometry import Pair, channels_first_note, format_shape, pair
@@ -28,7 +29,6 @@ from cnn_cli.io.images.picture import MAX_PIXELS, white
 from cnn_cli.io.images.rows import Pixels, copy, each_strip, held, mapped, whole
 from cnn_cli.io.images.streams import Piped, frame_name, is_netpbm, may_hold_several, split
 from cnn_cli.io.matrices.text import SEPARATORS
-from cnn_cli.io.sources import PICTURE_FORMATS, TYPED, Source, joined, read_source
 
 _MANY_FILES = 16
 _MOST_NOTES = 64
@@ -72,19 +72,19 @@ def choose_engine(gpu: bool, threads: int | None, notify: Callable[[str], None])
     return gpu_engine(threads or usable_cores(), notify)
 
 
-def run(tasks: Sequence[Task], job: FilterSettings, engine: Engine) -> Iterator[Outcome]:
+def run(items: Sequence[WorkItem], settings: FilterSettings, engine: Engine) -> Iterator[Outcome]:
     _reuse_memory()
     # Whole files keep the cores busier than strips do, since decoding one cannot be shared.
     on_cpu = engine.xp is np
-    at_once = min(engine.threads, len(tasks), engine.threads if on_cpu else _FILES_ON_A_GPU)
-    if any(isinstance(task.data, Piped) for task in tasks):
+    at_once = min(engine.threads, len(items), engine.threads if on_cpu else _FILES_ON_A_GPU)
+    if any(isinstance(item.data, Piped) for item in items):
         at_once = 1  # A thread that waits for a pipe could not be interrupted.
     each = engine._replace(threads=engine.threads // max(at_once, 1))
     # Small files spend most of their time in Python, where threads would only take turns.
-    forks = on_cpu and at_once > 1 and len(tasks) >= _MANY_FILES and may_fork()
-    to_files = not job.preview and all(t.derived for task in tasks for t in task.targets)
+    forks = on_cpu and at_once > 1 and len(items) >= _MANY_FILES and may_fork()
+    to_files = not settings.preview and all(t.derived for item in items for t in item.targets)
     spread = in_processes if forks and to_files else in_order
-    return spread(lambda task: _attempt(task, job, each), tasks, max(at_once, 1))
+    return spread(lambda item: _attempt(item, settings, each), items, max(at_once, 1))
 
 
 @cache
@@ -93,27 +93,27 @@ def _reuse_memory() -> None:
     np.empty(30 << 20, np.uint8)
 
 
-def _attempt(task: Task, job: FilterSettings, engine: Engine) -> Outcome:
+def _attempt(item: WorkItem, settings: FilterSettings, engine: Engine) -> Outcome:
     outcome = Outcome()
-    if task.targets and all(is_done(target, job) for target in task.targets):
-        outcome.results = [Result(target) for target in task.targets]
+    if item.targets and all(is_done(target, settings) for target in item.targets):
+        outcome.results = [Result(target) for target in item.targets]
         return outcome
     if engine.card is not None:
         select_card(engine.card)
     try:
-        if _is_frame_by_frame(task, job):
-            outcome.results = [_save_in_turn(task, outcome, job, engine)]
+        if _is_frame_by_frame(item, settings):
+            outcome.results = [_save_in_turn(item, outcome, settings, engine)]
         else:
-            with _blamed(_name(task), engine):
-                source = _whole_source(task, job)
-            _filter_named(source, _name(task), task, outcome, job, engine)
+            with _blamed(_name(item), engine):
+                source = _whole_source(item, settings)
+            _filter_named(source, _name(item), item, outcome, settings, engine)
     except CnnError as error:
         outcome.error = _named(error)
     return outcome
 
 
-def _name(task: Task) -> str:
-    return "the input" if task.input_format == TYPED else task.input.label
+def _name(item: WorkItem) -> str:
+    return "the input" if item.input_format == TYPED else item.input.label
 
 
 @contextmanager
@@ -125,55 +125,61 @@ def _blamed(name: str, engine: Engine) -> Iterator[None]:
         raise CnnError(f"{name}: out of {memory}", "Try --threads 1.") from None
 
 
-def _sources(task: Task, job: FilterSettings) -> Iterator[Source]:
+def _sources(item: WorkItem, settings: FilterSettings) -> Iterator[LoadedInput]:
     """The input, or each of the pictures that follow one another in it."""
     pieces: Iterable[FileOrBytes | np.ndarray]
-    if isinstance(task.data, Piped):
-        pieces = itertools.chain([task.data.first], task.data.rest)
-    elif task.data is not None:
-        pieces = [task.data]
+    if isinstance(item.data, Piped):
+        pieces = itertools.chain([item.data.first], item.data.rest)
+    elif item.data is not None:
+        pieces = [item.data]
     else:
-        pieces = split(task.input) if may_hold_several(task.input) else [task.input.stored()]
+        pieces = split(item.input) if may_hold_several(item.input) else [item.input.file_or_bytes()]
     for number, piece in enumerate(pieces, 1):
-        name = frame_name(_name(task), number)
-        yield read_source(piece, name, task.input_format, job.max_pixels or MAX_PIXELS)
+        name = frame_name(_name(item), number)
+        yield read_input(piece, name, item.input_format, settings.max_pixels or MAX_PIXELS)
 
 
-def _whole_source(task: Task, job: FilterSettings) -> Source:
-    sources, name = _sources(task, job), _name(task)
+def _whole_source(item: WorkItem, settings: FilterSettings) -> LoadedInput:
+    sources, name = _sources(item, settings), _name(item)
     first = next(sources)
     if (second := next(sources, None)) is None:
         return first
     # This is said at once, since a camera's stream never ends.
-    format = PICTURE_FORMATS.get(task.format)
+    format = PICTURE_FORMATS.get(item.format)
     if not (format and format.frames):
         raise CnnError(
-            f"{name} has several frames, which {task.format.upper()} cannot hold",
+            f"{name} has several frames, which {item.format.upper()} cannot hold",
             "Write TIFF, GIF, WebP or PNG, or send pictures on one at a time with -o -.",
         )
-    return joined(itertools.chain([first, second], sources), name, job.max_pixels or MAX_PIXELS)
+    return joined(
+        itertools.chain([first, second], sources), name, settings.max_pixels or MAX_PIXELS
+    )
 
 
-def _is_frame_by_frame(task: Task, job: FilterSettings) -> bool:
+def _is_frame_by_frame(item: WorkItem, settings: FilterSettings) -> bool:
     """Whether the input may be pictures one after another, and the result may be so too."""
-    format = PICTURE_FORMATS.get(task.format)
-    if format is None or len(task.targets) != 1:
+    format = PICTURE_FORMATS.get(item.format)
+    if format is None or len(item.targets) != 1:
         return False
-    is_split = isinstance(task.data, Piped) or (task.data is None and may_hold_several(task.input))
-    return is_split and (is_stream(task.targets[0]) or is_netpbm(format))
+    is_split = isinstance(item.data, Piped) or (item.data is None and may_hold_several(item.input))
+    return is_split and (is_stream(item.targets[0]) or is_netpbm(format))
 
 
-def _save_in_turn(task: Task, outcome: Outcome, job: FilterSettings, engine: Engine) -> Result:
-    (target,) = task.targets
+def _save_in_turn(
+    item: WorkItem, outcome: Outcome, settings: FilterSettings, engine: Engine
+) -> Result:
+    (target,) = item.targets
     summary, count = "", 0
 
     def files() -> Iterator[bytes]:
         nonlocal summary, count
-        buffered, later = task._replace(targets=[Target(None)]), replace(job, explain=False)
-        with _blamed(_name(task), engine):
-            for count, source in enumerate(_sources(task, job), 1):
-                name = frame_name(_name(task), count)
-                _filter_named(source, name, buffered, outcome, later if summary else job, engine)
+        buffered, later = item._replace(targets=[Target(None)]), replace(settings, explain=False)
+        with _blamed(_name(item), engine):
+            for count, source in enumerate(_sources(item, settings), 1):
+                name = frame_name(_name(item), count)
+                _filter_named(
+                    source, name, buffered, outcome, later if summary else settings, engine
+                )
                 result = outcome.results.pop()
                 summary = summary or str(result.summary)
                 yield from result.data or ()
@@ -183,21 +189,26 @@ def _save_in_turn(task: Task, outcome: Outcome, job: FilterSettings, engine: Eng
     data = itertools.chain([next(pending)], pending)
     if target.path is None or is_stream(target):
         return Result(target, summary, data)
-    with saving(target.path, target.derived, job.force) as stream:
+    with saving(target.path, target.derived, settings.force) as stream:
         stream.writelines(data)
     return Result(target, summary + f", {count} frames" * (count > 1))
 
 
 def _filter_named(
-    source: Source, name: str, task: Task, outcome: Outcome, job: FilterSettings, engine: Engine
+    source: LoadedInput,
+    name: str,
+    item: WorkItem,
+    outcome: Outcome,
+    settings: FilterSettings,
+    engine: Engine,
 ) -> None:
     with _blamed(name, engine):
         try:
             # NaN and infinity are results like any other.
             with np.errstate(all="ignore"):
-                _filter(source, task, outcome, job, engine)
+                _filter(source, item, outcome, settings, engine)
         except CnnError as error:
-            has_name = task.input_format == TYPED or isinstance(error, UnreadableError)
+            has_name = item.input_format == TYPED or isinstance(error, UnreadableError)
             raise _named(error, "" if has_name else name) from None
 
 
@@ -207,40 +218,40 @@ def _named(error: CnnError, name: str = "") -> CnnError:
 
 
 def _filter(
-    source: Source, task: Task, outcome: Outcome, job: FilterSettings, engine: Engine
+    source: LoadedInput, item: WorkItem, outcome: Outcome, settings: FilterSettings, engine: Engine
 ) -> None:
     picture = source.picture
     if source.has_channel_axis and (note := channels_first_note(picture.pixels.shape)):
         outcome.notes.append(f"{note} Move the channels last with array.transpose(1, 2, 0)")
-    if len(job.chains) > 1 or picture.has_alpha:
+    if len(settings.chains) > 1 or picture.has_alpha:
         picture = replace(picture, frames=[held(each, 1) for each in picture.frames])
         source = source._replace(picture=picture)
-    frames = [_frame(pixels, source, task.format) for pixels in picture.frames]
-    frames = [to_gray(frame) for frame in frames] if job.gray else frames
-    _refuse_volumes(frames, job)
-    explanation = outcome.explanation if job.explain else None
+    frames = [_frame(pixels, source, item.format) for pixels in picture.frames]
+    frames = [to_gray(frame) for frame in frames] if settings.gray else frames
+    _refuse_volumes(frames, settings)
+    explanation = outcome.explanation if settings.explain else None
     # Made one chain at a time, so that a bank of files never holds every result at once.
-    maps = (each for chain in job.chains for each in _maps(chain, frames, engine, explanation))
-    groups = [list(maps)] if len(task.targets) == 1 else ([each] for each in maps)
-    renderer = Renderer(source, job, engine.threads)
-    for target, group in zip(task.targets, groups, strict=True):
-        done = is_done(target, job)
-        outcome.results.append(Result(target) if done else _save(renderer, group, task, target))
-        if job.preview and outcome.preview is None:
+    maps = (each for chain in settings.chains for each in _maps(chain, frames, engine, explanation))
+    groups = [list(maps)] if len(item.targets) == 1 else ([each] for each in maps)
+    renderer = Renderer(source, settings, engine.threads)
+    for target, group in zip(item.targets, groups, strict=True):
+        done = is_done(target, settings)
+        outcome.results.append(Result(target) if done else _save(renderer, group, item, target))
+        if settings.preview and outcome.preview is None:
             outcome.preview = renderer.preview(group)
     notes = [*outcome.notes, *renderer.all_notes()]
-    stages = (it for chain in job.chains for it in chain.stages if isinstance(it, Convolution))
+    stages = (it for chain in settings.chains for it in chain.stages if isinstance(it, Convolution))
     unpadded = (it for it in stages if it.kernel.padding is None and not source.is_picture)
     if any(it.border is not None for it in unpadded):
         notes.append("a matrix has no padding for --border to fill; add --padding same")
     outcome.notes = list(dict.fromkeys(notes))[:_MOST_NOTES]
 
 
-def _refuse_volumes(frames: list[Frame], job: FilterSettings) -> None:
+def _refuse_volumes(frames: list[Frame], settings: FilterSettings) -> None:
     """A lone grey picture stands for three equal channels, but on a stack depth may be meant."""
     if len(frames) == 1 or frames[0].colour_count > 1:
         return
-    for chain in job.chains:
+    for chain in settings.chains:
         kernel = next((it for it in chain.kernels if it.kind == "layer"), None)
         if kernel and kernel.users_own and kernel.filters == 1 < kernel.weights.shape[1]:
             raise CnnError(
@@ -251,15 +262,15 @@ def _refuse_volumes(frames: list[Frame], job: FilterSettings) -> None:
             )
 
 
-def _save(renderer: Renderer, maps: list[Map], task: Task, target: Target) -> Result:
-    if renderer.job.in_memory:
+def _save(renderer: Renderer, maps: list[FeatureMap], item: WorkItem, target: Target) -> Result:
+    if renderer.settings.in_memory:
         return Result(target, array=renderer.array(maps))
     failure = None
 
     def render(stream: BinaryIO) -> str:
         nonlocal failure
         try:
-            return renderer.render(maps, task.format, stream)
+            return renderer.render(maps, item.format, stream)
         except CnnError as error:
             failure = error
             raise
@@ -268,7 +279,7 @@ def _save(renderer: Renderer, maps: list[Map], task: Task, target: Target) -> Re
         buffer = BytesIO()
         return Result(target, render(buffer), [buffer.getvalue()])
     try:
-        with saving(target.path, target.derived, renderer.job.force) as stream:
+        with saving(target.path, target.derived, renderer.settings.force) as stream:
             return Result(target, render(stream))
     except CnnError as error:
         if error is failure:
@@ -277,7 +288,7 @@ def _save(renderer: Renderer, maps: list[Map], task: Task, target: Target) -> Re
         return Result(target, error=_named(error))
 
 
-def _frame(pixels: Pixels, source: Source, format: str) -> Frame:
+def _frame(pixels: Pixels, source: LoadedInput, format: str) -> Frame:
     # Text shows nine digits, which is more than float32 has.
     is_printed = format in SEPARATORS
     narrow = np.can_cast(pixels.dtype, np.float32) and not is_printed
@@ -314,7 +325,7 @@ def _with_alpha(frame: Frame) -> Frame:
 
 def _maps(
     chain: Chain, frames: list[Frame], engine: Engine, explanation: list[str] | None
-) -> list[Map]:
+) -> list[FeatureMap]:
     def computed(frame: Frame) -> Frame:
         return frame._replace(values=whole(frame.values, engine.threads))
 
@@ -338,11 +349,11 @@ def _maps(
             for stage in chain.stages
             if isinstance(stage, Convolution) and stage.kernel.users_own
         )
-        return [Map(chain.name, frames, display, stride, False, next(own, None))]
+        return [FeatureMap(chain.name, frames, display, stride, False, next(own, None))]
     # A layer's maps come from one product, but are written one by one.
     frames = [computed(frame) for frame in frames] if chain.filters > 1 else frames
     return [
-        Map(
+        FeatureMap(
             name,
             [f._replace(values=f.values[..., index, None]) for f in frames]
             if chain.filters > 1

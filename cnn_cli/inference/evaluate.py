@@ -12,10 +12,10 @@ from cnn_cli.backends.devices import usable_cores
 from cnn_cli.concurrency import in_order
 from cnn_cli.data.datasets.classes import composed
 from cnn_cli.data.datasets.dataset import SPLITS, Dataset, Files, Listing, Split
+from cnn_cli.data.digests import file_digests
 from cnn_cli.data.preprocessing.framing import MOST_READERS, fit, from_black
 from cnn_cli.errors import CnnError, suggest
 from cnn_cli.inference.predict import score
-from cnn_cli.io.digests import file_digests
 from cnn_cli.io.files.inputs import Input, read_file
 from cnn_cli.io.units import PixelRange
 from cnn_cli.models.model import Model

@@ -8,10 +8,10 @@ import numpy as np
 
 from cnn_cli.backends.devices import usable_cores
 from cnn_cli.concurrency import in_order
+from cnn_cli.data.digests import file_digests, picture_digest
 from cnn_cli.data.preprocessing.framing import MOST_READERS, prepare_array, read_input
 from cnn_cli.errors import CnnError
 from cnn_cli.graph.tensors import Tensor
-from cnn_cli.io.digests import file_digests, picture_digest
 from cnn_cli.io.files.inputs import Input
 from cnn_cli.io.images.picture import Picture
 from cnn_cli.io.images.streams import is_piped, may_hold_several, split

@@ -130,7 +130,7 @@ def _check_finite(low: float, high: float, name: str) -> None:
         raise CnnError(f"{name} holds NaN or infinite values", "Remove or replace them.")
 
 
-class Values(NamedTuple):
+class TrainingValues(NamedTuple):
     """What a model's training values were like. The defaults are those of ordinary photos."""
 
     black: float = 0.0
@@ -145,8 +145,8 @@ class Values(NamedTuple):
         numbers = self.black, self.lowest, self.dimmest, self.brightest
         return self.kind in KINDS and all(map(math.isfinite, numbers))
 
-    def joined(self, other: "Values") -> "Values":
-        return Values(
+    def joined(self, other: "TrainingValues") -> "TrainingValues":
+        return TrainingValues(
             self.black,
             max(self.kind, other.kind, key=KINDS.index),
             min(self.lowest, other.lowest),
@@ -160,7 +160,7 @@ class Units(NamedTuple):
 
     scale: float = 255.0
     """From black to white."""
-    values: Values = Values()
+    values: TrainingValues = TrainingValues()
     stated: PixelRange | None = None
     """What --pixel-range says of the values to be read."""
     settled: str = ""
@@ -175,7 +175,7 @@ class Units(NamedTuple):
             for it in (levels.lowest, levels.dimmest, levels.brightest)
         )
         kind = "real" if levels.kind == "signed" and black < 0 else levels.kind
-        return cls(white - black, Values(black, kind, min(lowest, 0), dimmest, brightest))
+        return cls(white - black, TrainingValues(black, kind, min(lowest, 0), dimmest, brightest))
 
     @property
     def own(self) -> PixelRange:

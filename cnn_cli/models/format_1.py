@@ -7,7 +7,7 @@ from typing import Any
 from cnn_cli.errors import CnnError
 from cnn_cli.graph.serialization import to_records
 from cnn_cli.graph.tensors import Shape
-from cnn_cli.io.units import Values
+from cnn_cli.io.units import TrainingValues
 
 _MOST_CHARACTERS = 1_000_000
 """Room for the longest --arch with all its arguments written out."""
@@ -43,9 +43,11 @@ def upgrade_export(
         return record
     scale, seen = record["scale"], record["seen"]
     if scale > 1 and scale * (max(mean) + 2 * max(std)) > _BRIGHT:
-        values = Values(kind="8-bit" if scale == 255 else "whole")
+        values = TrainingValues(kind="8-bit" if scale == 255 else "whole")
     else:
         spread = _DEVIATIONS * max(std)
-        values = Values(0, "real", min(min(mean) - spread, 0), 0, max((max(mean) + spread) / 2, 1))
+        values = TrainingValues(
+            0, "real", min(min(mean) - spread, 0), 0, max((max(mean) + spread) / 2, 1)
+        )
     count = len(base64.b64decode(seen)) // 4
     return record | {"task": {"kind": "classify"}, "values": values._asdict(), "seen_count": count}

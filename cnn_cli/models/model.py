@@ -20,7 +20,7 @@ from cnn_cli.graph.graph import Graph
 from cnn_cli.graph.serialization import from_records, to_records
 from cnn_cli.graph.tensors import Tensor
 from cnn_cli.io.files.atomic import is_special, write_whole
-from cnn_cli.io.units import PixelRange, Units, Values
+from cnn_cli.io.units import PixelRange, TrainingValues, Units
 from cnn_cli.models import format_1
 from cnn_cli.tasks.task import Task, task_from, task_record
 
@@ -52,7 +52,7 @@ class Preprocessing:
     """From black to white, in the training data's values."""
     framing: str
     """How a picture is fitted to the input: one of FRAMINGS."""
-    values: Values = Values()  # noqa: RUF009
+    values: TrainingValues = TrainingValues()  # noqa: RUF009
     stated: PixelRange | None = None
     """What --pixel-range says of this run's inputs. It is not stored."""
 
@@ -73,7 +73,7 @@ class Preprocessing:
         offset = (self.values.black - stated.black) / stated.scale
         mean = tuple(it * gain + offset for it in self.mean)
         std = tuple(it * gain for it in self.std)
-        values = Values(stated.black, "real", dimmest=0)
+        values = TrainingValues(stated.black, "real", dimmest=0)
         return Preprocessing(mean, std, stated.scale, self.framing, values, stated)
 
     @classmethod
@@ -176,10 +176,10 @@ def with_history(model: Model, record: dict[str, Any]) -> Model:
     """The reverse of `history_of`, but for the task."""
     steps = model.preprocessing
     stored = record["values"]
-    numbers = {key: float(stored[key]) for key in Values._fields if key != "kind"}
+    numbers = {key: float(stored[key]) for key in TrainingValues._fields if key != "kind"}
     return replace(
         model,
-        preprocessing=replace(steps, values=Values(kind=stored["kind"], **numbers)),
+        preprocessing=replace(steps, values=TrainingValues(kind=stored["kind"], **numbers)),
         trained_on=str(record["trained_on"]),
         seen=base64.b64decode(record["seen"]),
         seen_count=int(record["seen_count"]),

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cnn_cli.data.datasets import Dataset, Listing, find_dataset
+from cnn_cli.data.digests import digest
 from cnn_cli.data.loading import load, native_shape, resized_bytes, units_of
 from cnn_cli.data.near_copies import exact_copies, near_copies
 from cnn_cli.data.splitting import USUAL_HELD_OUT, hold_out, measure
@@ -16,7 +17,6 @@ from cnn_cli.geometry import format_shape
 from cnn_cli.graph.graph import Graph
 from cnn_cli.graph.serialization import to_records
 from cnn_cli.graph.tensors import Shape
-from cnn_cli.io.digests import digest
 from cnn_cli.io.units import PixelRange, Units, UnknownUnitsError
 from cnn_cli.models.model import Model, Preprocessing
 from cnn_cli.models.onnx_overrides import OnnxOverrides

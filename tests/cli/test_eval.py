@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 from rich.cells import cell_len
 
+from cnn_cli.data.digests import digest
 from cnn_cli.graph.tensors import Shape
 from cnn_cli.inference import predict
-from cnn_cli.io.digests import digest
 from cnn_cli.models.model import Model, Preprocessing, fingerprints, save_model
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import build

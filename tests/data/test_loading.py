@@ -11,12 +11,12 @@ from PIL import Image
 from cnn_cli.concurrency import in_order
 from cnn_cli.data import decoding, loader, loading, picture_cache
 from cnn_cli.data.datasets import find_dataset
+from cnn_cli.data.digests import digest
 from cnn_cli.data.loading import load, native_shape
 from cnn_cli.data.preprocessing.framing import prepare_array, read_input, to_unit
 from cnn_cli.data.sample_stats import SampleStats
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.graph.tensors import Shape
-from cnn_cli.io.digests import digest
 from cnn_cli.io.units import Units, levels_of
 from tests.data.test_preprocessing import model
 

@@ -183,12 +183,12 @@ def test_only_a_full_disk_ends_a_batch(cnn, monkeypatch, failure, words, left):
 
 
 def test_a_batch_goes_on_after_a_file_too_large_for_memory(cnn, monkeypatch):
-    def read(stored, name, *rest, read=workflow.read_source):
+    def read(stored, name, *rest, read=workflow.read_input):
         if name == "a.png":
             raise MemoryError
         return read(stored, name, *rest)
 
-    monkeypatch.setattr(workflow, "read_source", read)
+    monkeypatch.setattr(workflow, "read_input", read)
     outcome = cnn("pool", picture("a.png"), picture("b.png"), "-o", "out/")
     assert ("a.png: out of memory" in outcome.err, files("out")) == (True, ["b.png"])
 
@@ -219,8 +219,8 @@ def test_a_closed_pipe_ends_quietly(samples):
 
 def test_a_batch_on_the_gpu_keeps_several_files_in_hand(cnn, strict_cupy, monkeypatch):
     # Each reader waits for a second one, so one file at a time would break the barrier.
-    together, read = threading.Barrier(2, timeout=20), workflow.read_source
-    monkeypatch.setattr(workflow, "read_source", lambda *it: (together.wait(), read(*it))[1])
+    together, read = threading.Barrier(2, timeout=20), workflow.read_input
+    monkeypatch.setattr(workflow, "read_input", lambda *it: (together.wait(), read(*it))[1])
     for name in "ab":
         np.save(f"{name}.npy", np.full((4, 4), ord(name), np.float32))
     outcome = cnn("pool", "a.npy", "b.npy", "-o", "out/", "--gpu", "--threads", 2)

@@ -9,7 +9,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from cnn_cli.io.digests import file_digests, pixel_digest
+from cnn_cli.data.digests import file_digests, pixel_digest
 from cnn_cli.models.model import load_model
 
 QUICK = "--epochs", 1, "--augment", "none", "--threads", 1, "--json"

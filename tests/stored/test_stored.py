@@ -13,8 +13,8 @@ from PIL import Image
 from safetensors import safe_open
 
 from cnn_cli.data.datasets import find_dataset
+from cnn_cli.data.digests import digest
 from cnn_cli.graph.ops import OPS
-from cnn_cli.io.digests import digest
 from cnn_cli.models import model as models
 from cnn_cli.models.sources import open_model
 from cnn_cli.parallel.team import ALONE

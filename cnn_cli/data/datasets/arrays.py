@@ -45,11 +45,11 @@ def check_size(name: str, shape: Sequence[int], itemsize: int) -> None:
         )
 
 
-def assemble(name: str, stored: SplitArrays, for_training: bool = True) -> Dataset:
-    stored = {split: stored[split] for split in SPLITS if split in stored}
-    images = {split: NamedArray(x.name, _channels_last(x)) for split, (x, _) in stored.items()}
-    labels = {split: _label_names(y) for split, (_, y) in stored.items()}
-    named = {split: (stored[split][1].name, names) for split, (names, _) in labels.items()}
+def assemble(name: str, arrays: SplitArrays, for_training: bool = True) -> Dataset:
+    arrays = {split: arrays[split] for split in SPLITS if split in arrays}
+    images = {split: NamedArray(x.name, _channels_last(x)) for split, (x, _) in arrays.items()}
+    labels = {split: _label_names(y) for split, (_, y) in arrays.items()}
+    named = {split: (arrays[split][1].name, names) for split, (names, _) in labels.items()}
     classes = choose_classes(named, for_training)
     first = next(iter(images.values()))
     units = _common_units(first, images)
@@ -58,7 +58,7 @@ def assemble(name: str, stored: SplitArrays, for_training: bool = True) -> Datas
     splits = {}
     for split, x in images.items():
         names, picks = labels[split]
-        y_name = stored[split][1].name
+        y_name = arrays[split][1].name
         if len(x.array) != len(picks):
             raise CnnError(
                 f"{x.name} has {len(x.array):,} pictures but {y_name} has {len(picks):,} labels"
@@ -79,8 +79,8 @@ def assemble(name: str, stored: SplitArrays, for_training: bool = True) -> Datas
     return Dataset(name, classes, train, *held_out, units.scale, "resize", units.values, saved_as)
 
 
-def _channels_last(stored: NamedArray) -> np.ndarray:
-    name, x = stored
+def _channels_last(arrays: NamedArray) -> np.ndarray:
+    name, x = arrays
     if x.dtype.kind not in "buif":
         raise CnnError(f"{name} holds {x.dtype.name} values, not pixels")
     if not x.size:
@@ -125,9 +125,9 @@ def is_eight_bit(x: np.ndarray) -> bool:
     return bool(x.min() >= 0 and x.max() <= 255 and np.array_equal(x, x.astype(np.uint8)))
 
 
-def _label_names(stored: NamedArray) -> tuple[list[str], np.ndarray]:
+def _label_names(arrays: NamedArray) -> tuple[list[str], np.ndarray]:
     """The distinct labels as text, and which of them each picture has."""
-    name, y = stored
+    name, y = arrays
     if not y.size:
         raise CnnError(f"{name} is empty")
     if y.ndim == 2 and 1 in y.shape:

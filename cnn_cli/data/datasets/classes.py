@@ -19,7 +19,7 @@ _SPLIT = re.compile(
     re.IGNORECASE,
 )
 
-Labelled = list[tuple[str, str]]
+LabelledPaths = list[tuple[str, str]]
 """Each file's path and label."""
 
 
@@ -69,7 +69,7 @@ def choose_classes(
 
 
 def make_listing(
-    name: str, splits: Mapping[str, tuple[str, Labelled]], for_training: bool
+    name: str, splits: Mapping[str, tuple[str, LabelledPaths]], for_training: bool
 ) -> Listing:
     """From what each split is called and its files."""
     named = {
@@ -79,7 +79,7 @@ def make_listing(
     classes = choose_classes(named, for_training)
     index_of = {label: index for index, label in enumerate(classes)}
 
-    def files(labelled: Labelled) -> Files:
+    def files(labelled: LabelledPaths) -> Files:
         labels = np.array([index_of[label] for _, label in labelled], np.int32)
         return Files([path for path, _ in labelled], labels)
 

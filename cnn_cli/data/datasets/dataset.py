@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from cnn_cli.io.digests import digest, pixel_digests
-from cnn_cli.io.units import Levels, Values, levels_of_many
+from cnn_cli.data.digests import digest, pixel_digests
+from cnn_cli.io.units import Levels, TrainingValues, levels_of_many
 from cnn_cli.tasks.metrics import Pictures
 from cnn_cli.tasks.task import Classification, Task
 
@@ -77,7 +77,7 @@ class Dataset:
     scale: float
     """What to divide the stored pixels by to reach 0-1."""
     framing: str
-    values: Values = Values()  # noqa: RUF009
+    values: TrainingValues = TrainingValues()  # noqa: RUF009
     saved_as: str = "uint8"
     """The arrays' type before they were made uint8 or float32."""
 

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Collection
 
-from cnn_cli.data.datasets.classes import Labelled, composed, make_listing, split_called
+from cnn_cli.data.datasets.classes import LabelledPaths, composed, make_listing, split_called
 from cnn_cli.data.datasets.dataset import SPLITS, UNSURE, Listing
 from cnn_cli.errors import CnnError
 from cnn_cli.io.files.results import left_out
@@ -27,7 +27,7 @@ def list_folders(name: str, root: Folder, for_training: bool, notify: Notify) ->
     while not (folders := _split_folders(top, notify)) and _is_wrapper(top):
         top = top.filled[0]
         notify(f"Reading {top.path}, the only folder there with pictures.")
-    splits: dict[str, tuple[str, Labelled]] = {}
+    splits: dict[str, tuple[str, LabelledPaths]] = {}
     known: set[str] = set()
     for split, folder in (folders or {"train": top}).items():
         while folders and _is_wrapper(folder) and composed(folder.filled[0].name) not in known:
@@ -93,7 +93,7 @@ def _is_unlabelled(folder: Folder, known: Collection[str]) -> bool:
     return not names or bool(is_placeholder and composed(folder.filled[0].name) not in known)
 
 
-def _labelled(folder: Folder, notify: Notify) -> Labelled:
+def _labelled(folder: Folder, notify: Notify) -> LabelledPaths:
     if folder.pictures:
         count, example = len(folder.pictures), folder.pictures[0]
         notify(f"Left out pictures that are in no class's folder: {count:,}, as {example}.")

@@ -26,7 +26,7 @@ _JUDGED_ROWS = 500
 TO_SPACES = str.maketrans("[](),;\n", " " * 7)
 
 
-class Layout(NamedTuple):
+class PixelLayout(NamedTuple):
     first: int
     """The index of the line that has the first picture."""
     header: Row
@@ -62,7 +62,7 @@ def _heads_attributes(header: Row, below: Row) -> bool:
     return is_narrow and 2 * len(words) > len(below.cells) == len(header.cells)
 
 
-def find_layout(table: Table, label_column: str | None, notify: Notify) -> Layout:
+def find_layout(table: Table, label_column: str | None, notify: Notify) -> PixelLayout:
     sample = list(islice(table.rows(), SAMPLED_ROWS))
     start = _first_picture(sample) or 0
     row, above = sample[start], sample[start - 1] if start else NO_HEADER
@@ -85,7 +85,7 @@ def find_layout(table: Table, label_column: str | None, notify: Notify) -> Layou
         count = len(pixels)
     if label is not None and label in pixels:
         raise _among_pixels(header, label)
-    return Layout(first, header, width, pixels, count, label)
+    return PixelLayout(first, header, width, pixels, count, label)
 
 
 def _numbered_columns(header: Row, width: int) -> range:

@@ -11,7 +11,7 @@ from cnn_cli.data.datasets.arrays import NamedArray, SplitArrays, is_eight_bit
 from cnn_cli.data.datasets.columns import (
     read_labels,
 )
-from cnn_cli.data.datasets.pixel_layout import TO_SPACES, Layout, find_layout, square_side
+from cnn_cli.data.datasets.pixel_layout import TO_SPACES, PixelLayout, find_layout, square_side
 from cnn_cli.data.datasets.table import Row, Table
 from cnn_cli.errors import CnnError
 from cnn_cli.io.matrices import text
@@ -75,7 +75,7 @@ def _order(headings: list[str], count: int) -> np.ndarray | slice:
 
 
 def _read_columns(
-    table: Table, start: int, stop: int, layout: Layout
+    table: Table, start: int, stop: int, layout: PixelLayout
 ) -> tuple[list[Row], np.ndarray]:
     """The rows in a range of lines, without their pixels; and those."""
     columns, width, ends = layout.pixels, layout.width, table.separator + " "
@@ -101,7 +101,7 @@ def _read_columns(
 
 
 def _read_cells(
-    table: Table, start: int, stop: int, layout: Layout
+    table: Table, start: int, stop: int, layout: PixelLayout
 ) -> tuple[list[Row], np.ndarray]:
     """The same, where one cell holds a picture."""
     rows, column = _checked_rows(table, start, stop, layout), layout.pixels.start
@@ -121,7 +121,7 @@ def _read_cells(
     return bare, _floats(values)
 
 
-def _checked_rows(table: Table, start: int, stop: int, layout: Layout) -> list[Row]:
+def _checked_rows(table: Table, start: int, stop: int, layout: PixelLayout) -> list[Row]:
     """Tables that were joined repeat their header."""
     rows = [row for row in table.rows(start, stop) if row.cells != layout.header.cells]
     for row in rows:

@@ -38,7 +38,7 @@ class Guarded(Algorithm):
         return (self.quick if float(xp.abs(block).max()) < LARGEST_SAFE else self.safe)(xp, block)
 
 
-class Need(NamedTuple):
+class Workload(NamedTuple):
     """All about a frame that the choice depends on."""
 
     window: Window
@@ -51,9 +51,9 @@ class Need(NamedTuple):
     start: Start | None
 
 
-def algorithms_for(kernel: Kernel, need: Need) -> tuple[list[Algorithm], float | None]:
+def algorithms_for(kernel: Kernel, workload: Workload) -> tuple[list[Algorithm], float | None]:
     """One for each part of the kernel; and if they work in int16, what a 1 of theirs is worth."""
-    (window, outputs, largest, has_alpha, is_whole, start), weights = need, kernel.weights[:, 0]
+    (window, outputs, largest, has_alpha, is_whole, start), weights = workload, kernel.weights[:, 0]
     if kernel.kind == "layer":
         return [Products(kernel.weights, window)], None
     if start and not has_alpha:

@@ -11,7 +11,7 @@ from cnn_cli.errors import UsageError
 LONGEST_SIDE = 2049
 
 
-class Named(NamedTuple):
+class NamedKernel(NamedTuple):
     summary: str
     weights: Callable[..., ArrayLike] | ArrayLike
     """HxW; or two of those, for the magnitude of their results; or a function that gives either."""
@@ -102,29 +102,29 @@ _SIGMA = ("SIGMA", 1.0)
 _ANGLE = ("ANGLE", 0.0)
 
 NAMED = {
-    "identity": Named("changes nothing", [[1]]),
-    "edge": Named("outlines, in every direction", [[-1, -1, -1], [-1, 8, -1], [-1, -1, -1]]),
-    "sobel": Named("the gradient's magnitude", _SOBEL),
-    "sobel-x": Named("the change from left to right", _SOBEL[0], signed=True),
-    "sobel-y": Named("the change from top to bottom", _SOBEL[1], signed=True),
-    "prewitt": Named("the gradient's magnitude, rows weighed alike", _gradient([1, 1, 1])),
-    "scharr": Named("the gradient's magnitude, truest on diagonals", _gradient([3, 10, 3])),
-    "laplacian": Named("the second derivative", [[0, 1, 0], [1, -4, 1], [0, 1, 0]]),
-    "sharpen": Named("crisper detail", [[0, -1, 0], [-1, 5, -1], [0, -1, 0]]),
-    "unsharp": Named("adds back what a blur would remove", _unsharp, (_SIGMA, ("AMOUNT", 1))),
-    "emboss": Named("a relief", [[-2, -1, 0], [-1, 0, 1], [0, 1, 2]], signed=True),
-    "blur": Named("a slight blur", np.outer([1, 2, 1], [1, 2, 1]) / 16),
-    "box": Named("the mean of a square", _box, (("SIZE", 3),)),
-    "gaussian": Named("a smooth blur that reaches 4 SIGMA", _gaussian, (_SIGMA,)),
-    "log": Named("Laplacian of Gaussian: blobs", _laplacian_of_gaussian, (_SIGMA,), True),
-    "dog": Named(
+    "identity": NamedKernel("changes nothing", [[1]]),
+    "edge": NamedKernel("outlines, in every direction", [[-1, -1, -1], [-1, 8, -1], [-1, -1, -1]]),
+    "sobel": NamedKernel("the gradient's magnitude", _SOBEL),
+    "sobel-x": NamedKernel("the change from left to right", _SOBEL[0], signed=True),
+    "sobel-y": NamedKernel("the change from top to bottom", _SOBEL[1], signed=True),
+    "prewitt": NamedKernel("the gradient's magnitude, rows weighed alike", _gradient([1, 1, 1])),
+    "scharr": NamedKernel("the gradient's magnitude, truest on diagonals", _gradient([3, 10, 3])),
+    "laplacian": NamedKernel("the second derivative", [[0, 1, 0], [1, -4, 1], [0, 1, 0]]),
+    "sharpen": NamedKernel("crisper detail", [[0, -1, 0], [-1, 5, -1], [0, -1, 0]]),
+    "unsharp": NamedKernel("adds back what a blur would remove", _unsharp, (_SIGMA, ("AMOUNT", 1))),
+    "emboss": NamedKernel("a relief", [[-2, -1, 0], [-1, 0, 1], [0, 1, 2]], signed=True),
+    "blur": NamedKernel("a slight blur", np.outer([1, 2, 1], [1, 2, 1]) / 16),
+    "box": NamedKernel("the mean of a square", _box, (("SIZE", 3),)),
+    "gaussian": NamedKernel("a smooth blur that reaches 4 SIGMA", _gaussian, (_SIGMA,)),
+    "log": NamedKernel("Laplacian of Gaussian: blobs", _laplacian_of_gaussian, (_SIGMA,), True),
+    "dog": NamedKernel(
         "the first Gaussian less the second",
         _difference_of_gaussians,
         (_SIGMA, ("SIGMA", 2)),
         True,
     ),
-    "motion": Named("a blur along a line", _motion, (("LENGTH", 9), _ANGLE)),
-    "gabor": Named("stripes of one spacing", _gabor, (("WAVELENGTH", 8), _ANGLE), True),
+    "motion": NamedKernel("a blur along a line", _motion, (("LENGTH", 9), _ANGLE)),
+    "gabor": NamedKernel("stripes of one spacing", _gabor, (("WAVELENGTH", 8), _ANGLE), True),
 }
 
 

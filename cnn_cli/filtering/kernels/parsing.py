@@ -96,9 +96,9 @@ def parse_kernel(spec: str, layout: str = "oihw", seed: int = 0) -> Kernel:
         if not re.search(r"[/\\]|\.[A-Za-z]\w*+$", spec):
             raise UsageError(f"no kernel is named '{name[:40]}'", _nearest(name))
     path = Path(spec)
-    stored = read_kernel_file(path, layout)
-    kernel = Kernel.of(path.stem, stored.weights)
-    return replace(kernel, users_own=True, bias=(stored.offset,), path=path, note=stored.note)
+    file = read_kernel_file(path, layout)
+    kernel = Kernel.of(path.stem, file.weights)
+    return replace(kernel, users_own=True, bias=(file.offset,), path=path, note=file.note)
 
 
 def _nearest(name: str) -> str:

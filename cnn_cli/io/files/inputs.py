@@ -44,7 +44,7 @@ class Input(NamedTuple):
             raise UsageError("- stands for stdin, but nothing is piped in")
         return _read_to_end(sys.stdin.buffer, "stdin")
 
-    def stored(self) -> FileOrBytes:
+    def file_or_bytes(self) -> FileOrBytes:
         """Its bytes; or its path, if it is a large file that can be read as it is needed."""
         on_disk = self.path and not self.problem and os.access(self.path, os.R_OK)
         if self.path and on_disk and os.path.getsize(self.path) > PIECE_BYTES:

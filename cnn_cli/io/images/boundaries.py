@@ -29,7 +29,7 @@ _TIFF_LINKS = (330, 34665, 34853, 40965)
 """The tags that lead to further directories: sub-pictures, EXIF, GPS and interoperability."""
 
 
-class Buffer:
+class StreamBuffer:
     """A stream's unread start. Asking for more than it will ever hold raises EOFError."""
 
     def __init__(self, stream: Any, name: str, limit: float = inf) -> None:
@@ -85,7 +85,7 @@ class Buffer:
         return taken
 
 
-def picture_end(buffer: Buffer, format: str) -> int:
+def picture_end(buffer: StreamBuffer, format: str) -> int:
     """A picture that is cut short or malformed runs to the end, and its decoder says why."""
     with suppress(EOFError, ValueError, KeyError, OverflowError, struct.error):
         return buffer.need(_ENDS.get(format, _pnm_end)(buffer))
@@ -111,7 +111,7 @@ class JpegFile(NamedTuple):
         return _EXIF_OR_XMP in self.markers and is_smaller and not is_file
 
 
-def walk_jpeg(buffer: Buffer) -> JpegFile:
+def walk_jpeg(buffer: StreamBuffer) -> JpegFile:
     """Segments are stepped over by their lengths, since EXIF holds a whole JPEG as a thumbnail."""
     place, markers = 2, set[int]()
     size: tuple[int, ...] = ()
@@ -138,14 +138,14 @@ def walk_jpeg(buffer: Buffer) -> JpegFile:
 def _mpf_lengths(index: bytes) -> list[int]:
     """A Multi-Picture index is laid out as a TIFF, with 16 bytes for each picture."""
     with suppress(EOFError, KeyError, struct.error):
-        tiff = _Tiff(buffer := Buffer(BytesIO(index), "MPF"))
+        tiff = _Tiff(buffer := StreamBuffer(BytesIO(index), "MPF"))
         start, count, _ = tiff.directory(tiff.first)[0][_MPF_INDEX]
         return list(buffer.unpack(f"{tiff.order}{count // 4}I", start)[5::4])
     return []
 
 
 class _Tiff:
-    def __init__(self, buffer: Buffer) -> None:
+    def __init__(self, buffer: StreamBuffer) -> None:
         self.buffer, self.order = buffer, "<" if buffer.read(0, 2) == b"II" else ">"
         is_big = b"+" in buffer.read(2, 2)
         self.counter, self.offset, self.width = ("Q", "Q", 8) if is_big else ("H", "I", 4)
@@ -170,7 +170,7 @@ class _Tiff:
         return tags, place
 
 
-def _tiff_end(buffer: Buffer) -> int:
+def _tiff_end(buffer: StreamBuffer) -> int:
     """A TIFF has no mark at its end, so it is the furthest place that anything points to."""
     tiff, end, work = _Tiff(buffer), 0, 0
     waiting, seen = [tiff.first], {0}
@@ -196,7 +196,7 @@ def _tiff_end(buffer: Buffer) -> int:
     return end
 
 
-def _png_end(buffer: Buffer) -> int:
+def _png_end(buffer: StreamBuffer) -> int:
     place, kind = 8, b""
     while kind != b"IEND":
         length, kind = buffer.unpack(">I4s", place)
@@ -206,11 +206,11 @@ def _png_end(buffer: Buffer) -> int:
     return place
 
 
-def _webp_end(buffer: Buffer) -> int:
+def _webp_end(buffer: StreamBuffer) -> int:
     return 8 + buffer.unpack("<I", 4)[0]
 
 
-def _bmp_end(buffer: Buffer) -> int:
+def _bmp_end(buffer: StreamBuffer) -> int:
     """Some programs leave the file's stated length 0, or leave its header out of it."""
     length, start, header = buffer.unpack("<I4xII", 2)
     width, height, bits = buffer.unpack("<HH2xH" if header == 12 else "<ii2xH", 18)
@@ -222,7 +222,7 @@ def _bmp_end(buffer: Buffer) -> int:
     return max(length, start + packed)
 
 
-def _boxes_end(buffer: Buffer) -> int:
+def _boxes_end(buffer: StreamBuffer) -> int:
     """An AVIF or HEIC file is known to have ended only when the next begins."""
     place = 0
     while True:
@@ -235,11 +235,11 @@ def _boxes_end(buffer: Buffer) -> int:
         place += length
 
 
-def gif_screen_end(buffer: Buffer) -> int:
+def gif_screen_end(buffer: StreamBuffer) -> int:
     return 13 + _palette_bytes(buffer.read(10, 1)[0])
 
 
-def gif_blocks_end(buffer: Buffer, place: int) -> int:
+def gif_blocks_end(buffer: StreamBuffer, place: int) -> int:
     while (kind := buffer.read(place, 1)) != b";":
         place += 1
         if kind == b",":
@@ -257,7 +257,7 @@ def _palette_bytes(flags: int) -> int:
     return 6 << (flags & 7) if flags & 128 else 0
 
 
-def _pnm_end(buffer: Buffer) -> int:
+def _pnm_end(buffer: StreamBuffer) -> int:
     kind = buffer.read(1, 1)
     if kind in b"123":
         # Numbers in text run up to the next picture.
@@ -283,7 +283,7 @@ def _pnm_end(buffer: Buffer) -> int:
     return place + 1 + width * height * (3 if kind in b"6F" else 1) * sample_bytes
 
 
-def pam_header(buffer: Buffer) -> tuple[int, int, int, int, int]:
+def pam_header(buffer: StreamBuffer) -> tuple[int, int, int, int, int]:
     """Where the pixels start, and their width, height, channels and greatest value."""
     start = buffer.find(rb"\n", buffer.find(rb"\nENDHDR", 0) + 1) + 1
     fields = dict(re.findall(rb"(?m)^[ \t]*+(\w++)[ \t]++(\d++)", buffer.read(0, start)))
@@ -294,12 +294,12 @@ def pam_header(buffer: Buffer) -> tuple[int, int, int, int, int]:
     return start, width, height, depth, top
 
 
-def _pam_end(buffer: Buffer) -> int:
+def _pam_end(buffer: StreamBuffer) -> int:
     start, width, height, depth, top = pam_header(buffer)
     return start + width * height * depth * (1 + (top > 255))
 
 
-_ENDS: dict[str, Callable[[Buffer], int]] = {
+_ENDS: dict[str, Callable[[StreamBuffer], int]] = {
     "png": _png_end,
     "tiff": _tiff_end,
     "webp": _webp_end,

@@ -14,10 +14,10 @@ from cnn_cli.io.files.contents import FileOrBytes, contents
 from cnn_cli.io.images.picture import MAX_PIXELS, Picture
 from cnn_cli.io.images.rows import whole
 
-__all__ = ["FORMATS", "SUFFIXES", "Format", "Picture", "format_of", "read_picture"]
+__all__ = ["FORMATS", "SUFFIXES", "Picture", "PictureFormat", "format_of", "read_picture"]
 
 
-class Format(NamedTuple):
+class PictureFormat(NamedTuple):
     name: str
     suffixes: tuple[str, ...]
     signature: bytes
@@ -38,8 +38,8 @@ class Format(NamedTuple):
 
 _INTEGERS = ("uint8", "uint16")
 FORMATS = (
-    Format("png", (".png", ".apng"), rb"\x89PNG", _INTEGERS),
-    Format(
+    PictureFormat("png", (".png", ".apng"), rb"\x89PNG", _INTEGERS),
+    PictureFormat(
         "jpeg",
         (".jpg", ".jpeg", ".jpe", ".jfif"),
         rb"\xff\xd8",
@@ -47,19 +47,23 @@ FORMATS = (
         frames=False,
         longest_side=65500,
     ),
-    Format("tiff", (".tif", ".tiff"), rb"II[*+]\0|MM\0[*+]", (*_INTEGERS, "float32", "float64")),
-    Format("webp", (".webp",), rb"RIFF....WEBP", longest_side=16383),
-    Format("gif", (".gif",), rb"GIF8[79]a", longest_side=65535),
-    Format("bmp", (".bmp",), rb"BM.{12}[\x0c-\x7c]\0\0\0", alpha=False, frames=False),
-    Format("ppm", (".ppm",), rb"P[36]\s", _INTEGERS, False, False, module="pnm", colours=3),
-    Format(
+    PictureFormat(
+        "tiff", (".tif", ".tiff"), rb"II[*+]\0|MM\0[*+]", (*_INTEGERS, "float32", "float64")
+    ),
+    PictureFormat("webp", (".webp",), rb"RIFF....WEBP", longest_side=16383),
+    PictureFormat("gif", (".gif",), rb"GIF8[79]a", longest_side=65535),
+    PictureFormat("bmp", (".bmp",), rb"BM.{12}[\x0c-\x7c]\0\0\0", alpha=False, frames=False),
+    PictureFormat("ppm", (".ppm",), rb"P[36]\s", _INTEGERS, False, False, module="pnm", colours=3),
+    PictureFormat(
         "pgm", (".pgm", ".pbm"), rb"P[1245]\s", _INTEGERS, False, False, module="pnm", colours=1
     ),
-    Format("pnm", (".pnm",), rb"P[1-6]\s", _INTEGERS, False, False),
-    Format("pfm", (".pfm",), rb"P[Ff]\s", ("float32",), False, False, module="pnm"),
-    Format("pam", (".pam",), rb"P7\r?\n", _INTEGERS, frames=False),
-    Format("avif", (".avif",), rb"....ftyp(....){0,7}?avi[fs]", _INTEGERS, longest_side=16384),
-    Format("heic", (".heic", ".heif"), rb"....ftyp(he[iv][cxms]|mif1|msf1)", ()),
+    PictureFormat("pnm", (".pnm",), rb"P[1-6]\s", _INTEGERS, False, False),
+    PictureFormat("pfm", (".pfm",), rb"P[Ff]\s", ("float32",), False, False, module="pnm"),
+    PictureFormat("pam", (".pam",), rb"P7\r?\n", _INTEGERS, frames=False),
+    PictureFormat(
+        "avif", (".avif",), rb"....ftyp(....){0,7}?avi[fs]", _INTEGERS, longest_side=16384
+    ),
+    PictureFormat("heic", (".heic", ".heif"), rb"....ftyp(he[iv][cxms]|mif1|msf1)", ()),
 )
 SUFFIXES = {suffix: format for format in FORMATS for suffix in format.suffixes}
 HEADER_BYTES = 64
@@ -79,24 +83,24 @@ class UnreadableError(CnnError):
     """It names the file, since it may be raised long after the file was opened."""
 
 
-def format_of(data: bytes) -> Format | None:
+def format_of(data: bytes) -> PictureFormat | None:
     """The format that a file's first bytes announce, whatever the file is called."""
     return next((each for each in FORMATS if re.match(each.signature, data, re.DOTALL)), None)
 
 
 def read_picture(
-    stored: FileOrBytes, name: str, max_pixels: int = MAX_PIXELS, enough: int = 0
+    file: FileOrBytes, name: str, max_pixels: int = MAX_PIXELS, enough: int = 0
 ) -> Picture:
     """Decode the first frame alone, as an array. Every failure is a CnnError that names `name`.
 
     If `enough` is given, a JPEG may come out smaller, with at least that many pixels a side.
     """
-    picture = open_picture(stored, name, max_pixels, enough, first_only=True)
+    picture = open_picture(file, name, max_pixels, enough, first_only=True)
     return replace(picture, frames=[whole(picture.pixels)])
 
 
 def open_picture(
-    stored: FileOrBytes,
+    file: FileOrBytes,
     name: str,
     max_pixels: int = MAX_PIXELS,
     enough: int = 0,
@@ -104,7 +108,7 @@ def open_picture(
 ) -> Picture:
     """Every frame. They may be Rows, which meet any damage only as they are read."""
     with _failures_named(name, "picture"):
-        header = contents(stored, HEADER_BYTES)
+        header = contents(file, HEADER_BYTES)
     if not header:
         raise CnnError(f"{name} is empty")
     format = format_of(header)
@@ -119,7 +123,7 @@ def open_picture(
     with guard():
         options = {"first_only": first_only} if format.frames else {}
         reduced = {"enough": enough} if format.name == "jpeg" else {}
-        picture = format.codec.read(stored, max_pixels, **options, **reduced)
+        picture = format.codec.read(file, max_pixels, **options, **reduced)
     for frame in picture.frames:
         if origin := getattr(frame, "origin", None):
             origin.guard = guard

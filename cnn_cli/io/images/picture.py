@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cnn_cli.errors import CnnError
-from cnn_cli.io.images.rows import Pixels, Rows, copy, mapped, whole
+from cnn_cli.io.images.rows import LazyPixels, Pixels, copy, mapped, whole
 
 MAX_PIXELS = 1_000_000_000
 MILLIMETRES_PER_INCH = 25.4
@@ -96,7 +96,7 @@ def joined(pictures: list[Picture]) -> Picture:
     return replace(pictures[0], frames=frames, has_alpha=has_alpha)
 
 
-def with_opaque_alpha(pixels: Pixels, opaque: float | None = None) -> Rows:
+def with_opaque_alpha(pixels: Pixels, opaque: float | None = None) -> LazyPixels:
     level = white(pixels.dtype) if opaque is None else opaque
 
     def extend(rows: np.ndarray) -> np.ndarray:

@@ -31,9 +31,9 @@ def prefetch_png(path: Path) -> Iterator[None]:
         yield
 
 
-def claim(stored: FileOrBytes) -> Prefetch | None:
+def claim(file: FileOrBytes) -> Prefetch | None:
     """The file's decoding, if it has begun. Its strips must be taken before any later rows."""
-    return _begun.pop(stored, None) if isinstance(stored, Path) else None
+    return _begun.pop(file, None) if isinstance(file, Path) else None
 
 
 def _begin(path: Path, stack: ExitStack) -> None:

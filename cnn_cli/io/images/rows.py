@@ -16,10 +16,10 @@ Pixels = Any
 """HxWxC values: a NumPy array, or Rows."""
 Fetch = Callable[[int, int], np.ndarray]
 """Gives the rows from a top to a bottom, which is left out."""
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 
-class Rows:
+class LazyPixels:
     """Stands in for an HxWxC array. `rows[top:bottom]` computes those rows, on any thread."""
 
     def __init__(
@@ -42,7 +42,7 @@ class Rows:
         """Two strips that touch share the work of about this many rows."""
 
     @property
-    def origin(self) -> "Decoded | None":
+    def origin(self) -> "DecoderPixels | None":
         return getattr(self._source, "origin", None)
 
     def __len__(self) -> int:
@@ -60,7 +60,7 @@ class Rows:
         return np.array(whole(self), dtype, copy=copy)
 
 
-class Decoded(Rows):
+class DecoderPixels(LazyPixels):
     """The rows of a decoder that can only go down. Asking for a row long past starts it again."""
 
     def __init__(
@@ -77,7 +77,7 @@ class Decoded(Rows):
         self._failure: Exception | None = None
 
     @property
-    def origin(self) -> "Decoded":
+    def origin(self) -> "DecoderPixels":
         return self
 
     def keep(self, share: float) -> None:
@@ -137,9 +137,9 @@ def margin_of(pixels: Pixels) -> int:
 
 def mapped(
     pixels: Pixels, change: Callable[[np.ndarray], np.ndarray], dtype: Any = None, channels: int = 0
-) -> Rows:
+) -> LazyPixels:
     """`pixels` after a change that treats each pixel alone."""
-    return Rows(
+    return LazyPixels(
         (*pixels.shape[:2], channels or pixels.shape[2]),
         dtype or pixels.dtype,
         lambda top, bottom: change(pixels[top:bottom]),
@@ -149,7 +149,7 @@ def mapped(
     )
 
 
-def stacked(parts: list[Pixels], dtype: Any) -> Rows:
+def stacked(parts: list[Pixels], dtype: Any) -> LazyPixels:
     """Pixels of one height and width, with their channels side by side."""
 
     def fetch(top: int, bottom: int) -> np.ndarray:
@@ -157,19 +157,19 @@ def stacked(parts: list[Pixels], dtype: Any) -> Rows:
         return np.concatenate(strips, axis=2) if len(strips) > 1 else strips[0]
 
     shape = *parts[0].shape[:2], sum(part.shape[2] for part in parts)
-    step = max((part.step for part in parts if isinstance(part, Rows)), default=0)
-    return Rows(shape, dtype, fetch, parts[0], step, max(map(margin_of, parts)))
+    step = max((part.step for part in parts if isinstance(part, LazyPixels)), default=0)
+    return LazyPixels(shape, dtype, fetch, parts[0], step, max(map(margin_of, parts)))
 
 
 def each_strip(
-    pixels: Pixels, work: Callable[[int, np.ndarray], Result], threads: int, step: int = 0
-) -> Iterator[Result]:
+    pixels: Pixels, work: Callable[[int, np.ndarray], T], threads: int, step: int = 0
+) -> Iterator[T]:
     """What `work` makes of each strip and the number of its top row, from the top down."""
     step = step or step_of(pixels)
     if origin := getattr(pixels, "origin", None):
         origin.keep((in_flight(threads) * step + margin_of(pixels)) / len(pixels))
 
-    def strip(top: int) -> Result:
+    def strip(top: int) -> T:
         # NaN and infinity are results like any other.
         with np.errstate(all="ignore"):
             return work(top, pixels[top : top + step])

@@ -20,14 +20,14 @@ from cnn_cli.io.files.atomic import is_special
 from cnn_cli.io.files.contents import contents
 from cnn_cli.io.files.inputs import Input
 from cnn_cli.io.images.boundaries import (
-    Buffer,
     JpegFile,
+    StreamBuffer,
     gif_blocks_end,
     gif_screen_end,
     picture_end,
     walk_jpeg,
 )
-from cnn_cli.io.images.formats import HEADER_BYTES, SUFFIXES, Format, format_of
+from cnn_cli.io.images.formats import HEADER_BYTES, SUFFIXES, PictureFormat, format_of
 
 _NOT_PADDING = re.compile(rb"[^\0\s]")
 _JPEG_START = re.compile(
@@ -39,7 +39,7 @@ _GIF_BLOCK = (b"!\xf9", b",")
 _RESTORE_BACKGROUND = 2
 
 
-def is_netpbm(format: Format | None) -> bool:
+def is_netpbm(format: PictureFormat | None) -> bool:
     """Whether it is one of the formats whose files may hold several pictures in a row."""
     return format is not None and (format.module or format.name) in ("pnm", "pam")
 
@@ -93,7 +93,7 @@ def split(input: Input, intact: bool = False) -> Iterator[bytes]:
     try:
         with ExitStack() as stack:
             stream = stack.enter_context(input.path.open("rb")) if input.path else sys.stdin.buffer
-            pictures = _pictures(buffer := Buffer(stream, input.label, limit))
+            pictures = _pictures(buffer := StreamBuffer(stream, input.label, limit))
             if intact:
                 buffer.received = []
                 start = list(islice(pictures, 2))
@@ -104,7 +104,7 @@ def split(input: Input, intact: bool = False) -> Iterator[bytes]:
         raise CnnError(f"cannot read {input.label}: {error.strerror}") from error
 
 
-def _pictures(buffer: Buffer) -> Iterator[bytes]:
+def _pictures(buffer: StreamBuffer) -> Iterator[bytes]:
     format = _format_at_start(buffer)
     if format is None:
         yield buffer.take(buffer.to_end())
@@ -130,7 +130,7 @@ def _pictures(buffer: Buffer) -> Iterator[bytes]:
         format = following or format
 
 
-def _format_at_start(buffer: Buffer) -> Format | None:
+def _format_at_start(buffer: StreamBuffer) -> PictureFormat | None:
     # A whole picture may be shorter than the longest header, so no more is waited for than needed.
     with suppress(EOFError):
         while not format_of(bytes(buffer.data[:HEADER_BYTES])) and len(buffer.data) < HEADER_BYTES:
@@ -138,20 +138,20 @@ def _format_at_start(buffer: Buffer) -> Format | None:
     return format_of(bytes(buffer.data[:HEADER_BYTES]))
 
 
-def _start_of(format: Format) -> re.Pattern[bytes]:
+def _start_of(format: PictureFormat) -> re.Pattern[bytes]:
     if is_netpbm(format) and format.name != "pam":
         return _PNM_START
     return _JPEG_START if format.name == "jpeg" else re.compile(format.signature, re.DOTALL)
 
 
-def _gif_frames(buffer: Buffer) -> Iterator[bytes]:
+def _gif_frames(buffer: StreamBuffer) -> Iterator[bytes]:
     """After one whole GIF, ffmpeg sends only what has changed, with no header."""
     data = buffer.take(picture_end(buffer, "gif"))
     yield data
     canvas = None
     try:
         while buffer.read(0, 2).startswith(_GIF_BLOCK):
-            screen = data[: gif_screen_end(Buffer(BytesIO(data), buffer.name))]
+            screen = data[: gif_screen_end(StreamBuffer(BytesIO(data), buffer.name))]
             canvas = canvas or _paint(None, data)[1]
             shown, canvas = _paint(canvas, screen + buffer.take(gif_blocks_end(buffer, 0)))
             shown.save(frame := BytesIO(), "PNG", compress_level=0)

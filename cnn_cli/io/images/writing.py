@@ -8,7 +8,7 @@ from typing import BinaryIO
 import numpy as np
 
 from cnn_cli.errors import CnnError, UsageError
-from cnn_cli.io.images.formats import Format
+from cnn_cli.io.images.formats import PictureFormat
 from cnn_cli.io.images.picture import Encoding, Picture, luma, white
 from cnn_cli.io.images.rows import Pixels, mapped
 
@@ -18,7 +18,9 @@ _MOST_DPI = 50_000_000
 """About the most that the fields of PNG and BMP hold."""
 
 
-def pixel_type(format: Format, source: np.dtype, depth: int | None, notes: list[str]) -> np.dtype:
+def pixel_type(
+    format: PictureFormat, source: np.dtype, depth: int | None, notes: list[str]
+) -> np.dtype:
     """The type to write: the one asked for, or else as near the source's as the format allows."""
     title = format.name.upper()
     if depth:
@@ -35,7 +37,7 @@ def pixel_type(format: Format, source: np.dtype, depth: int | None, notes: list[
 
 
 def write_picture(
-    picture: Picture, format: Format, stream: BinaryIO, encoding: Encoding, notes: list[str]
+    picture: Picture, format: PictureFormat, stream: BinaryIO, encoding: Encoding, notes: list[str]
 ) -> None:
     _check(picture, format)
     title, opaque = format.name.upper(), white(picture.pixels.dtype)
@@ -102,7 +104,7 @@ def _grey_or_colour(rows: np.ndarray) -> np.ndarray:
     return rows.repeat(3, axis=2) if rows.shape[2] == 1 else np.rint(luma(rows)).astype(rows.dtype)
 
 
-def _check(picture: Picture, format: Format) -> None:
+def _check(picture: Picture, format: PictureFormat) -> None:
     title, count = format.name.upper(), len(picture.frames)
     height, width, channels = picture.pixels.shape
     if count > 1 and not format.frames:

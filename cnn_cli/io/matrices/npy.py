@@ -13,10 +13,10 @@ from cnn_cli.io.images.picture import MAX_PIXELS, check_size
 SIGNATURE = b"\x93NUMPY"
 
 
-def read_array(stored: FileOrBytes, name: str, max_pixels: int = MAX_PIXELS) -> np.ndarray:
+def read_array(file: FileOrBytes, name: str, max_pixels: int = MAX_PIXELS) -> np.ndarray:
     """An array of real numbers, in this machine's byte order. Nothing in the file is run."""
     try:
-        with opened(stored) as stream:
+        with opened(file) as stream:
             check_shape(_stated_shape(stream), max_pixels)
             array = np.lib.format.read_array(stream, allow_pickle=False)
             if stream.read(len(SIGNATURE)) == SIGNATURE:

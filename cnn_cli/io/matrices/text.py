@@ -21,7 +21,7 @@ MOST_ROWS = 1_000_000
 LONGEST_ROW = LONGEST_TYPED = 10_000_000
 """In characters. What is typed may come from a file too, as a printout in brackets does."""
 
-Line = tuple[str, str]
+TextRow = tuple[str, str]
 """Where it is, for messages, and its text."""
 
 Splitter = Callable[[str, str], list[str]]
@@ -89,7 +89,7 @@ def parse_file(text: str, name: str) -> np.ndarray:
     check_limit(name, len(text), MOST_BYTES, "characters")
     text = _plain(text).rstrip("\n")
     check_limit(name, text.count("\n") + 1, MOST_ROWS, "lines")
-    sections: list[list[Line]] = [[]]
+    sections: list[list[TextRow]] = [[]]
     for index, line in enumerate(text.split("\n"), 1):
         content = _COMMENT.sub("", line) if "#" in line else line
         if _CHANNEL_HEADING.fullmatch(line.strip()):
@@ -132,7 +132,7 @@ def _plain(text: str) -> str:
     return text.replace("\r\n", "\n").translate(_PLAIN)
 
 
-def _is_typed(lines: list[Line], name: str) -> bool:
+def _is_typed(lines: list[TextRow], name: str) -> bool:
     """Whether a file holds what would be typed, as when it comes from echo or the clipboard."""
     first = lines[0][1]
     has_factor = re.match(r"[-+.\de/\s*\u00d7\u00b7]*+[\[\\]", first)
@@ -149,7 +149,7 @@ def _is_typed(lines: list[Line], name: str) -> bool:
     return all(" " in part or part.count(",") > 1 for part in parts if part)
 
 
-def _splitter(lines: list[Line]) -> Splitter:
+def _splitter(lines: list[TextRow]) -> Splitter:
     """How this file's lines become cells, without the empty columns on a spreadsheet's sides."""
     separator = _separator([line for _, line in lines])
     split = partial(_delimited_cells, separator) if separator else _loose_cells
@@ -217,7 +217,7 @@ def _loose_cells(place: str, line: str) -> list[str]:
     return joined.removesuffix(",").split(",")
 
 
-def _refuse_thousands(lines: list[Line], split: Splitter, separator: str) -> None:
+def _refuse_thousands(lines: list[TextRow], split: Splitter, separator: str) -> None:
     """A cell such as 1,100 or 1.100 is refused unless the others show that its mark is decimal."""
 
     def cells(mark: str) -> Iterator[tuple[str, str]]:
@@ -245,7 +245,7 @@ def _refuse_thousands(lines: list[Line], split: Splitter, separator: str) -> Non
         )
 
 
-def _matrix(channels: list[list[Line]], split: Splitter, name: str) -> np.ndarray:
+def _matrix(channels: list[list[TextRow]], split: Splitter, name: str) -> np.ndarray:
     if not all(channels):
         raise CnnError(
             f"{name} has an empty channel" if any(channels) else f"{name} has no numbers"

@@ -10,7 +10,7 @@ from cnn_cli.geometry import format_shape
 from cnn_cli.graph import graph as ours
 from cnn_cli.graph.ops.activations import Sigmoid
 from cnn_cli.graph.ops.linear import Conv, Dense, Flatten
-from cnn_cli.io.units import PixelRange, Values
+from cnn_cli.io.units import PixelRange, TrainingValues
 from cnn_cli.models.model import Model, Preprocessing, check_model
 from cnn_cli.models.onnx import foreign, metadata
 from cnn_cli.models.onnx.file import OnnxFile, UnsupportedError, reading
@@ -74,7 +74,7 @@ def _reading_as_given(model: Model, given: PixelRange | None) -> Model:
     if given is None:
         return model
     stated = None if given in foreign.GRAPH_RANGES else given
-    steps = replace(model.preprocessing, values=Values(dimmest=0), stated=stated)
+    steps = replace(model.preprocessing, values=TrainingValues(dimmest=0), stated=stated)
     return replace(model, preprocessing=steps)
 
 

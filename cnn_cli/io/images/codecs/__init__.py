@@ -1,1 +1,1 @@
-"""A module for each picture format: `read(stored, max_pixels)` and, for most, `write`."""
+"""A module for each picture format: `read(file, max_pixels)` and, for most, `write`."""

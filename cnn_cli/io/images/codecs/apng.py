@@ -33,11 +33,11 @@ class Control(NamedTuple):
         return _CONTROL.pack(*self)
 
 
-def animate(still: Picture, stored: FileOrBytes, max_pixels: int, first_only: bool) -> Picture:
+def animate(still: Picture, file: FileOrBytes, max_pixels: int, first_only: bool) -> Picture:
     """`still` is the file as a decoder sees it that knows nothing of animation."""
     shared: dict[bytes, bytes] = {}
     patches: list[tuple[Control, list[bytes]]] = []
-    for kind, body in read_chunks(stored):
+    for kind, body in read_chunks(file):
         if kind == b"fcTL":
             patches.append((Control(*_CONTROL.unpack(body)), []))
         elif kind not in (b"IDAT", b"fdAT"):
@@ -79,8 +79,8 @@ def _decode(
 ) -> np.ndarray:
     header = struct.pack(">II", control.width, control.height) + shared[b"IHDR"][8:]
     palette = [chunk(kind, shared[kind]) for kind in (b"PLTE", b"tRNS") if kind in shared]
-    file = b"".join([SIGNATURE, chunk(b"IHDR", header), *palette, *data, chunk(b"IEND")])
-    return whole(via_vips.read(file, max_pixels, "pngload").pixels)
+    png = b"".join([SIGNATURE, chunk(b"IHDR", header), *palette, *data, chunk(b"IEND")])
+    return whole(via_vips.read(png, max_pixels, "pngload").pixels)
 
 
 def _over(front: np.ndarray, back: np.ndarray) -> np.ndarray:

@@ -13,8 +13,8 @@ from cnn_cli.io.images.codecs.vips_files import field, load
 from cnn_cli.io.images.picture import Encoding, Picture, check_size, joined
 
 
-def read(stored: FileOrBytes, max_pixels: int, first_only: bool) -> Picture:
-    data = contents(stored)
+def read(file: FileOrBytes, max_pixels: int, first_only: bool) -> Picture:
+    data = contents(file)
     if data[8:12] == b"avis":
         from PIL.AvifImagePlugin import AvifImageFile
 

@@ -13,8 +13,8 @@ from cnn_cli.io.images.picture import Encoding, Picture
 _FILE_HEADER, _COLOUR_SPACE, _PROFILE_PLACE = 14, slice(70, 74), 126
 
 
-def read(stored: FileOrBytes, max_pixels: int) -> Picture:
-    data = contents(stored)
+def read(file: FileOrBytes, max_pixels: int) -> Picture:
+    data = contents(file)
     picture = via_pillow.read(data, max_pixels, BmpImageFile)
     # Pillow ignores the profile that the longest header may embed.
     if data[_FILE_HEADER] == 124 and data[_COLOUR_SPACE] == b"DEBM":

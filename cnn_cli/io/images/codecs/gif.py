@@ -20,8 +20,8 @@ _MEDIAN_CUT = Image.Quantize.MEDIANCUT
 """The method that keeps every colour if they fit, which the default octree does not."""
 
 
-def read(stored: FileOrBytes, max_pixels: int, first_only: bool) -> Picture:
-    data = contents(stored)
+def read(file: FileOrBytes, max_pixels: int, first_only: bool) -> Picture:
+    data = contents(file)
     # Pillow takes a file that is cut between two frames for a shorter animation, and makes room
     # for a frame however far it reaches beyond the screen.
     try:

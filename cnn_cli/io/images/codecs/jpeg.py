@@ -43,9 +43,9 @@ _ROUGH_QUALITIES = range(91, 96)
 """Below 96 simplejpeg always takes the fast DCT, whose error matters more as the quality rises."""
 
 
-def read(stored: FileOrBytes, max_pixels: int, enough: int = 0) -> Picture:
+def read(file: FileOrBytes, max_pixels: int, enough: int = 0) -> Picture:
     """If `enough` pixels a side will do, the finer frequencies are never worked out."""
-    data = contents(stored)
+    data = contents(file)
     segments, _ = header_segments(data)
     check_supported(segments)
     # Each piece starts with its number and the count.

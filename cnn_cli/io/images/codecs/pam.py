@@ -7,7 +7,7 @@ import numpy as np
 
 from cnn_cli.errors import CnnError
 from cnn_cli.io.files.contents import FileOrBytes, contents
-from cnn_cli.io.images.boundaries import Buffer, pam_header
+from cnn_cli.io.images.boundaries import StreamBuffer, pam_header
 from cnn_cli.io.images.codecs import pnm
 from cnn_cli.io.images.picture import Encoding, Picture, check_size, white
 from cnn_cli.io.images.rows import whole
@@ -15,9 +15,9 @@ from cnn_cli.io.images.rows import whole
 _KINDS = {1: "GRAYSCALE", 2: "GRAYSCALE_ALPHA", 3: "RGB", 4: "RGB_ALPHA"}
 
 
-def read(stored: FileOrBytes, max_pixels: int) -> Picture:
-    data = contents(stored)
-    start, width, height, depth, top = pam_header(Buffer(BytesIO(data), "PAM"))
+def read(file: FileOrBytes, max_pixels: int) -> Picture:
+    data = contents(file)
+    start, width, height, depth, top = pam_header(StreamBuffer(BytesIO(data), "PAM"))
     if depth not in _KINDS or b"CMYK" in data[:start]:
         raise CnnError("only grey and RGB are supported in a PAM file", "Save it as TIFF.")
     check_size(height, width, 1, max_pixels)

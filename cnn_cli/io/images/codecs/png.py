@@ -36,11 +36,11 @@ _TRIAL_BYTES = 12_000
 _LONGEST_DELAY = 65535
 
 
-def read(stored: FileOrBytes, max_pixels: int, first_only: bool) -> Picture:
+def read(file: FileOrBytes, max_pixels: int, first_only: bool) -> Picture:
     chunks: dict[bytes, bytes] = {}
     parts = []
-    in_memory = isinstance(stored, bytes) and len(stored) <= SMALL_BYTES
-    for kind, body in read_chunks(stored, with_pixels=in_memory):
+    in_memory = isinstance(file, bytes) and len(file) <= SMALL_BYTES
+    for kind, body in read_chunks(file, with_pixels=in_memory):
         chunks[kind] = body
         if kind == b"IDAT":
             parts.append(body)
@@ -51,11 +51,11 @@ def read(stored: FileOrBytes, max_pixels: int, first_only: bool) -> Picture:
     if picture is None:
         from cnn_cli.io.images.codecs import via_vips
 
-        picture = via_vips.read(stored, max_pixels, "pngload")
+        picture = via_vips.read(file, max_pixels, "pngload")
     if b"acTL" in chunks:
         from cnn_cli.io.images.codecs.apng import animate
 
-        picture = animate(picture, stored, max_pixels, first_only)
+        picture = animate(picture, file, max_pixels, first_only)
     # Without a unit, the chunk gives only the pixels' shape.
     across, down, unit = struct.unpack_from(">IIB", chunks.get(b"pHYs", b"").ljust(9, b"\0"))
     has_dpi = unit == 1 and across and down

@@ -12,9 +12,9 @@ SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _REMARKS = (b"tEXt", b"zTXt", b"iTXt", b"tIME")
 
 
-def read_chunks(stored: FileOrBytes, with_pixels: bool = True) -> Iterator[tuple[bytes, bytes]]:
+def read_chunks(file: FileOrBytes, with_pixels: bool = True) -> Iterator[tuple[bytes, bytes]]:
     """Each chunk's kind and body, once its checksum holds."""
-    with opened(stored) as stream:
+    with opened(file) as stream:
         if stream.read(len(SIGNATURE)) != SIGNATURE:
             raise ValueError("its signature is wrong")
         kind = b""

@@ -13,8 +13,8 @@ _FIELD = rb"(?:\s|#[^\r\n]*+)++([-+.\deE]+)"
 _HEADER = re.compile(rb"P(.)" + _FIELD * 3 + rb"\s")
 
 
-def read(stored: FileOrBytes, max_pixels: int) -> Picture:
-    data = contents(stored)
+def read(file: FileOrBytes, max_pixels: int) -> Picture:
+    data = contents(file)
     if data[:2] in (b"P1", b"P4"):
         from PIL.PpmImagePlugin import PpmImageFile
 

@@ -9,7 +9,7 @@ from cnn_cli.io.images.codecs.vips_files import decoding, empty_cache, field, lo
 from cnn_cli.io.images.libvips import pyvips
 from cnn_cli.io.images.picture import Picture, check_size, white
 from cnn_cli.io.images.png_prefetch import claim
-from cnn_cli.io.images.rows import Decoded, Fetch, whole
+from cnn_cli.io.images.rows import DecoderPixels, Fetch, whole
 
 _TYPES = {
     **{"uchar": "u1", "ushort": "u2", "uint": "u4", "char": "i1", "short": "i2", "int": "i4"},
@@ -18,14 +18,14 @@ _TYPES = {
 
 
 def read(
-    stored: FileOrBytes, max_pixels: int, loader: str, profile: bytes | None = None, **options: Any
+    file: FileOrBytes, max_pixels: int, loader: str, profile: bytes | None = None, **options: Any
 ) -> Picture:
     """One frame as it is stored, which is decoded as its rows are asked for.
 
     `profile` is for a file whose own has been taken out.
     """
-    begun = claim(stored)
-    unread = [image := begun.image if begun else load(stored, loader, **options)]
+    begun = claim(file)
+    unread = [image := begun.image if begun else load(file, loader, **options)]
     height, width, channels = image.get("height"), image.get("width"), image.get("bands")
     check_size(height, width, 1, max_pixels)
     profile = profile or field(image, "icc-profile-data")
@@ -35,7 +35,7 @@ def read(
 
     def start() -> Fetch:
         early = begun.strips if begun and unread else {}
-        image = unread.pop() if unread else load(stored, loader, **options)
+        image = unread.pop() if unread else load(file, loader, **options)
         if is_managed:
             image = _in_srgb(image, profile, dtype)
 
@@ -46,7 +46,9 @@ def read(
 
         return fetch
 
-    pixels = Decoded((height, width, channels - is_cmyk), dtype, start, begun.step if begun else 0)
+    pixels = DecoderPixels(
+        (height, width, channels - is_cmyk), dtype, start, begun.step if begun else 0
+    )
     return Picture([pixels], pixels.shape[2] in (2, 4), None if is_cmyk else profile)
 
 

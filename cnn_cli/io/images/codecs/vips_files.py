@@ -41,16 +41,16 @@ def decoding() -> Iterator[None]:
         empty_cache()
 
 
-def load(stored: FileOrBytes, loader: str, **options: Any) -> Any:
+def load(file: FileOrBytes, loader: str, **options: Any) -> Any:
     """Only the header is read. Without `fail_on`, libvips would fill in what a file lacks."""
     # libpng warns of harmless things, such as a well-known faulty sRGB profile.
     fail_on = "error" if loader == "pngload" else "warning"
     options = {"fail_on": fail_on, "access": "sequential", **options}
     with decoding():
-        if isinstance(stored, bytes):
-            return pyvips.Operation.call(f"{loader}_buffer", stored, **options)
+        if isinstance(file, bytes):
+            return pyvips.Operation.call(f"{loader}_buffer", file, **options)
         # By name, libvips would refuse one that is not UTF-8, and take [brackets] for options.
-        with stored.open("rb") as stream:
+        with file.open("rb") as stream:
             source = pyvips.Source.new_from_descriptor(stream.fileno())
         return pyvips.Operation.call(f"{loader}_source", source, **options)
 

@@ -15,8 +15,8 @@ _LARGE_PIXELS = 16_000_000
 """On larger photos the usual method takes several times as long for each, and saves only 4%."""
 
 
-def read(stored: FileOrBytes, max_pixels: int, first_only: bool) -> Picture:
-    data = contents(stored)
+def read(file: FileOrBytes, max_pixels: int, first_only: bool) -> Picture:
+    data = contents(file)
     try:
         picture = via_pillow.read(data, max_pixels, WebPImageFile, first_only)
     except DecompressionBombError:

@@ -31,54 +31,54 @@ _CLASSIC_BYTES = 3_500_000_000
 """Pixels that fit under 32-bit offsets even if they do not compress."""
 
 
-def read(stored: FileOrBytes, max_pixels: int, first_only: bool) -> Picture:
-    with _opened(stored) as file:
-        pages = list(islice(_pictures(file), 1 if first_only else None))
+def read(file: FileOrBytes, max_pixels: int, first_only: bool) -> Picture:
+    with _opened(file) as tiff:
+        pages = list(islice(_pictures(tiff), 1 if first_only else None))
         # A thumbnail will do if it is all there is.
-        pages = pages or [file.pages.first]
+        pages = pages or [tiff.pages.first]
         check_size(sum(map(_pixel_count, pages)), 1, 1, max_pixels)
         if not first_only:
-            _check_index(file)
+            _check_index(tiff)
         _check_extents(pages)
-        decoded = decode_pages(pages, stored, max_pixels)
+        decoded = decode_pages(pages, file, max_pixels)
         picture = replace(joined(decoded), page_dpis=tuple(page.dpi for page in decoded))
         first = pages[0]
-        if file.is_imagej or file.is_ome:
+        if tiff.is_imagej or tiff.is_ome:
             is_on_its_side = orientation(first) in range(5, 9)
             resolution = first.resolution if is_on_its_side else first.resolution[::-1]
-            unit, description = int(first.resolutionunit), file.pages.first.description
+            unit, description = int(first.resolutionunit), tiff.pages.first.description
             picture = replace(picture, calibration=Calibration(description, resolution, unit))
         is_described = "ExifTag" in first.tags or "WhitePoint" in first.tags
-        if file.is_bigtiff or not is_described or first.photometric not in _CAMERA_MODELS:
+        if tiff.is_bigtiff or not is_described or first.photometric not in _CAMERA_MODELS:
             return picture
-        if isinstance(stored, bytes):
-            return exif.described(picture, exif.read_tags(stored))
-        with mmap.mmap(file.filehandle.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        if isinstance(file, bytes):
+            return exif.described(picture, exif.read_tags(file))
+        with mmap.mmap(tiff.filehandle.fileno(), 0, access=mmap.ACCESS_READ) as data:
             return exif.described(picture, exif.read_tags(data))
 
 
 @contextmanager
-def _opened(stored: FileOrBytes) -> Iterator[Any]:
+def _opened(file: FileOrBytes) -> Iterator[Any]:
     # For these kinds tifffile would go through every page at once, and leave out most tags.
     plainly: dict[str, Any] = {"is_lsm": False, "is_scanimage": False, "is_ndpi": False}
     token = _is_reading.set(True)
     try:
-        with opened(stored) as stream, tifffile.TiffFile(stream, name="a", **plainly) as file:
-            if not file.pages:
+        with opened(file) as stream, tifffile.TiffFile(stream, name="a", **plainly) as tiff:
+            if not tiff.pages:
                 raise ValueError("its end is missing")
-            yield file
+            yield tiff
     finally:
         _is_reading.reset(token)
 
 
-def _pictures(file: Any) -> Iterator[Any]:
+def _pictures(tiff: Any) -> Iterator[Any]:
     """The pages, without thumbnails, the smaller levels of a pyramid, and masks."""
-    first = file.pages.first
+    first = tiff.pages.first
     # A slide scanner's other pages are such, though it does not mark them.
     if first.is_svs or first.is_ndpi:
         yield first
         return
-    for page in file.pages:
+    for page in tiff.pages:
         # A thumbnail may come first, and hold its picture as a page of its own.
         for each in (page.pages or ()) if page is first and page.is_reduced else ():
             if not each.is_reduced:
@@ -92,12 +92,12 @@ def _pixel_count(page: Any) -> int:
     return page.imagelength * page.imagewidth * max(-(-page.samplesperpixel // 4), 1)
 
 
-def _check_index(file: Any) -> None:
+def _check_index(tiff: Any) -> None:
     """tifffile stops quietly at a link to a page that has been cut off."""
-    file.filehandle.seek(file.pages.next_page_offset)
-    if any(file.filehandle.read(file.tiff.offsetsize)):
+    tiff.filehandle.seek(tiff.pages.next_page_offset)
+    if any(tiff.filehandle.read(tiff.tiff.offsetsize)):
         raise ValueError("its end is missing")
-    if file.is_imagej and (file.imagej_metadata or {}).get("images", 1) > len(file.pages):
+    if tiff.is_imagej and (tiff.imagej_metadata or {}).get("images", 1) > len(tiff.pages):
         raise NotImplementedError("an ImageJ stack without an index of its pages")
 
 
@@ -129,14 +129,14 @@ def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
     is_big = sum(frame.nbytes for frame in picture.frames) > _CLASSIC_BYTES
     # A wrapper with a name of its own, since tifffile objects to a temporary file's.
     handle = tifffile.FileHandle(stream, "wb", name="picture")
-    with tifffile.TiffWriter(handle, bigtiff=is_big) as file:
+    with tifffile.TiffWriter(handle, bigtiff=is_big) as tiff:
         for frame, dpi in zip(picture.frames, dpis, strict=True):
             if not calibration:
                 options = {"resolution": dpi[::-1], "resolutionunit": "inch"} if dpi else {}
             channels = frame.shape[2]
             colours = 3 if channels - picture.has_alpha in (3, 4) else 1
             extras = [0] * (channels - colours - picture.has_alpha) + [2] * picture.has_alpha
-            file.write(
+            tiff.write(
                 each_strip(frame, _deflate, encoding.threads),
                 shape=frame.shape if channels > 1 else frame.shape[:2],
                 dtype=frame.dtype,

@@ -22,7 +22,7 @@ _COMPRESSIONS = (*BYTEWISE, *FAX, *_JPEG, COMPRESSION.WEBP)
 _CHECKED_BYTES = 1 << 16
 
 
-def decode_pages(pages: list[Any], stored: FileOrBytes, max_pixels: int) -> list[Picture]:
+def decode_pages(pages: list[Any], file: FileOrBytes, max_pixels: int) -> list[Picture]:
     """Like neighbours are decoded at once, since libvips is slow to start."""
     first = pages[0].parent.pages.first
     is_microscopy = first.is_imagej or first.is_ome or first.is_lsm
@@ -33,11 +33,11 @@ def decode_pages(pages: list[Any], stored: FileOrBytes, max_pixels: int) -> list
         _check_supported(page, model)
         extras = extras_of(page, model)
         if page.compression == COMPRESSION.OJPEG:
-            frames = [_through_pillow(each, stored) for each in run]
+            frames = [_through_pillow(each, file) for each in run]
         elif page.compression in BYTEWISE and not _suits_vips(page, model, extras):
             frames = [_unpacked(each, model, extras, max_pixels) for each in run]
         else:
-            lone_file = stored if len(pages) == 1 else None
+            lone_file = file if len(pages) == 1 else None
             frames = _through_vips(run, model, extras, max_pixels, lone_file)
         pictures += [_described(*each, model, extras) for each in zip(frames, run, strict=True)]
     return pictures
@@ -120,8 +120,10 @@ def _through_vips(
         meaning: plain.Tags = {"PhotometricInterpretation": model}
         meaning |= {"ExtraSamples": extras} if extras else {}
         copies = ((plain.decoding_tags(p) | meaning, plain.segments(p)) for p in run)
-        file = plain.plain_file(copies, page.parent.byteorder)
-        pixels = via_vips.read(file, max_pixels, "tiffload", page.iccprofile, n=len(run)).pixels
+        plain_copy = plain.plain_file(copies, page.parent.byteorder)
+        pixels = via_vips.read(
+            plain_copy, max_pixels, "tiffload", page.iccprofile, n=len(run)
+        ).pixels
     if model == PHOTOMETRIC.YCBCR and pixels.shape[2] > 3 + len(extras):
         # libtiff adds an opaque alpha as it converts.
         pixels = mapped(pixels, lambda rows: rows[..., :3], channels=3)
@@ -134,12 +136,12 @@ def _unpacked(page: Any, model: int, extras: tuple[int, ...], max_pixels: int) -
     return whole(mapped(samples, lambda rows: coloured(rows, page, model, extras), None, channels))
 
 
-def _through_pillow(page: Any, stored: FileOrBytes) -> np.ndarray:
+def _through_pillow(page: Any, file: FileOrBytes) -> np.ndarray:
     """Old-style JPEG, whose tags point all over the file."""
     from PIL.TiffImagePlugin import TiffImageFile
 
     try:
-        with opened(stored) as stream, TiffImageFile(stream) as image:
+        with opened(file) as stream, TiffImageFile(stream) as image:
             image.seek(page.index)
             return with_channels(np.asarray(image.convert("L" if image.mode == "L" else "RGB")))
     except OSError as error:

@@ -41,14 +41,14 @@ def read_samples(page: Any, max_pixels: int) -> np.ndarray:
     # Tiles overhang the picture, by any amount that the file likes.
     if page.is_tiled:
         check_size(down * rows, across * columns, -(-page.samplesperpixel // 4), max_pixels)
-    stored, count = segments(page), down * across
-    if len(stored) < planes * count:
+    compressed, count = segments(page), down * across
+    if len(compressed) < planes * count:
         raise ValueError("some of its strips are missing")
     row_bytes = -(-columns * channels * page.bitspersample // 8)
     step = max(_BATCH_BYTES // (rows * row_bytes), 1)
     found = []
     for plane in range(planes):
-        own, parts = stored[plane * count :][:count], []
+        own, parts = compressed[plane * count :][:count], []
         for first in range(0, count, step):
             batch = own[first : first + step]
             length = len(batch) * rows

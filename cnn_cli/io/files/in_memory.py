@@ -15,7 +15,7 @@ _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
 _TIFF_MODES = ("I", "F", "CMYK")
 
 
-class Held(Input):
+class InMemoryInput(Input):
     """Encoded only when it is read, so that a long list is never in memory twice."""
 
     value: Any
@@ -37,7 +37,7 @@ def as_input(value: Any, name: str) -> Input:
     """A path keeps its own name."""
     if isinstance(value, str | os.PathLike):
         return Input(os.fspath(value), Path(value), Path(Path(value).name))
-    held = Held(name, Path(name), Path(name))
+    held = InMemoryInput(name, Path(name), Path(name))
     held.value = value
     return held
 

@@ -25,7 +25,7 @@ TYPED = "typed"
 """The format of a matrix that is an argument, not a file."""
 
 
-class Source(NamedTuple):
+class LoadedInput(NamedTuple):
     picture: Picture
     format: str
     has_channel_axis: bool = False
@@ -43,36 +43,36 @@ def sniff(data: bytes) -> str:
     return "npy" if data.startswith(npy.SIGNATURE) else "txt"
 
 
-def read_source(
-    stored: FileOrBytes | np.ndarray, name: str, expected: str, max_pixels: int
-) -> Source:
+def read_input(
+    file: FileOrBytes | np.ndarray, name: str, expected: str, max_pixels: int
+) -> LoadedInput:
     """Decode by contents; `expected` matters only where they announce no format."""
-    if isinstance(stored, np.ndarray):
+    if isinstance(file, np.ndarray):
         try:
-            npy.check_shape(stored.shape, max_pixels)
+            npy.check_shape(file.shape, max_pixels)
         except CnnError as error:
             raise CnnError(f"{name}: {error.message}", error.hint) from None
-        return _from_array(stored, name)
+        return _from_array(file, name)
     if expected == TYPED:
-        return Source(Picture([text.parse_typed(os.fsdecode(contents(stored)), name)]), "txt")
-    if not (header := contents(stored, formats.HEADER_BYTES)):
+        return LoadedInput(Picture([text.parse_typed(os.fsdecode(contents(file)), name)]), "txt")
+    if not (header := contents(file, formats.HEADER_BYTES)):
         raise CnnError(f"{name} is empty")
     format = sniff(header)
     if format == "txt" and expected not in text.SEPARATORS:
         format = expected
     if format in PICTURE_FORMATS:
-        return Source(formats.open_picture(stored, name, max_pixels), format)
+        return LoadedInput(formats.open_picture(file, name, max_pixels), format)
     if format == "npy":
-        return _from_array(npy.read_array(stored, name, max_pixels), name)
-    data = contents(stored)
+        return _from_array(npy.read_array(file, name, max_pixels), name)
+    data = contents(file)
     if b"\0" in data[:4096]:
         raise CnnError(f"{name} is not a picture, a .npy array or a matrix in UTF-8 text")
-    return Source(Picture([text.parse_file(text.decode(data, name), name)]), format)
+    return LoadedInput(Picture([text.parse_file(text.decode(data, name), name)]), format)
 
 
-def joined(sources: Iterable[Source], name: str, max_pixels: int) -> Source:
+def joined(sources: Iterable[LoadedInput], name: str, max_pixels: int) -> LoadedInput:
     """Pictures that came one after another, as the frames of one."""
-    found: list[Source] = []
+    found: list[LoadedInput] = []
     count = 0
     for source in sources:
         found.append(source)
@@ -97,9 +97,9 @@ def joined(sources: Iterable[Source], name: str, max_pixels: int) -> Source:
     return found[0]._replace(picture=picture)
 
 
-def _from_array(array: np.ndarray, name: str) -> Source:
+def _from_array(array: np.ndarray, name: str) -> LoadedInput:
     if array.ndim not in (2, 3):
         shape = format_shape(array.shape) or "one number"
         raise CnnError(f"{name} is {array.ndim}-D ({shape})", "An input is HxW or HxWxC.")
     native = array.astype(array.dtype.newbyteorder("="), copy=False)
-    return Source(Picture([with_channels(native)]), "npy", array.ndim == 3)
+    return LoadedInput(Picture([with_channels(native)]), "npy", array.ndim == 3)

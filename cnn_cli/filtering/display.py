@@ -10,7 +10,7 @@ from cnn_cli.filtering.convolution import Convolution
 from cnn_cli.filtering.kernels.parsing import Kernel
 from cnn_cli.filtering.strips import Frame
 from cnn_cli.io.images.picture import white
-from cnn_cli.io.images.rows import Rows, copy, each_strip, interleaved, mapped
+from cnn_cli.io.images.rows import LazyPixels, copy, each_strip, interleaved, mapped
 
 
 class Display(NamedTuple):
@@ -75,7 +75,7 @@ class Display(NamedTuple):
         return self._replace(low=own(self.low), high=own(self.high), black=own(self.black))
 
 
-class Levels(NamedTuple):
+class Quantizer(NamedTuple):
     """A pixel is the nearest level to value * gain + offset."""
 
     dtype: np.dtype
@@ -84,23 +84,23 @@ class Levels(NamedTuple):
     absolute: bool = False
 
 
-def choose_levels(
+def choose_quantizer(
     range: str, display: Display, scale: float, dtype: np.dtype, span: tuple[float, float]
-) -> Levels:
+) -> Quantizer:
     """`scale` is from the input's black to its white. Only `stretch` looks at `span`."""
     top = white(dtype)
     if range == "stretch":
         if span[0] >= span[1]:
-            return Levels(dtype, 0, (top + 1) / 2)
+            return Quantizer(dtype, 0, (top + 1) / 2)
         gain = top / (span[1] - span[0])
-        return Levels(dtype, gain, -span[0] * gain)
+        return Quantizer(dtype, gain, -span[0] * gain)
     gain, black = top / (1 if display.squashed else scale), display.black
     if range in ("offset", "fit"):
         gains = gain / np.where(display.bound > 0, display.bound, 1)
         if range == "fit":
-            return Levels(dtype, gains, -black * gains)
-        return Levels(dtype, gains / 2, (top + 1 - black * gains) / 2)
-    return Levels(dtype, gain * display.gain, -black * gain * display.gain, range == "abs")
+            return Quantizer(dtype, gains, -black * gains)
+        return Quantizer(dtype, gains / 2, (top + 1 - black * gains) / 2)
+    return Quantizer(dtype, gain * display.gain, -black * gain * display.gain, range == "abs")
 
 
 def value_span(frames: Sequence[Frame], threads: int) -> tuple[float, float]:
@@ -125,40 +125,40 @@ def _strip_span(frame: Frame, top: int, rows: np.ndarray) -> tuple[float, float]
     return (float(values.min()), float(values.max())) if values.size else (np.inf, -np.inf)
 
 
-def to_pixels(frame: Frame, levels: Levels) -> Rows:
+def to_pixels(frame: Frame, quantizer: Quantizer) -> LazyPixels:
     """The frame as integers. NaN is black."""
-    top, colours = white(levels.dtype), frame.colour_count
+    top, colours = white(quantizer.dtype), frame.colour_count
     # An offset far from zero, as when stretching a narrow range, would cancel badly in float32.
-    real = np.float64 if np.abs(levels.offset).max() > top else frame.real
-    gain, offset = np.asarray(levels.gain, real), np.asarray(levels.offset, real)
-    unchanged = bool((gain == 1).all()) and not (offset.any() or levels.absolute)
+    real = np.float64 if np.abs(quantizer.offset).max() > top else frame.real
+    gain, offset = np.asarray(quantizer.gain, real), np.asarray(quantizer.offset, real)
+    unchanged = bool((gain == 1).all()) and not (offset.any() or quantizer.absolute)
 
     def from_integers(rows: np.ndarray) -> np.ndarray:
-        if not np.can_cast(rows.dtype, levels.dtype):
+        if not np.can_cast(rows.dtype, quantizer.dtype):
             rows = rows.clip(*np.array([0, min(top, np.iinfo(rows.dtype).max)], rows.dtype))
-        return interleaved(rows, levels.dtype)
+        return interleaved(rows, quantizer.dtype)
 
     def convert(rows: np.ndarray) -> np.ndarray:
         strip = rows[..., :colours].astype(real, copy=False)
         if not unchanged:
             strip = strip * gain
             strip += offset
-        if levels.absolute:
+        if quantizer.absolute:
             np.abs(strip, out=strip)
         strip = (np.fmax(strip, 0) if frame.largest == np.inf else strip).clip(0, top)
-        pixels = np.empty(rows.shape, levels.dtype)
+        pixels = np.empty(rows.shape, quantizer.dtype)
         copy(pixels[..., :colours], np.rint(strip, out=strip))
         if frame.has_alpha:
             pixels[..., -1] = np.rint(rows[..., -1].clip(0, 1) * top)
         return pixels
 
     is_whole = unchanged and frame.values.dtype.kind in "iu"
-    return mapped(frame.values, from_integers if is_whole else convert, levels.dtype)
+    return mapped(frame.values, from_integers if is_whole else convert, quantizer.dtype)
 
 
-def clipped_share(colours: np.ndarray, levels: Levels) -> float:
+def clipped_share(colours: np.ndarray, quantizer: Quantizer) -> float:
     """Roughly how much of a strip lies beyond black or white."""
-    sample = colours[:: len(colours) // 4 + 1] * np.asarray(levels.gain, np.float32)
-    sample += np.asarray(levels.offset, np.float32)
-    beyond = (sample < -0.5) | (sample > white(levels.dtype) + 0.5)
+    sample = colours[:: len(colours) // 4 + 1] * np.asarray(quantizer.gain, np.float32)
+    sample += np.asarray(quantizer.offset, np.float32)
+    beyond = (sample < -0.5) | (sample > white(quantizer.dtype) + 0.5)
     return np.count_nonzero(beyond) / beyond.size
