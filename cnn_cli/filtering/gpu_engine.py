@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from cnn_cli.backends.cuda.approval import is_approved, obstacle, remember
 from cnn_cli.backends.cuda.launcher import Launcher
 from cnn_cli.backends.devices import array_module, to_host
+from cnn_cli.backends.select import is_approved, obstacle, save_verdict
 from cnn_cli.filtering.algorithms.correlation import Taps
 from cnn_cli.filtering.algorithms.gpu import TunedBands, TunedTaps
 from cnn_cli.filtering.strips import Engine, Start
@@ -31,7 +31,7 @@ def findings(notify: Callable[[str], None]) -> Iterator[Finding]:
     cupy = array_module(gpu=True)
     if not obstacle(cupy):
         yield from (found := list(examine(cupy, _launcher(cupy, notify))))
-        remember(cupy, "filter", all(it.ok for it in found))
+        save_verdict(cupy, "filter", all(it.ok for it in found))
 
 
 def examine(xp: Any, start: Start) -> Iterator[Finding]:

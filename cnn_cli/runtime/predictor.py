@@ -12,7 +12,6 @@ from cnn_cli.graph.graph import Graph
 from cnn_cli.graph.tensors import Shape, Tensor
 from cnn_cli.models.model import Model
 from cnn_cli.runtime.forward import ForwardPass, normalisation
-from cnn_cli.runtime.trust import choose_backend
 from cnn_cli.runtime.weights import to_store
 
 Pictures = np.ndarray | Sequence[np.ndarray]
@@ -59,8 +58,11 @@ class Predictor:
         network = model.network
         self._backend: Backend = ReferenceBackend()
         if gpu or not numpy_is_quicker(network, expected):
+            from cnn_cli.backends.select import choose_backend
+            from cnn_cli.runtime.self_check import tuned_step_is_right
+
             self._backend = choose_backend(
-                gpu=gpu, threads=threads, precision="fp32", notify=notify
+                gpu=gpu, threads=threads, precision="fp32", check=tuned_step_is_right, notify=notify
             )
         shape = network.input.shape
         self.batch = batch_size(shape, expected, gpu, threads or usable_cores())

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 
+from cnn_cli.backends.select import choose_backend
 from cnn_cli.errors import UsageError
 from cnn_cli.parallel.cards import named_cards, take_card
 from cnn_cli.parallel.team import Team, Value
 from cnn_cli.parallel.threads import run_on_threads
-from cnn_cli.runtime.trust import choose_backend
+from cnn_cli.runtime.self_check import tuned_step_is_right
 from cnn_cli.training.events import Event
 from cnn_cli.training.loop import Worker
 from cnn_cli.training.settings import TrainSettings
@@ -34,6 +35,7 @@ def on_each_device(
             gpu=request.gpu,
             threads=request.threads,
             precision=request.precision,
+            check=tuned_step_is_right,
             notify=voice,
         )
         if request.gpu:

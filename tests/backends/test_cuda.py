@@ -9,12 +9,12 @@ from cnn_cli.backends.cuda.compiler import binaries
 from cnn_cli.backends.cuda.launch import BFLOAT16, Card
 from cnn_cli.backends.cuda.lowering import Lowering
 from cnn_cli.backends.reference import ReferenceBackend
+from cnn_cli.backends.select import choose_backend
 from cnn_cli.parallel.cards import take_card
 from cnn_cli.parallel.team import ALONE
 from cnn_cli.parallel.threads import run_on_threads
-from cnn_cli.runtime.self_check import STEP_CHECK
+from cnn_cli.runtime.self_check import STEP_CHECK, tuned_step_is_right
 from cnn_cli.runtime.trainer import OptimizerConfig
-from cnn_cli.runtime.trust import choose_backend
 from tests.backends.cases import FLOAT64, Case, assert_close
 from tests.parallel.short_runs import BATCH, trained
 
@@ -84,7 +84,9 @@ def test_a_small_network_trains_under_the_interpreter(interpreter):
 
 def test_an_old_card_gets_the_reference_and_a_notice(strict_cupy):
     notices = []
-    backend = choose_backend(gpu=True, threads=None, precision="auto", notify=notices.append)
+    backend = choose_backend(
+        gpu=True, threads=None, precision="auto", check=tuned_step_is_right, notify=notices.append
+    )
     EVERY_KERNEL.train(backend)
     assert strict_cupy.calls
     assert "sm_75" in notices[0]

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from cnn_cli.runtime.self_check import CHECKS, STEP_CHECK, examine, findings
+from cnn_cli.doctor.checks import CHECKS, examine, findings
+from cnn_cli.runtime.self_check import STEP_CHECK
 from tests.backends.test_cuda import ADAMW, EVERY_KERNEL, Card, Recorder
 
 

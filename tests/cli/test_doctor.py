@@ -9,10 +9,10 @@ import pytest
 from cnn_cli.backends import code_cache
 from cnn_cli.backends.cpu.backend import CpuBackend
 from cnn_cli.backends.reference import ReferenceBackend
+from cnn_cli.doctor import checks
+from cnn_cli.doctor.checks import CHECKS
 from cnn_cli.errors import CnnError
 from cnn_cli.graph.ops.losses import CrossEntropy
-from cnn_cli.runtime import self_check
-from cnn_cli.runtime.self_check import CHECKS
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +34,7 @@ def test_json_measures_the_cache(cnn, tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(bytes(size))
     monkeypatch.setattr(code_cache, "folder", lambda: tmp_path)
-    monkeypatch.setattr(self_check, "tuned_backend", lambda **_: ReferenceBackend())
+    monkeypatch.setattr(checks, "tuned_backend", lambda **_: ReferenceBackend())
     record = json.loads(cnn("doctor", "--json").out)
     assert record["cache_bytes"] == {"kernels": 5, "models": 370}
     assert (record["ok"], record["gpus"]) == (True, [])
@@ -74,7 +74,7 @@ def does_not_compile(plan):
     "fault", [wrong_forwards, wrong_in_training, nan_after_the_update, does_not_compile]
 )
 def test_a_wrong_back_end_fails_on_its_own_line(cnn, monkeypatch, fault):
-    monkeypatch.setattr(self_check, "tuned_backend", lambda **_: Faulty(fault))
+    monkeypatch.setattr(checks, "tuned_backend", lambda **_: Faulty(fault))
     outcome = cnn("doctor")
     assert outcome.status == 1
     failed = [line.split()[:3] for line in outcome.out.splitlines() if "FAILED" in line]
@@ -114,7 +114,7 @@ def test_the_checks_use_every_cpu_kernel():
             return program
 
     backend = Watched(2, print)
-    assert all(self_check.examine("cpu", backend, check).ok for check in CHECKS)
+    assert all(checks.examine("cpu", backend, check).ok for check in CHECKS)
     assert used == backend.library.kernels.keys()
 
 
@@ -122,7 +122,7 @@ def test_the_checks_use_every_cpu_kernel():
 def test_a_missing_or_old_libvips_fails_with_the_cure(cnn, monkeypatch, pyvips):
     monkeypatch.setitem(sys.modules, "pyvips", pyvips)
     monkeypatch.delitem(sys.modules, "cnn_cli.io.images.libvips", raising=False)
-    monkeypatch.setattr(self_check, "findings", lambda *_: [])
+    monkeypatch.setattr(checks, "findings", lambda *_: [])
     outcome = cnn("doctor", "--json")
     assert (outcome.status, json.loads(outcome.out)["ok"]) == (1, False)
     assert "--force-reinstall --no-deps pyvips-binary" in outcome.err

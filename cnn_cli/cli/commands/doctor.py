@@ -26,8 +26,8 @@ def doctor(as_json: Json = False, threads: Threads = None) -> None:
     Each back end runs small networks forwards and through a training step, and must agree with
     the float64 reference. The exit status is 1 if one does not.
     """
+    from cnn_cli.doctor.checks import findings
     from cnn_cli.doctor.installation import describe
-    from cnn_cli.runtime.self_check import findings
 
     machine = describe()
     if not as_json:

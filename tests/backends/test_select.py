@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from cnn_cli.backends import code_cache
-from cnn_cli.backends.cuda import approval
+from cnn_cli.backends import code_cache, select
 from cnn_cli.backends.reference import ReferenceBackend
-from cnn_cli.runtime import self_check, trust
+from cnn_cli.doctor import checks
+from cnn_cli.runtime import self_check
 from tests.cli.test_doctor import Faulty, does_not_compile, wrong_in_training
 
 
@@ -22,16 +22,21 @@ def machine(strict_cupy, monkeypatch, tmp_path):
 
     def gets_tuned():
         state.notices.clear()
-        settings = {"gpu": True, "threads": None, "precision": "auto"}
-        return trust.choose_backend(**settings, notify=state.notices.append) is state.backend
+        settings = {
+            "gpu": True,
+            "threads": None,
+            "precision": "auto",
+            "check": self_check.tuned_step_is_right,
+        }
+        return select.choose_backend(**settings, notify=state.notices.append) is state.backend
 
     state.gets_tuned = gets_tuned
     strict_cupy.cuda.runtime.getDeviceProperties = lambda _: {"name": b"Stand-in"}
     strict_cupy.cuda.runtime.driverGetVersion = lambda: state.driver
     monkeypatch.setattr(code_cache, "folder", lambda: tmp_path)
-    for module in (approval, self_check):
+    for module in (select, checks):
         monkeypatch.setattr(module, "obstacle", lambda _: None)
-    for module in (trust, self_check):
+    for module in (select, self_check, checks):
         monkeypatch.setattr(module, "tuned_backend", tuned)
     return state
 
@@ -56,7 +61,7 @@ def test_wrong_kernels_are_not_used_until_the_doctor_passes_them(machine, fault)
     machine.backend = ReferenceBackend()
     assert not machine.gets_tuned()
     assert "plain CuPy" in machine.notices[0]
-    found = list(self_check.findings(True, None, print))
+    found = list(checks.findings(True, None, print))
     assert self_check.STEP_CHECK.name in {it.name for it in found}
     assert (found[-1].backend, machine.precisions[-1]) == ("gpu bf16", "bf16")
     assert machine.gets_tuned()
