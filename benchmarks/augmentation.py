@@ -7,7 +7,7 @@ from statistics import median
 
 import numpy as np
 
-from cnn_cli.backends.devices import usable_cores
+from cnn_cli.cores import usable_cores
 from cnn_cli.parallel.team import ALONE
 from cnn_cli.training.preparation import prepare
 from cnn_cli.training.recipes import choose_recipe

@@ -20,7 +20,7 @@ import pyvips
 from benchmarks.measure import describe_machine, run
 from benchmarks.peers import filtering as peers
 from benchmarks.peers.filtering import Command, Work
-from cnn_cli.backends.devices import usable_cores
+from cnn_cli.cores import usable_cores
 
 DENSE = "dense"
 BANK = ["edge", "sharpen", "laplacian", "blur", "box:3", "box:5", "gaussian:1", "gaussian:2"]

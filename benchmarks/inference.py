@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 
 from benchmarks.measure import describe_machine
-from cnn_cli.backends.devices import usable_cores
+from cnn_cli.cores import usable_cores
 from cnn_cli.graph.tensors import Shape
 from cnn_cli.models.model import Model, Preprocessing
 from cnn_cli.models.onnx.exporting import INPUT, to_onnx

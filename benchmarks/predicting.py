@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.measure import CNN, KEEP_MEMORY, Outcome, describe_machine, run
-from cnn_cli.backends.devices import usable_cores
+from cnn_cli.cores import usable_cores
 from cnn_cli.models.pretrained import load_pretrained
 
 PEER = [sys.executable, Path(__file__).parent / "peers" / "predicting.py"]

@@ -8,7 +8,7 @@ from statistics import geometric_mean, median
 
 from benchmarks.measure import CNN, KEEP_MEMORY, describe_machine, run, save_learnable
 from benchmarks.networks import FIVE, Job, random_job
-from cnn_cli.backends.devices import usable_cores
+from cnn_cli.cores import usable_cores
 
 EPOCHS = 3
 PEER = [sys.executable, "-m", "benchmarks.peers.training"]

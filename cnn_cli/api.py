@@ -23,7 +23,7 @@ from cnn_cli.filtering.kernels.files import from_array
 from cnn_cli.filtering.kernels.parsing import Kernel, parse_kernel
 from cnn_cli.geometry import Padding, Pair, channels_first_note, format_shape
 from cnn_cli.graph.tensors import Shape
-from cnn_cli.inference.predict import likeliest, score
+from cnn_cli.inference.batching import likeliest, predict_files
 from cnn_cli.io.files.in_memory import InMemoryInput, as_input, as_numbers
 from cnn_cli.models.model import Model
 from cnn_cli.models.sources import open_model
@@ -167,7 +167,7 @@ class Classifier:
         listed = list(pictures) if many else [pictures]
         inputs = [as_input(each, f"picture {index}") for index, each in enumerate(listed)]
         results = []
-        for scored in score(model, inputs, gpu=gpu, threads=threads, notify=notice):
+        for scored in predict_files(model, inputs, gpu=gpu, threads=threads, notify=notice):
             if isinstance(scored.outcome, CnnError):
                 raise scored.outcome
             guesses = likeliest(scored.outcome, self.labels, top or 1)

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ Result = TypeVar("Result")
 
 _ITEMS_A_MESSAGE = 8
 _may_fork = sys.platform == "linux"
+"""Only on Linux is a fork without an exec safe."""
 _inherited: list[Any] = []
 """In a forked process: the work, the items, and a shared byte that asks it to stop."""
 
@@ -23,20 +25,28 @@ def forbid_forks() -> None:
     _may_fork = False
 
 
-def may_fork() -> bool:
-    """Whether `in_processes` may be used. Only on Linux is a fork without an exec safe."""
-    return _may_fork
-
-
 def in_flight(threads: int) -> int:
     """The most items that `in_order` has started and not yet handed on."""
     return 1 if threads == 1 else 2 * threads + 1
 
 
 def in_order(
+    work: Callable[[Item], Result], items: Sequence[Item], workers: int, fork: bool = False
+) -> Iterator[Result]:
+    """Each item's result, in order, with only a few waiting in memory at a time.
+
+    With `fork`, the workers are processes if that is safe. Ask for it when the results are small
+    and the work is mostly Python, as with small files, since threads would only take turns.
+    """
+    # A fork copies any lock that another thread holds, and libvips hangs in a fork once it has run.
+    if fork and _may_fork and threading.active_count() == 1 and "pyvips" not in sys.modules:
+        return _in_processes(work, items, workers)
+    return _in_threads(work, items, workers)
+
+
+def _in_threads(
     work: Callable[[Item], Result], items: Sequence[Item], threads: int
 ) -> Iterator[Result]:
-    """Each item's result, in order, with only a few waiting in memory at a time."""
     if threads == 1 or len(items) == 1:
         yield from map(work, items)
         return
@@ -62,16 +72,15 @@ def _results(
         yield waiting.popleft().result()
 
 
-def in_processes(
+def _in_processes(
     work: Callable[[Item], Result], items: Sequence[Item], processes: int
 ) -> Iterator[Result]:
-    """Each item's result, which must be small, in order. No other thread may be running."""
     from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
     from mmap import mmap
     from multiprocessing import active_children, get_context
 
     stop = mmap(-1, 1)
-    pool = ProcessPoolExecutor(processes, get_context("fork"), _settle, (work, items, stop))
+    pool = ProcessPoolExecutor(processes, get_context("fork"), _start_worker, (work, items, stop))
     size = min(_ITEMS_A_MESSAGE, len(items) // (4 * processes) + 1)
     shares = (slice(first, first + size) for first in range(0, len(items), size))
     try:
@@ -86,19 +95,18 @@ def in_processes(
         pool.shutdown(cancel_futures=True)
 
 
-def _settle(*inherited: Any) -> None:
+def _start_worker(*inherited: Any) -> None:
     from multiprocessing import parent_process
-    from threading import Thread
 
     def end_with(parent: Any) -> None:
         parent.join()
         os._exit(1)
 
     _inherited[:] = inherited
-    # The parent decides when to stop, so that the file in hand is finished.
+    # The parent decides when to stop, so that a worker finishes its present file.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    Thread(target=end_with, args=(parent_process(),), daemon=True).start()
+    threading.Thread(target=end_with, args=(parent_process(),), daemon=True).start()
 
 
 def _work_on(share: slice) -> list[Any]:

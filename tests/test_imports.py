@@ -17,7 +17,16 @@ from cnn_cli.tasks.task import Classification
 
 PACKAGE = Path(cnn_cli.__file__).parent
 TIERS = [
-    {"__init__", "__version__", "concurrency", "errors", "geometry", "interrupts", "progress"},
+    {
+        "__init__",
+        "__version__",
+        "concurrency",
+        "cores",
+        "errors",
+        "geometry",
+        "interrupts",
+        "progress",
+    },
     {"graph"},
     {"nn"},
     {"backends", "data", "io", "models", "parallel", "runtime", "tasks"},

@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.accuracy import ours
 from benchmarks.measure import KEEP_MEMORY, run
-from cnn_cli.backends.devices import usable_cores
+from cnn_cli.cores import usable_cores
 from cnn_cli.data.datasets import find_dataset
 from cnn_cli.data.loading import load
 from cnn_cli.graph.tensors import Shape

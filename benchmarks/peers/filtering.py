@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyvips
 
-from cnn_cli.backends.devices import usable_cores
+from cnn_cli.cores import usable_cores
 from cnn_cli.filtering.kernels.parsing import parse_kernel
 
 POOLS = ("max", "avg")

@@ -1,14 +1,9 @@
 """Choosing between NumPy and CuPy, and moving arrays between them."""
 
-import os
 from typing import Any
-
-from cnn_cli.backends.cpu_quota import quota_in_cores
 
 Array = Any
 """A NumPy or a CuPy array."""
-
-_core_limit = 0
 
 
 def array_module(gpu: bool) -> Any:
@@ -50,22 +45,3 @@ def copy_in(target: Array, values: Any) -> None:
         target.set(values.astype(target.dtype, order="C", copy=False))
     else:
         target[...] = values
-
-
-def allowed_cores() -> set[int]:
-    """Those that this process may run on."""
-    if hasattr(os, "sched_getaffinity"):
-        return os.sched_getaffinity(0)
-    return set(range(os.cpu_count() or 1))
-
-
-def limit_cores(count: int) -> None:
-    """Use no more than this many. BLAS heeds it only if NumPy is not yet loaded."""
-    global _core_limit
-    _core_limit = count
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", str(count))
-
-
-def usable_cores() -> int:
-    cores = _core_limit or len(allowed_cores())
-    return min(cores, quota_in_cores() or cores)

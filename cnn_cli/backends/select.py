@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from cnn_cli.backends import code_cache, gpu_errors
-from cnn_cli.backends.devices import array_module, usable_cores
+from cnn_cli.backends.devices import array_module
 from cnn_cli.backends.plan import Backend
 from cnn_cli.backends.reference import ReferenceBackend
+from cnn_cli.cores import usable_cores
 from cnn_cli.errors import CnnError, UsageError
 
 Notify = Callable[[str], None]

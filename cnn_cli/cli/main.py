@@ -10,9 +10,8 @@ from typing import Annotated, cast
 import typer
 
 from cnn_cli import __version__
-from cnn_cli.backends.cpu_quota import quota_in_cores
-from cnn_cli.backends.devices import limit_cores, usable_cores
 from cnn_cli.cli.typer_internals import complete_if_asked, convert_plainly
+from cnn_cli.cores import limit_cores, quota_in_cores, usable_cores
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.interrupts import INTERRUPTED, die_after_ctrl_c, handle_interrupts
 from cnn_cli.parallel.launcher import launched, under_mpirun

@@ -2,15 +2,13 @@
 
 import os
 import stat
-import sys
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from cnn_cli.concurrency import in_order, in_processes, may_fork
+from cnn_cli.concurrency import in_order
 from cnn_cli.data.digests import file_digests, picture_digest
 from cnn_cli.data.preprocessing.framing import MOST_READERS, read_input
 from cnn_cli.errors import CnnError
@@ -123,10 +121,5 @@ def read_whole(path: str) -> bytes:
 def on_readers(
     work: Callable[[Item], Result], items: Sequence[Item], threads: int
 ) -> Iterator[Result]:
-    """Small files spend their time in Python, where threads take turns, so processes are better.
-
-    libvips hangs in a fork of a process that has run it, so even one item goes to a process.
-    """
-    can_fork = threading.active_count() == 1 and "pyvips" not in sys.modules
-    spread = in_processes if can_fork and may_fork() else in_order
-    return spread(work, items, max(min(threads, MOST_READERS, len(items)), 1))
+    """Even one item goes to a process: if libvips ran in this one, it could never fork again."""
+    return in_order(work, items, max(min(threads, MOST_READERS, len(items)), 1), fork=True)

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from cnn_cli.data.cached_decoding import decode_with_cache
 from cnn_cli.data.datasets import Dataset, Files, Listing, Split
 from cnn_cli.data.decoding import Form
-from cnn_cli.data.loader import load_pictures
 from cnn_cli.data.preprocessing.framing import fit, from_black
 from cnn_cli.data.sample_stats import none_readable, sample_stats
 from cnn_cli.errors import UsageError
@@ -91,7 +91,7 @@ def _in_units(dataset: Dataset, units: Units) -> Dataset:
 def _read_files(listing: Listing, form: Form, threads: int, notify: Notify, team: Team) -> Dataset:
     parts = listing.train, listing.validation, listing.test
     paths = [path for part in parts if part for path in part.paths]
-    images, rows, digests, problems = load_pictures(paths, form, threads, notify, team)
+    images, rows, digests, problems = decode_with_cache(paths, form, threads, notify, team)
     # The survey read a picture, but a framing may find nothing in any.
     if not len(images):
         raise none_readable(listing, problems[0])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cnn_cli.backends.devices import usable_cores
+from cnn_cli.cores import usable_cores
 from cnn_cli.data.datasets import Files, Listing
 from cnn_cli.data.decoding import on_readers, read_whole
 from cnn_cli.data.preprocessing.framing import MAX_PIXELS

@@ -12,7 +12,8 @@ from typing import Any
 from cnn_cli import __version__
 from cnn_cli.backends import code_cache
 from cnn_cli.backends.cpu.machine import host
-from cnn_cli.backends.devices import array_module, usable_cores
+from cnn_cli.backends.devices import array_module
+from cnn_cli.cores import usable_cores
 from cnn_cli.errors import CnnError
 
 

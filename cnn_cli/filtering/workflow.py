@@ -10,8 +10,9 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from cnn_cli.backends.devices import select_card, usable_cores
-from cnn_cli.concurrency import in_order, in_processes, may_fork
+from cnn_cli.backends.devices import select_card
+from cnn_cli.concurrency import in_order
+from cnn_cli.cores import usable_cores
 from cnn_cli.errors import CnnError
 from cnn_cli.filtering.chains import Chain, to_gray
 from cnn_cli.filtering.convolution import Convolution
@@ -80,11 +81,10 @@ def run(items: Sequence[WorkItem], settings: FilterSettings, engine: Engine) -> 
     if any(isinstance(item.data, Piped) for item in items):
         at_once = 1  # A thread that waits for a pipe could not be interrupted.
     each = engine._replace(threads=engine.threads // max(at_once, 1))
-    # Small files spend most of their time in Python, where threads would only take turns.
-    forks = on_cpu and at_once > 1 and len(items) >= _MANY_FILES and may_fork()
+    is_batch = on_cpu and at_once > 1 and len(items) >= _MANY_FILES
     to_files = not settings.preview and all(t.derived for item in items for t in item.targets)
-    spread = in_processes if forks and to_files else in_order
-    return spread(lambda item: _attempt(item, settings, each), items, max(at_once, 1))
+    work = partial(_attempt, settings=settings, engine=each)
+    return in_order(work, items, max(at_once, 1), fork=is_batch and to_files)
 
 
 @cache

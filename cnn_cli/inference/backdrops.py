@@ -9,8 +9,8 @@ from cnn_cli.data.preprocessing.framing import MAX_PIXELS, fit, opaque
 from cnn_cli.data.preprocessing.planes import corners, with_longest_side
 from cnn_cli.geometry import Pair
 from cnn_cli.graph.tensors import Shape
+from cnn_cli.inference.batching import is_array
 from cnn_cli.inference.drawing import viewable
-from cnn_cli.inference.predict import is_array
 from cnn_cli.io.files.inputs import Input
 from cnn_cli.io.images.formats import read_picture
 from cnn_cli.models.model import Preprocessing

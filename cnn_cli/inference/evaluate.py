@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from cnn_cli.backends.devices import usable_cores
 from cnn_cli.concurrency import in_order
+from cnn_cli.cores import usable_cores
 from cnn_cli.data.datasets.classes import composed
 from cnn_cli.data.datasets.dataset import SPLITS, Dataset, Files, Listing, Split
 from cnn_cli.data.digests import file_digests
 from cnn_cli.data.preprocessing.framing import MOST_READERS, fit, from_black
 from cnn_cli.errors import CnnError, suggest
-from cnn_cli.inference.predict import score
+from cnn_cli.inference.batching import predict_files
 from cnn_cli.io.files.inputs import Input, read_file
 from cnn_cli.io.units import PixelRange
 from cnn_cli.models.model import Model
@@ -187,7 +187,7 @@ def _score_files(
     """`announce` hears how many were to be scored, once that is known."""
     inputs = [Input(path, Path(path), Path(Path(path).name)) for path in files.paths]
     paths, verdicts, digests = [], [], []
-    for index, each in enumerate(score(model, inputs, digests=True, **device)):
+    for index, each in enumerate(predict_files(model, inputs, digests=True, **device)):
         if isinstance(each.outcome, CnnError):
             notify(f"Left out: {each.outcome.message}. {each.outcome.hint}".strip())
         else:

@@ -16,8 +16,8 @@ from cnn_cli.graph.ops.linear import Conv
 from cnn_cli.graph.ops.pooling import Pool
 from cnn_cli.graph.tensors import Tensor
 from cnn_cli.inference.backdrops import Backdrop, backdrop_of
+from cnn_cli.inference.batching import model_input
 from cnn_cli.inference.drawing import GLOW, Saver, coloured
-from cnn_cli.inference.predict import model_input
 from cnn_cli.io.files.inputs import Input
 from cnn_cli.io.images.picture import luma
 from cnn_cli.models.model import Model

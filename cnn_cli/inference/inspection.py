@@ -13,8 +13,8 @@ from cnn_cli.graph.graph import Graph, Node
 from cnn_cli.graph.ops.dropout import Dropout
 from cnn_cli.graph.ops.linear import Conv, Dense, Flatten
 from cnn_cli.graph.tensors import Tensor
+from cnn_cli.inference.batching import model_input
 from cnn_cli.inference.drawing import GLOW, SIGNED, Saver, coloured, eight_bit, over_peak, viewable
-from cnn_cli.inference.predict import model_input
 from cnn_cli.io.files.inputs import Input
 from cnn_cli.io.images.contact_sheet import contact_sheet
 from cnn_cli.models.model import Model

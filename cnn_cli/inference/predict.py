@@ -1,139 +1,140 @@
-"""Labelling files with a model, a batch at a time."""
+"""The work of cnn predict: each input's labels, its heatmap and its sorted copy."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, islice
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
-from cnn_cli.backends.devices import usable_cores
 from cnn_cli.concurrency import in_order
-from cnn_cli.data.digests import file_digests, picture_digest
-from cnn_cli.data.preprocessing.framing import MOST_READERS, prepare_array, read_input
-from cnn_cli.errors import CnnError
-from cnn_cli.graph.tensors import Tensor
-from cnn_cli.io.files.inputs import Input
-from cnn_cli.io.images.picture import Picture
+from cnn_cli.cores import usable_cores
+from cnn_cli.data.preprocessing.framing import MOST_READERS
+from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.inference.batching import Guess, Prediction, likeliest, predict_files
+from cnn_cli.io.files.atomic import check_folder
+from cnn_cli.io.files.inputs import Input, Inputs, gather
+from cnn_cli.io.files.results import make_results_folder
 from cnn_cli.io.images.streams import is_piped, may_hold_several, split
-from cnn_cli.io.matrices import npy
 from cnn_cli.models.model import Model
-from cnn_cli.runtime.predictor import Predictor
+from cnn_cli.parallel.cards import take_card
+from cnn_cli.parallel.team import Team
+
+_DRAWN_AT_ONCE = 32
 
 
-class Guess(NamedTuple):
-    label: str
-    probability: float
+@dataclass(frozen=True)
+class PredictSettings:
+    top: int
+    heatmap: Path | None
+    sort_into: Path | None
+    min_probability: float
+    force: bool
+    skip_existing: bool
+    gpu: bool
+    threads: int | None
 
 
-class Scored(NamedTuple):
+class Labelled(NamedTuple):
     source: Input
-    outcome: np.ndarray | CnnError
-    """A probability for each class, or the reason that there are none."""
-    digests: tuple[int, ...] = ()
-    """Of the picture's pixels and of its file, if they were asked for."""
+    guesses: list[Guess]
+    problems: list[CnnError]
     piped: bytes | None = None
-    """The input's bytes, if it cannot be read a second time."""
-    features: np.ndarray | None = None
-    """The values of `cut`, if one was given."""
 
 
-def score(
+def find_inputs(arguments: Sequence[str], files_from: str | None, job: PredictSettings) -> Inputs:
+    outputs = [folder for folder in (job.heatmap, job.sort_into) if folder]
+    for folder in outputs:
+        check_folder(folder)
+    found = gather(arguments, files_from, outputs)
+    if job.heatmap and job.heatmap.resolve() in (Path(it).resolve() for it in found.folders):
+        hint = f"Use a folder of their own, such as {job.heatmap / 'heatmaps'}."
+        raise UsageError(f"heatmaps in {job.heatmap} would be mixed with the inputs", hint)
+    return found
+
+
+def label(
     model: Model,
     inputs: Sequence[Input],
-    *,
-    gpu: bool = False,
-    threads: int | None = None,
-    notify: Callable[[str], None] = lambda _: None,
-    digests: bool = False,
-    cut: Tensor | None = None,
-    frames: bool = False,
-    intact: bool = False,
-) -> Iterator[Scored]:
-    """Each input, in order. A back end that cannot start raises before a result is asked for.
+    job: PredictSettings,
+    notify: Callable[[str], None],
+    team: Team,
+) -> Iterator[Labelled]:
+    """Each input, in order, for the leader. A job that cannot start raises at once."""
+    heatmaps = None
+    if job.heatmap:
+        from cnn_cli.inference.heatmaps import Heatmaps
 
-    With `frames`, pictures that follow one another in an input each have a result. With `intact`,
-    a lone picture in a pipe is waited for to the end of any trailer, so that it can be copied.
-    """
-    predictor = Predictor(
-        model, gpu=gpu, threads=threads, expected=len(inputs), notify=notify, cut=cut
-    )
-    # A thread that waits for stdin could not be interrupted.
-    from_files = not any(map(is_piped, inputs))
-    readers = min(threads or usable_cores(), MOST_READERS) if from_files else 1
+        heatmaps = Heatmaps(model, inputs, job.heatmap, job.force, job.skip_existing)
+        if around := job.sort_into:
+            # Heatmaps may go inside it, and would make it look like the user's own.
+            team.from_leader(lambda: make_results_folder(around))
 
-    def begin(source: Input) -> Iterator[Scored]:
-        """Later frames are read only as they are asked for."""
-        each = _load(source, model, digests, frames and may_hold_several(source), intact)
-        return chain([next(each)], each)
+    def finish(scored: Prediction) -> Labelled:
+        source, outcome = scored.source, scored.outcome
+        if isinstance(outcome, CnnError):
+            return Labelled(source, [], [outcome])
+        labelled = Labelled(source, likeliest(outcome, model.labels, job.top), [], scored.piped)
+        if heatmaps and scored.features is not None:
+            winner = int(outcome.argmax())
+            _attempt(
+                labelled, partial(heatmaps.draw, source, features=scored.features, label=winner)
+            )
+        return labelled
 
-    loaded = chain.from_iterable(in_order(begin, inputs, readers))
-    # The next frame of a pipe may be long in coming, so no batch waits for it.
-    at_once = predictor.batch if from_files else 1
+    def work(mine: Sequence[Input]) -> Iterator[Labelled]:
+        cut = heatmaps.cut if heatmaps else None
+        scored = predict_files(
+            model,
+            mine,
+            gpu=job.gpu,
+            threads=job.threads,
+            notify=notify,
+            cut=cut,
+            frames=True,
+            intact=job.sort_into is not None,
+        )
+        if not heatmaps or any(map(is_piped, mine)):
+            return map(finish, scored)
+        # The network has every core while it runs, so drawing takes its turn with them.
+        groups = iter(lambda: list(islice(scored, _DRAWN_AT_ONCE)), [])
+        painters = min(job.threads or usable_cores(), MOST_READERS)
+        return (each for group in groups for each in in_order(finish, group, painters))
 
-    def results() -> Iterator[Scored]:
-        while batch := list(islice(loaded, at_once)):
-            good = [each.outcome for each in batch if isinstance(each.outcome, np.ndarray)]
-            rows = zip(*predictor.run(good), strict=True) if good else iter(())
-            for each in batch:
-                if isinstance(each.outcome, CnnError):
-                    yield each
-                    continue
-                row, features = next(rows)
-                if np.isfinite(row).all():
-                    yield each._replace(
-                        outcome=row, features=None if cut is None else features.copy()
-                    )
-                else:
-                    problem = CnnError(f"{each.source.label}: the model's output is not finite")
-                    yield each._replace(outcome=problem)
-
-    return results()
-
-
-def likeliest(probabilities: np.ndarray, labels: Sequence[str], top: int) -> list[Guess]:
-    order = np.argsort(-probabilities, kind="stable")[:top]
-    return [Guess(labels[index], float(probabilities[index])) for index in order]
-
-
-def is_array(source: Input, data: bytes) -> bool:
-    return data.startswith(npy.SIGNATURE) or source.relative.suffix.lower() == ".npy"
-
-
-def model_input(
-    source: Input, data: bytes, model: Model, on_decoded: Callable[[Picture], None] = lambda _: None
-) -> np.ndarray:
-    """The pixels that the model is given for a file that holds `data`."""
-    if not is_array(source, data):
-        shape, steps = model.network.input.shape, model.preprocessing
-        return read_input(data, source.label, shape, steps.framing, steps.units, on_decoded)
-    array = npy.read_array(data, source.label)
-    try:
-        return prepare_array(array, model)
-    except CnnError as error:
-        raise CnnError(f"{source.label}: {error.message}", error.hint) from error
-
-
-def _load(
-    source: Input, model: Model, digests: bool, splits: bool, intact: bool
-) -> Iterator[Scored]:
-    """One for each frame, up to any that is bad. Its `outcome` is the model's input, for now."""
-
-    def prepared(data: bytes) -> tuple[np.ndarray, tuple[int, ...]]:
-        decoded: list[Picture] = []
-        pixels = model_input(source, data, model, decoded.append)
-        return pixels, (*map(picture_digest, decoded), *file_digests(data)) if digests else ()
-
-    frame, number = source, 1
-    try:
-        for data in split(source, intact or not is_piped(source)) if splits else [source.read()]:
-            yield Scored(frame, *prepared(data), data if splits or is_piped(source) else None)
-            number += 1
-            relative = source.relative.with_stem(f"{source.relative.stem}-{number}")
-            frame = source._replace(name=f"{source.name}#{number}", relative=relative)
-    except CnnError as error:
-        # It is copied because its traceback would keep a whole picture alive.
-        place = f"frame {number}: " * (number > 1)
-        failure = CnnError(place + error.message, error.hint)
+    if job.gpu:
+        take_card(team)
+    # No other rank has the leader's stdin or its pipes, and ranks give one result for each input.
+    if team.size > 1 and team.from_leader(lambda: any(map(_is_stream, inputs))):
+        results = work(inputs) if team.leads else iter(())
     else:
-        return
-    yield Scored(frame, failure)
+        results = team.in_turn(inputs, work)
+    # Only the leader copies, since two files may want one name.
+    return _sorted_into(job.sort_into, results, model, job) if job.sort_into else results
+
+
+def _sorted_into(
+    folder: Path, results: Iterator[Labelled], model: Model, job: PredictSettings
+) -> Iterator[Labelled]:
+    from cnn_cli.inference.sorting import Sorter
+
+    sorter = Sorter(folder, model.labels, job.min_probability)
+    for each in results:
+        if each.guesses:
+            _attempt(each, partial(sorter.copy, each.source, guess=each.guesses[0]))
+        yield each
+
+
+def _attempt(labelled: Labelled, extra: Callable[[bytes], None]) -> None:
+    try:
+        extra(labelled.piped or labelled.source.read())
+    except CnnError as error:
+        labelled.problems.append(error)
+
+
+def _is_stream(source: Input) -> bool:
+    if is_piped(source):
+        return True
+    with suppress(CnnError):
+        return may_hold_several(source) and len(list(islice(split(source), 2))) > 1
+    return True

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cnn_cli.data.datasets.dataset import UNSURE, digest
 from cnn_cli.errors import CnnError
-from cnn_cli.inference.predict import Guess
+from cnn_cli.inference.batching import Guess
 from cnn_cli.io.files.atomic import make_folder, write_whole
 from cnn_cli.io.files.inputs import Input, read_file
 from cnn_cli.io.files.results import make_results_folder

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NoReturn
 
-from cnn_cli.backends.cpu_quota import quota_in_cores
-from cnn_cli.backends.devices import allowed_cores, limit_cores
 from cnn_cli.concurrency import forbid_forks
+from cnn_cli.cores import allowed_cores, limit_cores, quota_in_cores
 from cnn_cli.errors import CnnError
 from cnn_cli.parallel.launcher import Place
 from cnn_cli.parallel.team import Item, Team, Value

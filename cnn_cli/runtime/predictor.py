@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from cnn_cli.backends.devices import copy_in, usable_cores
+from cnn_cli.backends.devices import copy_in
 from cnn_cli.backends.plan import Backend
 from cnn_cli.backends.reference import ReferenceBackend
+from cnn_cli.cores import usable_cores
 from cnn_cli.graph.graph import Graph
 from cnn_cli.graph.tensors import Shape, Tensor
 from cnn_cli.models.model import Model

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cnn_cli.backends.devices import usable_cores
+from cnn_cli.cores import usable_cores
 from cnn_cli.data.datasets import Dataset, Split
 from cnn_cli.graph.graph import Graph
 from cnn_cli.graph.ops.dropout import Dropout

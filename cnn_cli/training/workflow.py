@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cnn_cli.backends.devices import usable_cores
+from cnn_cli.cores import usable_cores
 from cnn_cli.errors import CnnError
 from cnn_cli.graph.tensors import Tensor
 from cnn_cli.io.files.atomic import is_special

@@ -8,7 +8,7 @@ from rich.cells import cell_len
 
 from cnn_cli.data.digests import digest
 from cnn_cli.graph.tensors import Shape
-from cnn_cli.inference import predict
+from cnn_cli.inference import batching
 from cnn_cli.models.model import Model, Preprocessing, fingerprints, save_model
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import build
@@ -85,8 +85,8 @@ def test_pictures_trained_on_are_left_out_undecoded(cnn, monkeypatch):
     reds, blues = paint("data/red", "red", "red", "blue"), paint("data/blue", "blue", "blue")
     colour_model(seen=[*reds[:2], blues[0]])
     Path(reds[0]).rename("data/red/renamed.png")
-    decoded, read = [], predict.read_input
-    monkeypatch.setattr(predict, "read_input", lambda *it: decoded.append(it[1]) or read(*it))
+    decoded, read = [], batching.read_input
+    monkeypatch.setattr(batching, "read_input", lambda *it: decoded.append(it[1]) or read(*it))
     record, err = scored(cnn, "data")
     assert (record["split"], record["right"], record["total"]) == ("unseen", 1, 2)
     assert set(map(Path, decoded)) == {Path(reds[2]), Path(blues[1])}

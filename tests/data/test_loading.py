@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cnn_cli.concurrency import in_order
-from cnn_cli.data import decoding, loader, loading, picture_cache
+from cnn_cli import concurrency
+from cnn_cli.data import cached_decoding, decoding, loading, picture_cache
 from cnn_cli.data.datasets import find_dataset
 from cnn_cli.data.digests import digest
 from cnn_cli.data.loading import load, native_shape
@@ -35,7 +35,7 @@ def decoded(monkeypatch, tmp_path):
     """The names of the files that were decoded, in an empty folder with its own cache."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(picture_cache, "cache_folder", lambda: tmp_path / "cache" / "pictures")
-    monkeypatch.setattr(decoding, "in_processes", in_order)
+    monkeypatch.setattr(concurrency, "_may_fork", False)
     monkeypatch.setattr(decoding, "_CHUNK_BYTES", 1000)
     names = set()
 
@@ -155,7 +155,7 @@ def test_only_changed_and_added_files_are_decoded_again(photos, decoded):
 def test_the_depth_follows_the_files_not_the_cache(photos, monkeypatch):
     # The sample misses the deep picture.
     monkeypatch.setattr(
-        loading, "survey", lambda _: SampleStats(SHAPE, np.dtype("u1"), levels_of(photos[0]))
+        loading, "sample_stats", lambda _: SampleStats(SHAPE, np.dtype("u1"), levels_of(photos[0]))
     )
     loaded()
     save("b/deep.png", (6, 8), np.uint16, 65535)
@@ -210,7 +210,7 @@ def test_a_small_data_set_needs_no_cache(photos, monkeypatch, fault):
     if fault == "full":
         assert not entries()
     else:
-        monkeypatch.setattr(loader, "MAX_BYTES_WITHOUT_CACHE", 1000)
+        monkeypatch.setattr(cached_decoding, "MAX_BYTES_WITHOUT_CACHE", 1000)
         with pytest.raises(CnnError, match="once decoded"):
             loaded()
 
@@ -219,7 +219,7 @@ RUN = """
 import os, pathlib, sys, platformdirs
 platformdirs.user_cache_path = lambda _: pathlib.Path("cache")
 from cnn_cli.data.datasets import find_dataset
-from cnn_cli.runtime import decoding, loading
+from cnn_cli.data import decoding, loading
 decoding._CHUNK_BYTES = 1000
 tell = lambda event: "killed" in sys.argv and event.done > 9 and os.kill(os.getpid(), 9)
 found = find_dataset("photos", print)

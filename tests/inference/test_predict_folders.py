@@ -11,7 +11,7 @@ from PIL import Image
 from cnn_cli.data.datasets import find_dataset
 from cnn_cli.data.datasets.dataset import digest
 from cnn_cli.graph.tensors import Shape
-from cnn_cli.inference.predict import score
+from cnn_cli.inference.batching import predict_files
 from cnn_cli.io.files.inputs import gather
 from cnn_cli.io.files.results import MARK
 from cnn_cli.models.model import Model, Preprocessing, load_model, save_model
@@ -202,7 +202,7 @@ def test_labels_stay_inside_the_folder_and_stdin_gets_a_name(cnn):
 
 def test_digests_are_of_the_files_bytes():
     inputs = gather([picture("a.png"), "gone.png"]).files
-    good, bad = score(load_model("model.safetensors"), inputs, digests=True)
+    good, bad = predict_files(load_model("model.safetensors"), inputs, digests=True)
     assert (good.outcome.argmax(), good.digests[-1]) == (0, digest(Path("a.png").read_bytes()))
     assert "gone.png" in bad.outcome.message
 

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cnn_cli.backends.devices import usable_cores
+from cnn_cli.cores import usable_cores
 from cnn_cli.models.model import load_model
 from cnn_cli.parallel.team import ALONE
 from tests.conftest import ROOT
@@ -156,8 +156,8 @@ def test_predict_prints_in_input_order_and_sorts_every_file(cnn):
     files = save_pictures(20)[::-1]
     cnn(*TRAIN, "--epochs", 3)
     setup = """
-from cnn_cli.inference import predict
-log_calls(predict, "_load", lambda source, *_: source.name)
+from cnn_cli.inference import batching
+log_calls(batching, "_load", lambda source, *_: source.name)
 """
     predict, listed = ("predict", "--files-from", "-"), "\n".join(files)
     status, out, err = mpirun(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from cnn_cli.backends import code_cache
 from cnn_cli.backends.cuda.launch import Variant
-from cnn_cli.backends.devices import usable_cores
+from cnn_cli.cores import usable_cores
 
 _MOST_COMPILERS = 16
 _FEWEST_EACH = 4

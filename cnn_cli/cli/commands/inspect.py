@@ -61,7 +61,7 @@ def inspect(
     check_folder(folder := Path(output))
 
     with lasting_imports():
-        from cnn_cli.backends.devices import usable_cores
+        from cnn_cli.cores import usable_cores
         from cnn_cli.inference.drawing import Saver
         from cnn_cli.inference.inspection import plan_sheets, write_sheets
         from cnn_cli.io.files.inputs import gather

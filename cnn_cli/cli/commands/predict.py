@@ -19,7 +19,7 @@ from cnn_cli.views.progress import ProgressView
 from cnn_cli.views.terminal import notice, on_terminal, plain, print_json, report
 
 if TYPE_CHECKING:
-    from cnn_cli.inference.predict import Guess
+    from cnn_cli.inference.batching import Guess
 
 
 def predict(
@@ -79,7 +79,7 @@ def predict(
         raise UsageError("the name of an output folder is empty")
 
     with lasting_imports():
-        from cnn_cli.inference.labelling import PredictSettings, find_inputs, label
+        from cnn_cli.inference.predict import PredictSettings, find_inputs, label
         from cnn_cli.models.sources import open_model
 
     job = PredictSettings(

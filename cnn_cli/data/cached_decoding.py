@@ -27,7 +27,7 @@ _COPIED_BYTES = 1 << 24
 _TASK = "Reading pictures"
 
 
-class LoadedPictures(NamedTuple):
+class DecodedFiles(NamedTuple):
     images: np.ndarray
     """Uint8, or float32 with white at the form's scale."""
     rows: np.ndarray
@@ -41,9 +41,9 @@ class _Deeper(Exception):
     """A picture of more than eight bits has turned up."""
 
 
-def load_pictures(
+def decode_with_cache(
     paths: Sequence[str], form: Form, threads: int, notify: Notify, team: Team
-) -> LoadedPictures:
+) -> DecodedFiles:
     """All decode for the leader's cache, then each host for its own if that is another one."""
     gathered = None
     for crew in (team, team.on_host):
@@ -55,7 +55,7 @@ def load_pictures(
     return gathered or _gather(paths, Readers(form, threads, ALONE), notify)
 
 
-def _gather(paths: Sequence[str], readers: Readers, notify: Notify) -> LoadedPictures:
+def _gather(paths: Sequence[str], readers: Readers, notify: Notify) -> DecodedFiles:
     form = readers.form
     folder = os.path.dirname(os.path.commonprefix(paths))  # noqa: RUF071
     identity = os.path.realpath(folder), form, _VERSION, __version__, PIL.__version__
@@ -76,7 +76,7 @@ def _gather(paths: Sequence[str], readers: Readers, notify: Notify) -> LoadedPic
         entry = update.write(family)
     row_of = {stamp: row for row, stamp in enumerate(entry.records["stamp"].tolist())}
     rows = np.array([row_of.get(stamp, -1) for stamp, _ in stamped], np.int32)
-    return LoadedPictures(entry.images, rows, entry.records["digests"], update.problems)
+    return DecodedFiles(entry.images, rows, entry.records["digests"], update.problems)
 
 
 def _stamp(path: str, start: int) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""A container's limit on CPU time, as `docker run --cpus` and Kubernetes set it through cgroups."""
+"""How many cores this process may use, given its affinity and any container's CPU quota."""
 
 import math
 import os
@@ -7,10 +7,31 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
 
+_core_limit = 0
+
+
+def allowed_cores() -> set[int]:
+    """The numbers of the cores that this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def limit_cores(count: int) -> None:
+    """Use no more than this many. BLAS heeds it only if NumPy is not yet loaded."""
+    global _core_limit
+    _core_limit = count
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", str(count))
+
+
+def usable_cores() -> int:
+    cores = _core_limit or len(allowed_cores())
+    return min(cores, quota_in_cores() or cores)
+
 
 @cache
 def quota_in_cores(root: Path = Path("/")) -> int | None:
-    """The tightest quota on this process, rounded up, or None if there is none."""
+    """The tightest cgroup quota, as `docker run --cpus` sets it, rounded up; or None."""
     quotas = []
     for files in _quota_files(root):
         # Version 2 writes "max" for no quota, and version 1 writes -1.
@@ -22,7 +43,7 @@ def quota_in_cores(root: Path = Path("/")) -> int | None:
 
 
 def _quota_files(root: Path) -> Iterator[list[Path]]:
-    """Of our group and each above it. A container may see its own group at the top of the tree."""
+    """The files of our cgroup and of each above it: a container may see its own as the root."""
     try:
         memberships = os.fsdecode((root / "proc/self/cgroup").read_bytes()).splitlines()
     except OSError:

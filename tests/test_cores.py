@@ -1,7 +1,7 @@
 import pytest
 
-from cnn_cli.backends import devices
-from cnn_cli.backends.cpu_quota import quota_in_cores
+import cnn_cli.cores
+from cnn_cli.cores import quota_in_cores
 
 
 def version_1(group, quota):
@@ -33,7 +33,7 @@ def test_the_tightest_quota_is_found(tmp_path, memberships, files, cores):
 
 @pytest.mark.parametrize(("quota", "cores"), [(None, 8), (3, 3), (20, 8)])
 def test_a_quota_only_lowers_the_default(monkeypatch, quota, cores):
-    monkeypatch.setattr(devices, "_core_limit", 0)
-    monkeypatch.setattr(devices, "allowed_cores", lambda: set(range(8)))
-    monkeypatch.setattr(devices, "quota_in_cores", lambda: quota)
-    assert devices.usable_cores() == cores
+    monkeypatch.setattr(cnn_cli.cores, "_core_limit", 0)
+    monkeypatch.setattr(cnn_cli.cores, "allowed_cores", lambda: set(range(8)))
+    monkeypatch.setattr(cnn_cli.cores, "quota_in_cores", lambda: quota)
+    assert cnn_cli.cores.usable_cores() == cores
