@@ -6,7 +6,7 @@ from cnn_cli.data.datasets import Dataset, Split
 from cnn_cli.geometry import Pair
 from cnn_cli.parallel.team import Team
 from cnn_cli.runtime.trainer import Epoch
-from cnn_cli.training.augment import draw_warps
+from cnn_cli.training.augmentation.warps import draw_warps
 from cnn_cli.training.recipes import Recipe
 
 _KEY_SPACING = 0x9E3779B1

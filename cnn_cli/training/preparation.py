@@ -27,7 +27,7 @@ from cnn_cli.parallel.team import Team
 from cnn_cli.progress import Notify
 from cnn_cli.runtime.weights import Weights
 from cnn_cli.training import format_1, limits
-from cnn_cli.training.augment import parse_augmentation
+from cnn_cli.training.augmentation.warps import parse_augmentation
 from cnn_cli.training.checkpoint import FORMAT_VERSION
 from cnn_cli.training.inheriting import inherit_network, inherit_weights
 from cnn_cli.training.recipes import choose_batch, choose_layers, choose_weights

@@ -15,8 +15,8 @@ from cnn_cli.nn.layers import Layers
 from cnn_cli.nn.presets import resolve
 from cnn_cli.runtime.trainer import OptimizerConfig
 from cnn_cli.runtime.weights import Weights, initial_weights
-from cnn_cli.training.augment import Augmentation, parse_augmentation
-from cnn_cli.training.invariance import Doubt, find_doubts
+from cnn_cli.training.augmentation.invariance import Doubt, find_doubts
+from cnn_cli.training.augmentation.warps import Augmentation, parse_augmentation
 from cnn_cli.training.settings import TrainSettings
 
 

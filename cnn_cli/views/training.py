@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from cnn_cli.geometry import format_shape
 from cnn_cli.progress import Progress
+from cnn_cli.training.augmentation.invariance import explain
 from cnn_cli.training.events import EpochEnded, Event, Finished, Started, Stepped
-from cnn_cli.training.invariance import explain
 from cnn_cli.views.progress import ProgressView
 from cnn_cli.views.terminal import notice, on_terminal, print_json
 

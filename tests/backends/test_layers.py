@@ -9,7 +9,7 @@ from cnn_cli.graph.ops.losses import log_softmax
 from cnn_cli.runtime.forward import ForwardPass
 from cnn_cli.runtime.trainer import OptimizerConfig
 from cnn_cli.runtime.weights import to_store
-from cnn_cli.training.augment import Augmentation, draw_warps
+from cnn_cli.training.augmentation.warps import Augmentation, draw_warps
 from tests.backends.cases import CASES, DROPOUT_CASES, FLOAT64, Case, assert_close, between
 
 TOLERANCE = 1e-4

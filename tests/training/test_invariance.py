@@ -8,9 +8,9 @@ from cnn_cli.data.datasets import DIGITS, Split
 from cnn_cli.graph.tensors import Shape
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import build
-from cnn_cli.training.augment import Augmentation, draw_warps
-from cnn_cli.training.descriptors import separations, thumbnails, warp
-from cnn_cli.training.invariance import Doubt, explain
+from cnn_cli.training.augmentation.descriptors import separations, thumbnails, warp
+from cnn_cli.training.augmentation.invariance import Doubt, explain
+from cnn_cli.training.augmentation.warps import Augmentation, draw_warps
 from cnn_cli.training.recipes import choose_recipe
 from cnn_cli.training.settings import TrainSettings
 from tests.training.geometric import (

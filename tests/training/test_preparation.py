@@ -10,7 +10,7 @@ from cnn_cli.errors import CnnError
 from cnn_cli.graph.tensors import Shape
 from cnn_cli.nn.layers import build
 from cnn_cli.nn.presets import resolve
-from cnn_cli.training.augment import Augmentation, draw_warps, parse_augmentation
+from cnn_cli.training.augmentation.warps import Augmentation, draw_warps, parse_augmentation
 from cnn_cli.training.recipes import choose_layers, choose_recipe
 from cnn_cli.training.settings import TrainSettings
 

@@ -12,8 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from cnn_cli.data.datasets import Split
-from cnn_cli.training.augment import Augmentation, draw_warps
-from cnn_cli.training.descriptors import describe, separations, thumbnails, warp, without_copies
+from cnn_cli.training.augmentation.descriptors import (
+    describe,
+    separations,
+    thumbnails,
+    warp,
+    without_copies,
+)
+from cnn_cli.training.augmentation.warps import Augmentation, draw_warps
 
 _MOST_CLASSES, _FEWEST_OF_A_CLASS, _CHUNK = 500, 6, 128
 _EXAGGERATION = 2

@@ -1,0 +1,1 @@
+"""Random changes to training pictures, and the test of which ones keep their labels."""
