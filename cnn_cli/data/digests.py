@@ -1,25 +1,26 @@
-"""Numbers that tell pictures apart. Models store them, so none may change within a format."""
+"""Hashes that identify pictures. Model files store them, so a change needs a new file format."""
 
 import hashlib
 import math
 import re
+import struct
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from cnn_cli.io.images.codecs.jpeg_segments import COMMENT, END, START, header_segments
 from cnn_cli.io.images.picture import Picture, white
 
-_JPEG_START, _JPEG_END, _SCAN = b"\xff\xd8\xff", re.compile(rb"\xff\xd9"), 0xDA
-_SEGMENT = re.compile(rb"\xff+([^\xff])..", re.DOTALL)
-_METADATA = {*range(0xE0, 0xF0), 0xFE}
+_END = re.compile(END)
+_METADATA = {*range(0xE0, 0xF0), COMMENT}
 _CHUNK_VALUES, _GLANCED_PIXELS = 100_000, 16
 _ROUNDING = 0.07
-"""In 8-bit levels: what float16 may lose."""
+"""The rounding error of float16, in 8-bit levels."""
 
 
 def digest(contents: Any) -> int:
-    """64 bits that tell some bytes, or an array's, from any others."""
+    """A 64-bit hash of some bytes, or of an array's."""
     return int.from_bytes(hashlib.sha256(contents).digest()[:8])
 
 
@@ -32,40 +33,39 @@ def pixel_digests(images: np.ndarray) -> np.ndarray:
 
 
 def pixel_digest(pixels: np.ndarray) -> int:
-    """Of HxWxC pixels: the same in any type, on any usual scale, and for grey saved as colour."""
+    """The hash of HxWxC pixels. It ignores their type, their scale, and grey saved as colour."""
     return _digest_of_narrowed(pixels if pixels.dtype == np.uint8 else _narrowed(pixels[None])[0])
 
 
 def picture_digest(picture: Picture) -> int:
-    """Of the first frame, without alpha if all of it is opaque."""
+    """The hash of the first frame. An alpha channel that is all opaque is ignored."""
     pixels = picture.pixels
     is_opaque = picture.has_alpha and pixels[..., -1].min() == white(pixels.dtype)
     return pixel_digest(pixels[..., :-1] if is_opaque else pixels)
 
 
 def file_digests(data: bytes) -> tuple[int, int]:
-    """Of a file without its metadata if it is a JPEG, and of all its bytes.
+    """Two hashes of a file: without its metadata if it is a JPEG, and of all its bytes.
 
     A JPEG is decoded at a scale that suits the network, so its pixels differ from size to size.
     """
     whole = digest(data)
-    return digest(_without_metadata(data)) if data.startswith(_JPEG_START) else whole, whole
+    return digest(_without_metadata(data)) if data.startswith(START + b"\xff") else whole, whole
 
 
 def _without_metadata(jpeg: bytes) -> bytes:
-    kept, start = [], 2
-    while (found := _SEGMENT.match(jpeg, start)) and (marker := found[1][0]) != _SCAN:
-        body = found.end()
-        start = body + max((jpeg[body - 2] << 8 | jpeg[body - 1]) - 2, 0)
-        if marker not in _METADATA:
-            kept.append(jpeg[body - 3 : start])
-    # Editors drop what follows the end, such as a phone's moving picture.
-    end = _JPEG_END.search(jpeg, start) if found else None
-    return b"".join([*kept, memoryview(jpeg)[start : end.start() if end else None]])
+    try:
+        (*segments, (_, scan)), start = header_segments(jpeg)
+    except ValueError:
+        return jpeg
+    kept = [struct.pack(">BH", m, len(b) + 2) + b for m, b in segments if m not in _METADATA]
+    # Editors drop what follows the end marker, such as a phone's video clip.
+    end = _END.search(jpeg, start)
+    return b"".join([*kept, memoryview(jpeg)[start - len(scan) - 4 : end.start() if end else None]])
 
 
 def _digest_of_narrowed(pixels: np.ndarray) -> int:
-    # A glance at a few pixels, as bytes, spares most pictures a pass over all of them.
+    # A few pixels show that most pictures are neither grey nor masks, which saves a full pass.
     middle = pixels[len(pixels) // 2, :: pixels.shape[1] // _GLANCED_PIXELS + 1]
     is_eight_bit, glance = pixels.dtype == np.uint8, middle.tobytes()
     may_be_grey = not is_eight_bit or glance[::3] == glance[1::3] == glance[2::3]
@@ -78,7 +78,7 @@ def _digest_of_narrowed(pixels: np.ndarray) -> int:
 
 
 def _narrowed(images: np.ndarray) -> list[np.ndarray]:
-    """Each as the 8-bit picture that it is in 0-255, 0-1 or 0-65535, or else as float32."""
+    """Each as uint8 if it is 8-bit data scaled to 0-255, 0-1 or 0-65535; otherwise as float32."""
     images = images.astype(np.float32, copy=False)
     pictures, rows = list(images), images.reshape(len(images), -1)
     highs, is_open = rows.max(axis=1).astype(float), rows.min(axis=1) >= 0

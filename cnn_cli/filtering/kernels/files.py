@@ -1,7 +1,6 @@
 """Weights from a file: a text matrix, JSON, .npy, or a libvips .mat."""
 
 import json
-import os
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -10,8 +9,8 @@ import numpy as np
 
 from cnn_cli.errors import CnnError
 from cnn_cli.geometry import format_shape
-from cnn_cli.io.files.contents import contents
-from cnn_cli.io.files.inputs import read_file
+from cnn_cli.io.files.contents import read_at_most
+from cnn_cli.io.files.inputs import open_input
 from cnn_cli.io.matrices import npy, text
 
 MOST_JSON_BYTES = 16_000_000
@@ -28,7 +27,7 @@ class KernelFile(NamedTuple):
     """HxW, or [filters, channels, height, width]."""
     offset: float = 0
     note: str = ""
-    """How a file that could be read in two ways was read."""
+    """For the user: the order of axes that was assumed, if the file has more than two."""
 
 
 def from_matrix(matrix: np.ndarray) -> np.ndarray:
@@ -39,9 +38,8 @@ def from_matrix(matrix: np.ndarray) -> np.ndarray:
 def read_kernel_file(path: Path, layout: str) -> KernelFile:
     name, suffix = str(path), path.suffix.lower()
     limit = MOST_JSON_BYTES if suffix == ".json" else text.MOST_BYTES
-    # A device or a pipe may never end. read_file says why a file cannot be read.
-    readable = os.access(path, os.R_OK) and not path.is_dir()
-    data = contents(path, limit + 1) if readable else read_file(path, suggests=True)
+    with open_input(path, suggests=True) as stream:
+        data = read_at_most(stream, limit + 1)
     if len(data) > limit:
         raise CnnError(f"{name} is too large for a kernel: the limit is {limit:,} bytes")
     if data.startswith(npy.SIGNATURE) or suffix == ".npy":
@@ -80,7 +78,7 @@ def _from_json(source: str, name: str) -> np.ndarray:
     text.check_limit(name, source.count("["), text.MOST_ROWS, "rows")
     try:
         rows = json.loads(source, parse_int=float)
-        # NumPy would make numbers of these.
+        # NumPy would silently convert these to numbers.
         if any(word in source for word in ("null", "true", "false")):
             raise ValueError
         array = np.array(rows, np.float64)
@@ -97,7 +95,7 @@ def _from_vips(source: str, name: str) -> KernelFile:
     first = re.search(r"(?:\A|(?<=[\r\n]))[ \t]*+[^\s#][^\r\n]*", source)
     start, end = first.span() if first else (0, 0)
     header: list[float] = text.parse_file(source[:end], name).ravel().tolist()
-    # A comment stands in for the header, so that errors give true line numbers.
+    # The header is replaced by a comment, so that errors give the file's own line numbers.
     matrix = text.parse_file(f"{source[:start]}#{source[end:]}", name)
     height, width, channels = matrix.shape
     if len(header) > 4 or header[:2] != [width, height] or channels > 1:

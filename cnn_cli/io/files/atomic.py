@@ -1,4 +1,4 @@
-"""The one writer: a file appears whole or not at all."""
+"""Writing a file so that it appears whole or not at all."""
 
 import os
 import shutil
@@ -8,6 +8,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from cnn_cli.errors import CnnError
+
+
+class WriteError(CnnError):
+    """A file or its folder cannot be written."""
 
 
 def is_special(path: Path) -> bool:
@@ -29,7 +33,7 @@ def make_folder(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise CnnError(f"cannot make the folder {folder}: {error.strerror}") from error
+        raise WriteError(f"cannot make the folder {folder}: {error.strerror}") from error
 
 
 @contextmanager
@@ -39,8 +43,8 @@ def write_whole(
     """A stream whose contents replace `path` once the block ends without an error.
 
     A device or pipe is written to directly. `before_replacing` gets the finished temporary file,
-    and may raise to keep what is at `path`. A `sole_writer` always uses one temporary name, and so
-    clears away what a killed one left.
+    and may raise to keep what is at `path`. With `sole_writer` the temporary name is always the
+    same, so a temporary file that a killed run left behind is removed.
     """
     try:
         if is_special(path):
@@ -66,4 +70,4 @@ def write_whole(
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise CnnError(f"cannot write {path}: {error.strerror or error}") from error
+        raise WriteError(f"cannot write {path}: {error.strerror or error}") from error

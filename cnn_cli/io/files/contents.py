@@ -1,14 +1,16 @@
-"""A file's contents, which are left on disk if they are large."""
+"""Reading a file that is given either as its path or, if it is small or piped, as its bytes."""
 
 import io
 from pathlib import Path
 from typing import BinaryIO
 
+from cnn_cli.errors import CnnError
+
 FileOrBytes = Path | bytes
 
 PIECE_BYTES = 1 << 20
 STRIP_VALUES = 700_000
-"""Few enough to stay in the cache, and enough that Python's share of the time is small."""
+"""The size of a strip of rows: it fits in the CPU's cache, and makes Python's overhead small."""
 
 
 def opened(file: FileOrBytes) -> BinaryIO:
@@ -20,6 +22,18 @@ def contents(file: FileOrBytes, limit: int | None = None) -> bytes:
     if isinstance(file, bytes):
         return file[:limit]
     with file.open("rb") as stream:
-        # Room is made for the whole limit before anything is read.
-        is_shorter = limit is not None and file.is_file() and file.stat().st_size < limit
-        return stream.read(None if is_shorter else limit)
+        return stream.read(limit)
+
+
+def read_at_most(stream: BinaryIO, limit: int) -> bytes:
+    """Reads in pieces, because `read(limit)` would first allocate the whole limit."""
+    taken = io.BytesIO()
+    while piece := stream.read(min(PIECE_BYTES, limit - taken.tell())):
+        taken.write(piece)
+    return taken.getvalue()
+
+
+def check_piped_length(name: object, length: int, limit: float) -> None:
+    """A pipe or a device may never end."""
+    if length > limit:
+        raise CnnError(f"{name} carries over {limit:,} bytes", "Save it as a file.")

@@ -5,13 +5,13 @@ import os
 import re
 import sys
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from cnn_cli.errors import CnnError, UsageError
-from cnn_cli.io.files.contents import PIECE_BYTES, FileOrBytes
+from cnn_cli.io.files.contents import PIECE_BYTES, FileOrBytes, check_piped_length, read_at_most
 from cnn_cli.io.files.results import MARK, left_out
 from cnn_cli.io.files.walk import SYSTEM_NAMES, Folder, natural_order, read_tree
 from cnn_cli.io.images.formats import SUFFIXES
@@ -20,7 +20,7 @@ STDIN = "-"
 WALKED_SUFFIXES = frozenset({*SUFFIXES, ".npy"})
 MAX_STREAM_BYTES = 1_200_000_000
 _MOST_SUGGESTED = 16
-"""Finding a like name takes a pass over the folder, so a long list of names gets none."""
+"""Suggesting a similar name takes a pass over the folder, so it is done only for a few inputs."""
 
 
 class Input(NamedTuple):
@@ -31,18 +31,14 @@ class Input(NamedTuple):
     relative: Path
     """Its place under the folder that was named; otherwise its bare name."""
     problem: CnnError | None = None
-    """Why it cannot be read, if that is known. `read` raises it, so that it takes its turn."""
+    """Why it cannot be read, if that is known. `read` raises it, so errors come in input order."""
     suggests: bool = False
-    """Whether, if it is missing, a like name is looked for."""
+    """Whether to suggest a similar name if the file is missing."""
 
     def read(self) -> bytes:
         if self.problem:
             raise self.problem
-        if self.path:
-            return read_file(self.path, self.suggests)
-        if sys.stdin.isatty():
-            raise UsageError("- stands for stdin, but nothing is piped in")
-        return _read_to_end(sys.stdin.buffer, "stdin")
+        return read_file(self.path, self.suggests)
 
     def file_or_bytes(self) -> FileOrBytes:
         """Its bytes; or its path, if it is a large file that can be read as it is needed."""
@@ -82,7 +78,7 @@ def gather(
     names += [] if files_from is None else _listed(files_from)
     inputs, real_outputs = Inputs(), {os.path.realpath(it) for it in outputs}
     marked = [it for it in real_outputs if os.path.exists(os.path.join(it, MARK))]
-    # If nothing else is named, they are meant.
+    # Earlier results and system files are left out, unless they are all that was named.
     if wanted := [name for name in names if not _is_stray(name, marked)]:
         if strays := sorted(set(names) - set(wanted)):
             inputs.notes.append(
@@ -98,33 +94,37 @@ def gather(
     return inputs
 
 
-def read_file(path: Path, suggests: bool = False) -> bytes:
-    """A file's bytes; if it is missing, `suggests` searches its whole folder for a like name."""
+def read_file(path: Path | None, suggests: bool = False) -> bytes:
+    with open_input(path, suggests) as stream:
+        if path and path.is_file():
+            return stream.read()
+        data = read_at_most(stream, MAX_STREAM_BYTES + 1)
+    check_piped_length(path or "stdin", len(data), MAX_STREAM_BYTES)
+    return data
+
+
+@contextmanager
+def open_input(path: Path | None, suggests: bool = False) -> Iterator[BinaryIO]:
+    """Open a file, or stdin for None. `suggests` is as in `Input`."""
+    if path is None and sys.stdin.isatty():
+        raise UsageError("- stands for stdin, but nothing is piped in")
     try:
-        with path.open("rb") as stream:
-            return stream.read() if path.is_file() else _read_to_end(stream, path)
+        with path.open("rb") if path else nullcontext(sys.stdin.buffer) as stream:
+            yield stream
     except FileNotFoundError as error:
         from difflib import get_close_matches
 
+        assert path
         neighbours = os.listdir(path.parent) if suggests and os.access(path.parent, os.R_OK) else []
         nearest = get_close_matches(path.name, neighbours, n=1, cutoff=0.75)
         hint = f"Did you mean '{path.parent / nearest[0]}'?" if nearest else ""
         raise CnnError(f"{path} does not exist", hint) from error
     except OSError as error:
-        raise CnnError(f"cannot read {path}: {error.strerror}") from error
-
-
-def _read_to_end(stream: BinaryIO, name: object) -> bytes:
-    """A pipe or a device need not have one."""
-    taken = BytesIO()
-    while taken.write(stream.read(1 << 20)):
-        if taken.tell() > MAX_STREAM_BYTES:
-            raise CnnError(f"{name} carries over {MAX_STREAM_BYTES:,} bytes", "Save it as a file.")
-    return taken.getvalue()
+        raise CnnError(f"cannot read {path or 'stdin'}: {error.strerror}") from error
 
 
 def _expanded(argument: str) -> list[str]:
-    """Windows leaves wildcards to the program, and allows neither of them in a name."""
+    """Expand * and ? on Windows, whose shells leave that to the program. No name has them."""
     if sys.platform != "win32" or not {"*", "?"} & set(argument):
         return [argument]
     from glob import glob
@@ -150,7 +150,7 @@ def _listed(files_from: str) -> list[str]:
 
 
 def _is_stray(name: str, outputs: Collection[str]) -> bool:
-    """Whether a wildcard is likely to have caught it: a system's folder, or this run's results."""
+    """Whether it is a system file or in an output folder, so a wildcard matched it by accident."""
     if os.path.basename(name.rstrip("/")) in SYSTEM_NAMES:
         return True
     return any(f"{os.path.realpath(name)}{os.sep}".startswith(it + os.sep) for it in outputs)

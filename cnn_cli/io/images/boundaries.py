@@ -1,24 +1,24 @@
-"""Where a picture's bytes end, found from its structure without decoding it or reading past it."""
+"""Walking the structure of picture files without decoding them, chiefly to find where one ends.
+
+Nothing past that end is waited for, so the frames in a pipe are handled as they arrive.
+"""
 
 import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from io import BytesIO
 from math import inf
 from typing import Any, NamedTuple
 
-from cnn_cli.errors import CnnError
-from cnn_cli.io.files.contents import PIECE_BYTES
+from cnn_cli.io.files.contents import PIECE_BYTES, check_piped_length
+from cnn_cli.io.images.codecs.jpeg_segments import COMMENT, END, EXIF, FRAMES, JFIF, START
 
 _LONGEST_MATCH = 64
 
 _JPEG_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd8-\xfe]")
-"""Not a stuffed zero, a restart marker or a fill byte, all of which occur among the pixels."""
-_JPEG_START, _JPEG_END = 0xD8, 0xD9
-_JPEG_SIZES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_JFIF, _EXIF_OR_XMP, _MPF, _COMMENT = 0xE0, 0xE1, 0xE2, 0xFE
-_MPF_INDEX = 0xB002
+"""It excludes stuffed zeros, restart markers and fill bytes, which occur within the pixel data."""
+_MPF, _MPF_INDEX = 0xE2, 0xB002
 _MOST_PADDING, _MOST_APPENDED = 512, 256
 
 _TIFF_TYPE_BYTES = dict(enumerate((1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0, 0, 8, 8, 8), 1))
@@ -30,21 +30,18 @@ _TIFF_LINKS = (330, 34665, 34853, 40965)
 
 
 class StreamBuffer:
-    """A stream's unread start. Asking for more than it will ever hold raises EOFError."""
+    """The bytes that have arrived from a stream. Asking for any past its end raises EOFError."""
 
-    def __init__(self, stream: Any, name: str, limit: float = inf) -> None:
-        self.stream, self.name, self.limit = stream, name, limit
-        self.data = bytearray()
+    def __init__(self, data: Any, stream: Any = None, name: str = "", limit: float = inf) -> None:
+        """`data` is a whole file, or else a bytearray for `stream` to fill."""
+        self.data, self.stream, self.name, self.limit = data, stream or BytesIO(), name, limit
         self.received: list[bytes] | None = None
         """If this is a list, all that arrives is added to it."""
         self._skipped = 0
 
     def need(self, count: int) -> int:
         while len(self.data) < count:
-            if len(self.data) + self._skipped > self.limit:
-                raise CnnError(
-                    f"{self.name} carries over {self.limit:,} bytes", "Save it as a file."
-                )
+            check_piped_length(self.name, len(self.data) + self._skipped, self.limit)
             # Unlike read, read1 does not wait for more than has arrived.
             if not (piece := self.stream.read1(PIECE_BYTES)):
                 raise EOFError
@@ -86,7 +83,7 @@ class StreamBuffer:
 
 
 def picture_end(buffer: StreamBuffer, format: str) -> int:
-    """A picture that is cut short or malformed runs to the end, and its decoder says why."""
+    """A truncated or malformed picture takes the rest of the stream; its decoder reports it."""
     with suppress(EOFError, ValueError, KeyError, OverflowError, struct.error):
         return buffer.need(_ENDS.get(format, _pnm_end)(buffer))
     return buffer.to_end()
@@ -105,10 +102,10 @@ class JpegFile(NamedTuple):
             if 0 <= length - other.length < _MOST_PADDING and not other.appended:
                 self.appended.remove(length)
                 return True
-        # Cameras also append previews that nothing announces, but those are not files of their own.
-        is_file = not after_trailer and other.markers & {_JFIF, _EXIF_OR_XMP, _COMMENT}
+        # Cameras also append unannounced previews, which are smaller and have no metadata.
+        is_file = not after_trailer and other.markers & {JFIF, EXIF, COMMENT}
         is_smaller = sorted(other.size) < sorted(self.size)
-        return _EXIF_OR_XMP in self.markers and is_smaller and not is_file
+        return EXIF in self.markers and is_smaller and not is_file
 
 
 def walk_jpeg(buffer: StreamBuffer) -> JpegFile:
@@ -120,17 +117,17 @@ def walk_jpeg(buffer: StreamBuffer) -> JpegFile:
     with suppress(EOFError):
         while True:
             place = buffer.find(_JPEG_MARKER, place)
-            if (marker := buffer.data[place + 1]) in (_JPEG_START, _JPEG_END):
+            if (found := buffer.read(place, 2)) in (START, END):
                 appended = (by_mpf or by_xmp)[:_MOST_APPENDED]
-                return JpegFile(place + 2 * (marker == _JPEG_END), size, markers, appended)
-            markers.add(marker)
+                return JpegFile(place + 2 * (found == END), size, markers, appended)
+            markers.add(marker := found[1])
             body = buffer.read(place + 4, max(buffer.unpack(">H", place + 2)[0] - 2, 0))
             place += 4 + len(body)
-            if marker in _JPEG_SIZES:
+            if marker in FRAMES:
                 size = int.from_bytes(body[1:3]), int.from_bytes(body[3:5])
             elif marker == _MPF and body.startswith(b"MPF\0"):
                 by_mpf += _mpf_lengths(body[4:])
-            elif marker == _EXIF_OR_XMP:
+            elif marker == EXIF:  # XMP has the same marker.
                 by_xmp += map(int, re.findall(rb'Item:Length(?:="|>)([1-9]\d{0,11})', body))
     return JpegFile(buffer.to_end(), size, markers, [])
 
@@ -138,51 +135,54 @@ def walk_jpeg(buffer: StreamBuffer) -> JpegFile:
 def _mpf_lengths(index: bytes) -> list[int]:
     """A Multi-Picture index is laid out as a TIFF, with 16 bytes for each picture."""
     with suppress(EOFError, KeyError, struct.error):
-        tiff = _Tiff(buffer := StreamBuffer(BytesIO(index), "MPF"))
-        start, count, _ = tiff.directory(tiff.first)[0][_MPF_INDEX]
-        return list(buffer.unpack(f"{tiff.order}{count // 4}I", start)[5::4])
+        tiff = TiffReader(StreamBuffer(index))
+        _, start, count, _ = dict(tiff.entries(tiff.first))[_MPF_INDEX]
+        return list(tiff.numbers(start, count // 4, 4)[5::4])
     return []
 
 
-class _Tiff:
+class TiffReader:
+    """Reads the directories of a TIFF or BigTIFF file, or of an EXIF block."""
+
     def __init__(self, buffer: StreamBuffer) -> None:
         self.buffer, self.order = buffer, "<" if buffer.read(0, 2) == b"II" else ">"
-        is_big = b"+" in buffer.read(2, 2)
-        self.counter, self.offset, self.width = ("Q", "Q", 8) if is_big else ("H", "I", 4)
-        self.first = self.number(self.offset, self.width)
+        self.count_bytes, self.offset_bytes = (8, 8) if b"+" in buffer.read(2, 2) else (2, 4)
+        self.first = self.number(self.offset_bytes, self.offset_bytes)
 
-    def number(self, kind: str, place: int) -> int:
-        return self.buffer.unpack(self.order + kind, place)[0]
+    def number(self, start: int, width: int) -> int:
+        return self.numbers(start, 1, width)[0]
 
     def numbers(self, start: int, count: int, width: int) -> tuple[int, ...]:
         return self.buffer.unpack(f"{self.order}{count}{_TIFF_INTEGERS[width]}", start)
 
-    def directory(self, place: int) -> tuple[dict[int, tuple[int, int, int]], int]:
-        """The start, count and width of each tag's values, and the place of the next link."""
-        tags, entries = {}, self.number(self.counter, place)
-        place += struct.calcsize(self.counter)
-        for _ in range(entries):
-            tag, kind, count = self.buffer.unpack(f"{self.order}HH{self.offset}", place)
-            start, width = place + 4 + self.width, _TIFF_TYPE_BYTES.get(kind, 0)
-            place = start + self.width
-            start = self.number(self.offset, start) if count * width > self.width else start
-            tags[tag] = start, count, width
-        return tags, place
+    def places(self, directory: int) -> range:
+        """Where each entry starts. The link to the next directory is at `stop`."""
+        start, step = directory + self.count_bytes, 4 + 2 * self.offset_bytes
+        return range(start, start + step * self.number(directory, self.count_bytes), step)
+
+    def entries(self, directory: int) -> Iterator[tuple[int, tuple[int, int, int, int]]]:
+        """Each tag, with the type, start, count and width in bytes of its values."""
+        layout = f"{self.order}HH2{_TIFF_INTEGERS[self.offset_bytes]}"
+        for place in self.places(directory):
+            tag, kind, count, start = self.buffer.unpack(layout, place)
+            if count * (width := _TIFF_TYPE_BYTES.get(kind, 0)) <= self.offset_bytes:
+                start = place + 4 + self.offset_bytes
+            yield tag, (kind, start, count, width)
 
 
 def _tiff_end(buffer: StreamBuffer) -> int:
-    """A TIFF has no mark at its end, so it is the furthest place that anything points to."""
-    tiff, end, work = _Tiff(buffer), 0, 0
+    """A TIFF has no end marker, so its end is the furthest place that anything points to."""
+    tiff, end, work = TiffReader(buffer), 0, 0
     waiting, seen = [tiff.first], {0}
     while waiting:
         if (place := waiting.pop()) in seen:
             continue
         seen.add(place)
-        tags, link = tiff.directory(place)
+        tags, link = {tag: it[1:] for tag, it in tiff.entries(place)}, tiff.places(place).stop
         lists = {t: tiff.numbers(*tags[t]) for t in (*_TIFF_LINKS, *_TIFF_PIXELS) if t in tags}
-        waiting += [tiff.number(tiff.offset, link)]
+        waiting += [tiff.number(link, tiff.offset_bytes)]
         waiting += [each for tag in _TIFF_LINKS for each in lists.get(tag, ())]
-        ends = [link + tiff.width, *(start + count * size for start, count, size in tags.values())]
+        ends = [link + tiff.offset_bytes, *(start + n * width for start, n, width in tags.values())]
         for tag in lists.keys() & _TIFF_PIXELS:
             strips = list(zip(lists[tag], tiff.numbers(*tags[_TIFF_PIXELS[tag]]), strict=True))
             if any(start and not length for start, length in strips):
@@ -204,10 +204,6 @@ def _png_end(buffer: StreamBuffer) -> int:
             break
         place += 12 + length
     return place
-
-
-def _webp_end(buffer: StreamBuffer) -> int:
-    return 8 + buffer.unpack("<I", 4)[0]
 
 
 def _bmp_end(buffer: StreamBuffer) -> int:
@@ -239,7 +235,9 @@ def gif_screen_end(buffer: StreamBuffer) -> int:
     return 13 + _palette_bytes(buffer.read(10, 1)[0])
 
 
-def gif_blocks_end(buffer: StreamBuffer, place: int) -> int:
+def gif_blocks(buffer: StreamBuffer, place: int) -> Iterator[int]:
+    """Where each block starts, from the one at `place` to the one-byte trailer."""
+    yield place
     while (kind := buffer.read(place, 1)) != b";":
         place += 1
         if kind == b",":
@@ -247,26 +245,42 @@ def gif_blocks_end(buffer: StreamBuffer, place: int) -> int:
         if kind in b",!":
             # One byte, then pieces that each start with their length; the last is empty.
             place += 1
-            while length := buffer.read(place, 1)[0]:
+            while length := buffer.data[buffer.need(place + 1) - 1]:
                 place += 1 + length
             place += 1
-    return place + 1
+        yield place
 
 
 def _palette_bytes(flags: int) -> int:
     return 6 << (flags & 7) if flags & 128 else 0
 
 
-def _pnm_end(buffer: StreamBuffer) -> int:
-    kind = buffer.read(1, 1)
-    if kind in b"123":
-        # Numbers in text run up to the next picture.
-        place = 2
-        while buffer.read(place := buffer.find(rb"[#P]", place), 1) == b"#":
-            place = buffer.find(rb"[\r\n]", place)
-        return place
-    fields: list[bytes] = []
-    place = 2
+class PnmHeader(NamedTuple):
+    kind: bytes
+    """The character after the P."""
+    start: int
+    width: int
+    height: int
+    channels: int
+    top: float = 1
+    """The value of white. In a PFM file it is a scale, whose sign gives the byte order."""
+
+    @property
+    def end(self) -> int:
+        """Where the pixels end, unless they are text."""
+        bits = 1 if self.kind == b"4" else 32 if self.kind in b"Ff" else 16 if self.top > 255 else 8
+        return self.start + (self.width * self.channels * bits + 7) // 8 * self.height
+
+
+def pnm_header(buffer: StreamBuffer) -> PnmHeader:
+    kind, place, fields = buffer.read(1, 1), 2, list[bytes]()
+    if kind == b"7":
+        start = buffer.find(rb"\n", buffer.find(rb"\nENDHDR", 0) + 1) + 1
+        named = dict(re.findall(rb"(?m)^[ \t]*+(\w++)[ \t]++(\d++)", buffer.read(0, start)))
+        sizes = [int(named.get(name, 0)) for name in (b"WIDTH", b"HEIGHT", b"DEPTH", b"MAXVAL")]
+        if not all(sizes):
+            raise ValueError("its header is incomplete")
+        return PnmHeader(kind, start, *sizes)
     while len(fields) < (2 if kind == b"4" else 3):
         start = buffer.find(rb"\S", place)
         if buffer.data[start] == ord("#"):
@@ -274,38 +288,30 @@ def _pnm_end(buffer: StreamBuffer) -> int:
         else:
             place = buffer.find(rb"[\s#]", start)
             fields.append(buffer.read(start, place - start))
-    width, height = int(fields[0]), int(fields[1])
+    if not re.fullmatch(rb"[-+.\deE]+\s", b"".join(fields) + buffer.read(place, 1)):
+        raise ValueError("its header is incomplete")
+    width, height, channels = int(fields[0]), int(fields[1]), 3 if kind in b"36F" else 1
     if min(width, height) < 1:
         raise ValueError("it has no pixels")
-    if kind == b"4":
-        return place + 1 + (width + 7) // 8 * height
-    sample_bytes = 4 if kind in b"Ff" else 1 + (float(fields[2]) > 255)
-    return place + 1 + width * height * (3 if kind in b"6F" else 1) * sample_bytes
+    return PnmHeader(kind, place + 1, width, height, channels, *map(float, fields[2:]))
 
 
-def pam_header(buffer: StreamBuffer) -> tuple[int, int, int, int, int]:
-    """Where the pixels start, and their width, height, channels and greatest value."""
-    start = buffer.find(rb"\n", buffer.find(rb"\nENDHDR", 0) + 1) + 1
-    fields = dict(re.findall(rb"(?m)^[ \t]*+(\w++)[ \t]++(\d++)", buffer.read(0, start)))
-    names = b"WIDTH", b"HEIGHT", b"DEPTH", b"MAXVAL"
-    width, height, depth, top = sizes = [int(fields.get(name, 0)) for name in names]
-    if not all(sizes):
-        raise ValueError("its header is incomplete")
-    return start, width, height, depth, top
-
-
-def _pam_end(buffer: StreamBuffer) -> int:
-    start, width, height, depth, top = pam_header(buffer)
-    return start + width * height * depth * (1 + (top > 255))
+def _pnm_end(buffer: StreamBuffer) -> int:
+    if buffer.read(1, 1) not in b"123":
+        return pnm_header(buffer).end
+    # Pixels that are written as text run up to the next picture's P.
+    place = 2
+    while buffer.read(place := buffer.find(rb"[#P]", place), 1) == b"#":
+        place = buffer.find(rb"[\r\n]", place)
+    return place
 
 
 _ENDS: dict[str, Callable[[StreamBuffer], int]] = {
     "png": _png_end,
     "tiff": _tiff_end,
-    "webp": _webp_end,
-    "gif": lambda buffer: gif_blocks_end(buffer, gif_screen_end(buffer)),
+    "webp": lambda buffer: 8 + buffer.unpack("<I", 4)[0],
+    "gif": lambda buffer: max(gif_blocks(buffer, gif_screen_end(buffer))) + 1,
     "bmp": _bmp_end,
-    "pam": _pam_end,
     "avif": _boxes_end,
     "heic": _boxes_end,
 }

@@ -1,4 +1,4 @@
-"""Reading and writing pictures: the one table from format to codec."""
+"""The table of picture formats, and reading a file with the codec that its contents call for."""
 
 import re
 from collections.abc import Iterator
@@ -14,8 +14,6 @@ from cnn_cli.io.files.contents import FileOrBytes, contents
 from cnn_cli.io.images.picture import MAX_PIXELS, Picture
 from cnn_cli.io.images.rows import whole
 
-__all__ = ["FORMATS", "SUFFIXES", "Picture", "PictureFormat", "format_of", "read_picture"]
-
 
 class PictureFormat(NamedTuple):
     name: str
@@ -28,6 +26,8 @@ class PictureFormat(NamedTuple):
     frames: bool = True
     longest_side: int = 2**31 - 1
     module: str = ""
+    writer: str = "write"
+    """The codec's module, if it is not named after the format, and its function that writes."""
     colours: int = 0
     """The number of colour channels, where the format allows only one."""
 
@@ -36,30 +36,21 @@ class PictureFormat(NamedTuple):
         return import_module(f"cnn_cli.io.images.codecs.{self.module or self.name}")
 
 
-_INTEGERS = ("uint8", "uint16")
+_INTEGERS, _FLOATS = ("uint8", "uint16"), ("float32", "float64")
+_still = partial(PictureFormat, alpha=False, frames=False)
+_netpbm = partial(_still, depths=_INTEGERS, module="pnm")
 FORMATS = (
     PictureFormat("png", (".png", ".apng"), rb"\x89PNG", _INTEGERS),
-    PictureFormat(
-        "jpeg",
-        (".jpg", ".jpeg", ".jpe", ".jfif"),
-        rb"\xff\xd8",
-        alpha=False,
-        frames=False,
-        longest_side=65500,
-    ),
-    PictureFormat(
-        "tiff", (".tif", ".tiff"), rb"II[*+]\0|MM\0[*+]", (*_INTEGERS, "float32", "float64")
-    ),
+    _still("jpeg", (".jpg", ".jpeg", ".jpe", ".jfif"), rb"\xff\xd8", longest_side=65500),
+    PictureFormat("tiff", (".tif", ".tiff"), rb"II[*+]\0|MM\0[*+]", _INTEGERS + _FLOATS),
     PictureFormat("webp", (".webp",), rb"RIFF....WEBP", longest_side=16383),
     PictureFormat("gif", (".gif",), rb"GIF8[79]a", longest_side=65535),
-    PictureFormat("bmp", (".bmp",), rb"BM.{12}[\x0c-\x7c]\0\0\0", alpha=False, frames=False),
-    PictureFormat("ppm", (".ppm",), rb"P[36]\s", _INTEGERS, False, False, module="pnm", colours=3),
-    PictureFormat(
-        "pgm", (".pgm", ".pbm"), rb"P[1245]\s", _INTEGERS, False, False, module="pnm", colours=1
-    ),
-    PictureFormat("pnm", (".pnm",), rb"P[1-6]\s", _INTEGERS, False, False),
-    PictureFormat("pfm", (".pfm",), rb"P[Ff]\s", ("float32",), False, False, module="pnm"),
-    PictureFormat("pam", (".pam",), rb"P7\r?\n", _INTEGERS, frames=False),
+    _still("bmp", (".bmp",), rb"BM.{12}[\x0c-\x7c]\0\0\0"),
+    _netpbm("ppm", (".ppm",), rb"P[36]\s", colours=3),
+    _netpbm("pgm", (".pgm", ".pbm"), rb"P[1245]\s", colours=1),
+    _netpbm("pnm", (".pnm",), rb"P[1-6]\s"),
+    _netpbm("pfm", (".pfm",), rb"P[Ff]\s", depths=("float32",)),
+    _netpbm("pam", (".pam",), rb"P7\r?\n", alpha=True, writer="write_pam"),
     PictureFormat(
         "avif", (".avif",), rb"....ftyp(....){0,7}?avi[fs]", _INTEGERS, longest_side=16384
     ),
@@ -67,7 +58,7 @@ FORMATS = (
 )
 SUFFIXES = {suffix: format for format in FORMATS for suffix in format.suffixes}
 HEADER_BYTES = 64
-"""Enough to tell the format by."""
+"""Enough of a file to recognise its format."""
 _OTHER_FORMATS = {
     "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
     "JPEG 2000": rb"\xff\x4f\xff\x51|\0\0\0\x0cjP  ",
@@ -76,11 +67,11 @@ _OTHER_FORMATS = {
 }
 """These are not read, but turn up under the extensions of those that are."""
 _UNSUPPORTED = re.compile(r"unsupported (?!marker)|not supported|exceeds limit", re.IGNORECASE)
-"""How decoders speak of a sound file that they decline. An unknown JPEG marker is damage."""
+"""Matches decoders' errors for a valid file that they cannot read. A bad JPEG marker is damage."""
 
 
 class UnreadableError(CnnError):
-    """It names the file, since it may be raised long after the file was opened."""
+    """A decoding error. Its message already names the file, so callers need not add the name."""
 
 
 def format_of(data: bytes) -> PictureFormat | None:
@@ -106,7 +97,7 @@ def open_picture(
     enough: int = 0,
     first_only: bool = False,
 ) -> Picture:
-    """Every frame. They may be Rows, which meet any damage only as they are read."""
+    """Open every frame. A frame may be `LazyPixels`, where damage shows only as rows are read."""
     with _failures_named(name, "picture"):
         header = contents(file, HEADER_BYTES)
     if not header:

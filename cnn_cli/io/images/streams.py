@@ -1,32 +1,24 @@
 """Pictures that follow one another in a pipe or a PNM file, as frames of video do.
 
-Each is handed on when its last byte arrives, which only its format's structure can tell.
+Each picture is yielded as soon as its last byte arrives.
 """
 
-import os
 import re
 import struct
-import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from io import BytesIO
 from itertools import islice
 from math import inf
 from typing import Any, NamedTuple
 
-from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.errors import CnnError
 from cnn_cli.io.files import inputs
 from cnn_cli.io.files.atomic import is_special
 from cnn_cli.io.files.contents import contents
 from cnn_cli.io.files.inputs import Input
-from cnn_cli.io.images.boundaries import (
-    JpegFile,
-    StreamBuffer,
-    gif_blocks_end,
-    gif_screen_end,
-    picture_end,
-    walk_jpeg,
-)
+from cnn_cli.io.images import boundaries
+from cnn_cli.io.images.boundaries import JpegFile, StreamBuffer, picture_end, walk_jpeg
 from cnn_cli.io.images.formats import HEADER_BYTES, SUFFIXES, PictureFormat, format_of
 
 _NOT_PADDING = re.compile(rb"[^\0\s]")
@@ -34,14 +26,14 @@ _JPEG_START = re.compile(
     rb"\xff\xd8\xff(\xe0..JFIF|\xe1..(Exif|http)|\xfe\0.Lavc|\xdb\0[\x43\x84])", re.DOTALL
 )
 _PNM_START = re.compile(rb"P[1-6Ff]\s++(#[ -~]{0,200}+\s++)?\d++\s++\d++\s")
-"""These two are stricter than the signatures, which any long trailer would hold by chance."""
+"""These two are stricter than the formats' signatures, which a long trailer may hold by chance."""
 _GIF_BLOCK = (b"!\xf9", b",")
 _RESTORE_BACKGROUND = 2
 
 
 def is_netpbm(format: PictureFormat | None) -> bool:
     """Whether it is one of the formats whose files may hold several pictures in a row."""
-    return format is not None and (format.module or format.name) in ("pnm", "pam")
+    return format is not None and format.module == "pnm"
 
 
 def is_piped(input: Input) -> bool:
@@ -76,7 +68,7 @@ class Piped(NamedTuple):
 
 
 def frame_name(name: str, number: int) -> str:
-    """The first may be the only one, so it has no number."""
+    """A frame's name in messages. The first may be the only one, so it has no number."""
     return f"{name}, frame {number}" if number > 1 else name
 
 
@@ -85,23 +77,15 @@ def split(input: Input, intact: bool = False) -> Iterator[bytes]:
 
     With `intact` a lone picture keeps its trailer, so the first picture waits for the second.
     """
-    if input.path is None and sys.stdin.isatty():
-        raise UsageError("- stands for stdin, but nothing is piped in")
-    if input.path and not os.access(input.path, os.R_OK):
-        input.read()  # It says why.
     limit = inputs.MAX_STREAM_BYTES if is_piped(input) else inf
-    try:
-        with ExitStack() as stack:
-            stream = stack.enter_context(input.path.open("rb")) if input.path else sys.stdin.buffer
-            pictures = _pictures(buffer := StreamBuffer(stream, input.label, limit))
-            if intact:
-                buffer.received = []
-                start = list(islice(pictures, 2))
-                start, buffer.received = start if start[1:] else [b"".join(buffer.received)], None
-                yield from start
-            yield from pictures
-    except OSError as error:
-        raise CnnError(f"cannot read {input.label}: {error.strerror}") from error
+    with inputs.open_input(input.path, input.suggests) as stream:
+        pictures = _pictures(buffer := StreamBuffer(bytearray(), stream, input.label, limit))
+        if intact:
+            buffer.received = []
+            start = list(islice(pictures, 2))
+            start, buffer.received = start if start[1:] else [b"".join(buffer.received)], None
+            yield from start
+        yield from pictures
 
 
 def _pictures(buffer: StreamBuffer) -> Iterator[bytes]:
@@ -151,9 +135,10 @@ def _gif_frames(buffer: StreamBuffer) -> Iterator[bytes]:
     canvas = None
     try:
         while buffer.read(0, 2).startswith(_GIF_BLOCK):
-            screen = data[: gif_screen_end(StreamBuffer(BytesIO(data), buffer.name))]
+            screen = data[: boundaries.gif_screen_end(StreamBuffer(data))]
             canvas = canvas or _paint(None, data)[1]
-            shown, canvas = _paint(canvas, screen + buffer.take(gif_blocks_end(buffer, 0)))
+            blocks = buffer.take(max(boundaries.gif_blocks(buffer, 0)) + 1)
+            shown, canvas = _paint(canvas, screen + blocks)
             shown.save(frame := BytesIO(), "PNG", compress_level=0)
             yield frame.getvalue()
     except (EOFError, OSError, SyntaxError, ValueError, struct.error) as error:

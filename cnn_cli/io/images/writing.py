@@ -1,4 +1,4 @@
-"""Fitting a picture into a format that may not hold all of it: with a notice, or not at all."""
+"""Writing a picture. What its format cannot hold is converted with a note, or else refused."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -43,7 +43,7 @@ def write_picture(
     title, opaque = format.name.upper(), white(picture.pixels.dtype)
 
     def noting(seen: Callable[[np.ndarray], np.ndarray], note: str) -> Picture:
-        """The picture, watched for an alpha value that calls for the note."""
+        """The picture, which adds the note as it is read if `seen` is true of any alpha value."""
 
         def watch(rows: np.ndarray) -> np.ndarray:
             if note not in notes and seen(rows[..., -1]).any():
@@ -69,7 +69,7 @@ def write_picture(
         picture = replace(picture, frames=[recoloured])
     if picture.dpi and not all(0 < dots <= _MOST_DPI for dots in picture.dpi):
         picture = replace(picture, dpi=None)
-    format.codec.write(picture, stream, encoding)
+    getattr(format.codec, format.writer)(picture, stream, encoding)
 
 
 def _without_profile(picture: Picture, title: str, notes: list[str]) -> Picture:
@@ -100,7 +100,7 @@ def _is_srgb(profile: bytes, colours: int) -> bool:
 
 
 def _grey_or_colour(rows: np.ndarray) -> np.ndarray:
-    """Whichever the rows are not."""
+    """Grey rows as colour, and colour rows as grey."""
     return rows.repeat(3, axis=2) if rows.shape[2] == 1 else np.rint(luma(rows)).astype(rows.dtype)
 
 

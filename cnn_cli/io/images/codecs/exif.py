@@ -1,13 +1,10 @@
-"""What an EXIF block says of a picture's orientation, resolution and colours.
+"""Orientation, resolution and colours from an EXIF block, without the cost of importing Pillow."""
 
-It is read here to spare loading an image library.
-"""
-
-import struct
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from cnn_cli.io.images.boundaries import StreamBuffer, TiffReader
 from cnn_cli.io.images.codecs.profiles import ADOBE_RGB, profile_of_chromaticities
 from cnn_cli.io.images.picture import Picture, upright
 
@@ -18,6 +15,7 @@ _INDEX, _ACROSS, _DOWN, _UNIT, _WHITE, _PRIMARIES = 1, 282, 283, 296, 318, 319
 _CAMERA_TAGS, _SPACE, _INTEROPERABILITY_TAGS, _GAMMA = 34665, 40961, 40965, 42240
 _TEXT, _SHORT, _LONG, _RATIO, _DIRECTORY = 2, 3, 4, 5, 13
 _RATIO_COUNTS = {_ACROSS: 1, _DOWN: 1, _GAMMA: 1, _WHITE: 2, _PRIMARIES: 6}
+_INTEGER_TAGS = {ORIENTATION, _UNIT, _SPACE, _CAMERA_TAGS, _INTEROPERABILITY_TAGS}
 _UNITS_PER_INCH = {2: 1, 3: 2.54}
 _SRGB, _ADOBE = 1, 2
 
@@ -29,7 +27,7 @@ def with_exif(picture: Picture, block: bytes | None) -> Picture:
 
 
 def described(picture: Picture, tags: dict[int, Any]) -> Picture:
-    """With the tags' resolution and colours, unless it has its own."""
+    """The picture with the tags' resolution and colour profile, unless it has its own."""
     if not tags:
         return picture
     unit = _UNITS_PER_INCH.get(tags.get(_UNIT, 2), 0)
@@ -46,7 +44,7 @@ def _profile(tags: dict[int, Any]) -> bytes | None:
         return None
     if tags.get(_SPACE) == _ADOBE or tags.get(_INDEX) == b"R03":
         return profile_of_chromaticities(*ADOBE_RGB)
-    # Cameras from before there was a tag for the space give the scene's white, not the picture's.
+    # Cameras older than the ColorSpace tag give the white point of the scene, not of the picture.
     is_early = _CAMERA_TAGS in tags and _SPACE not in tags
     if is_early or _PRIMARIES not in tags or _WHITE not in tags:
         return None
@@ -60,27 +58,22 @@ def read_tags(block: Any) -> dict[int, Any]:
     Damage here does not harm the pixels, so whatever comes before it is used.
     """
     block = block[len(LABEL) :] if block[: len(LABEL)] == LABEL else block
-    order = "<" if block[:2] == b"II" else ">"
     tags: dict[int, Any] = {}
-    with suppress(struct.error, KeyError):
-        _read_directory(block, order, struct.unpack_from(f"{order}I", block, 4)[0], tags)
+    with suppress(EOFError, KeyError):
+        tiff = TiffReader(StreamBuffer(block))
+        _read_directory(tiff, tiff.first, tags)
         for link in _CAMERA_TAGS, _INTEROPERABILITY_TAGS:
-            _read_directory(block, order, tags[link], tags)
+            _read_directory(tiff, tags[link], tags)
     return tags
 
 
-def _read_directory(block: Any, order: str, start: int, tags: dict[int, Any]) -> None:
-    (count,) = struct.unpack_from(f"{order}H", block, start)
-    for place in range(start + 2, start + 2 + 12 * count, 12):
-        tag, kind, value = struct.unpack_from(f"{order}HH4xI", block, place)
-        if tag in _RATIO_COUNTS:
-            if kind == _RATIO:
-                parts = struct.unpack_from(f"{order}{2 * _RATIO_COUNTS[tag]}I", block, value)
-                ratios = zip(parts[::2], parts[1::2], strict=True)
-                tags.setdefault(tag, [below and above / below for above, below in ratios])
-        elif kind == _SHORT:
-            tags.setdefault(tag, value >> 16 if order == ">" else value & 0xFFFF)
-        elif kind in (_LONG, _DIRECTORY):
-            tags.setdefault(tag, value)
+def _read_directory(tiff: TiffReader, directory: int, tags: dict[int, Any]) -> None:
+    for tag, (kind, start, _, width) in tiff.entries(directory):
+        if tag in _RATIO_COUNTS and kind == _RATIO:
+            parts = tiff.numbers(start, 2 * _RATIO_COUNTS[tag], 4)
+            ratios = zip(parts[::2], parts[1::2], strict=True)
+            tags.setdefault(tag, [below and above / below for above, below in ratios])
+        elif tag in _INTEGER_TAGS and kind in (_SHORT, _LONG, _DIRECTORY):
+            tags.setdefault(tag, tiff.number(start, width))
         elif (tag, kind) == (_INDEX, _TEXT):
-            tags[tag] = bytes(block[place + 8 : place + 11])
+            tags[tag] = tiff.buffer.read(start, 3)

@@ -1,6 +1,5 @@
-"""GIF, through Pillow: libvips accepts half an animation."""
+"""GIF, through Pillow, because libvips does not notice that an animation is truncated."""
 
-import struct
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice, pairwise
@@ -11,22 +10,22 @@ from PIL import Image
 from PIL.GifImagePlugin import GifImageFile
 
 from cnn_cli.io.files.contents import FileOrBytes, contents
+from cnn_cli.io.images.boundaries import StreamBuffer, gif_blocks, gif_screen_end
 from cnn_cli.io.images.codecs import via_pillow
 from cnn_cli.io.images.picture import Encoding, Picture, check_size
 
 _TRANSPARENT = 255
-_FRAME, _EXTENSION, _END = b",!;"
 _MEDIAN_CUT = Image.Quantize.MEDIANCUT
 """The method that keeps every colour if they fit, which the default octree does not."""
 
 
 def read(file: FileOrBytes, max_pixels: int, first_only: bool) -> Picture:
     data = contents(file)
-    # Pillow takes a file that is cut between two frames for a shorter animation, and makes room
-    # for a frame however far it reaches beyond the screen.
+    # The blocks are checked first. Pillow reads a file that is cut between two frames as a shorter
+    # animation, and allocates a frame however far it reaches beyond the screen.
     try:
         rights, bottoms = zip(*islice(_corners(data), 2 if first_only else None), strict=True)
-    except (IndexError, struct.error):
+    except EOFError:
         raise ValueError("its end is missing") from None
     check_size(max(bottoms), max(rights), len(rights) - 1, max_pixels)
     picture = via_pillow.read(data, max_pixels, GifImageFile, first_only)
@@ -36,28 +35,16 @@ def read(file: FileOrBytes, max_pixels: int, first_only: bool) -> Picture:
 
 def _corners(data: bytes) -> Iterator[tuple[int, int]]:
     """The bottom right corner of the screen, and then of each frame."""
-    width, height, flags = struct.unpack_from("<HHB", data, 6)
-    yield width, height
-    place = 13 + _palette_bytes(flags)
-    # Some programs leave out the last byte. Only an animation could be missing more than that.
-    last = -1 if b"NETSCAPE2.0" in data else len(data)
-    count = 0
-    while (place, count) != (last, 1) and (kind := data[place]) != _END:
-        place += 1
-        if kind == _FRAME:
-            left, top, width, height, flags = struct.unpack_from("<4HB", data, place)
+    buffer, count = StreamBuffer(data), 0
+    yield buffer.unpack("<HH", 6)
+    for place in gif_blocks(buffer, gif_screen_end(buffer)):
+        # Some programs leave out the trailer. After a still's only frame, nothing else is lost.
+        if (place, count) == (len(data), 1) and b"NETSCAPE2.0" not in data:
+            return
+        if data.startswith(b",", place):
+            left, top, width, height = buffer.unpack("<4H", place + 1)
             yield left + width, top + height
-            place, count = place + 9 + _palette_bytes(flags), count + 1
-        if kind in (_FRAME, _EXTENSION):
-            # One byte, then pieces that each start with their length; the last is empty.
-            place += 1
-            while data[place]:
-                place += 1 + data[place]
-            place += 1
-
-
-def _palette_bytes(flags: int) -> int:
-    return 6 << (flags & 7) if flags & 128 else 0
+            count += 1
 
 
 def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
@@ -74,7 +61,7 @@ def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
 
 
 def _indexed(colours: np.ndarray, hidden: np.ndarray) -> Image.Image:
-    """With a palette, whose last entry stands for the hidden pixels if there are any."""
+    """The frame with a palette, whose last entry stands for the hidden pixels if there are any."""
     pixels = colours[..., :3].copy()
     if not hidden.any():
         return Image.fromarray(pixels).quantize(256, _MEDIAN_CUT)

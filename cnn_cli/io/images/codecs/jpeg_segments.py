@@ -1,17 +1,17 @@
-"""The segments of a JPEG file, and mending the flaws in them that harm no pixel."""
+"""The segments of a JPEG file, and repairs to those flaws in them that do not affect the pixels."""
 
 import re
 import struct
 from collections.abc import Iterable, Iterator
 
 START, END = b"\xff\xd8", b"\xff\xd9"
-FRAME, SCAN, JFIF, EXIF, PROFILE = 0xC0, 0xDA, 0xE0, 0xE1, 0xE2
+FRAME, SCAN, JFIF, EXIF, PROFILE, COMMENT = 0xC0, 0xDA, 0xE0, 0xE1, 0xE2, 0xFE
+FRAMES = {*range(0xC0, 0xD0)} - {0xC4, 0xC8, 0xCC}
 
 _ADOBE = 0xEE
 _SEQUENTIAL_FRAMES = (FRAME, 0xC1)
-_FRAMES = {*range(0xC0, 0xD0)} - {0xC4, 0xC8, 0xCC}
 _HIERARCHICAL = 4
-"""The bit that marks such a frame."""
+"""The bit that is set in the marker of a hierarchical frame."""
 _SEGMENT = re.compile(rb"\xff([\xc0-\xcf\xd8-\xfe])(..)", re.DOTALL)
 _ALL_FREQUENCIES = bytes([0, 63, 0])
 
@@ -24,7 +24,7 @@ def header_segments(data: bytes) -> tuple[list[Segment], int]:
     segments, start, marker = [], len(START), 0
     while marker != SCAN:
         found = _SEGMENT.search(data, start)
-        # Beyond another start or end lies a preview, which must not pass for the picture.
+        # What follows another start or end marker is a preview, and not the picture itself.
         if not found or found[0].startswith((START, END)):
             raise ValueError("its header is incomplete")
         marker, start = found[1][0], found.start(2) + max(int.from_bytes(found[2]), 2)
@@ -53,7 +53,7 @@ def check_supported(segments: list[Segment]) -> None:
 
 def _frame(segments: list[Segment]) -> Segment:
     for marker, body in segments:
-        if marker in _FRAMES and len(body) > 5:
+        if marker in FRAMES and len(body) > 5:
             return marker, body
     raise ValueError("its header is incomplete")
 
@@ -76,7 +76,7 @@ def tidied(data: bytes) -> bytes:
 
 
 def _known(marker: int, body: bytes, components: int) -> Segment:
-    """With what libjpeg assumes in place of a version or colour transform that it warns of."""
+    """Replace a version or colour transform that libjpeg warns about by the one that it assumes."""
     if marker == JFIF and body.startswith(b"JFIF\0"):
         body = b"JFIF\0\1" + body[6:]
     if marker == _ADOBE and any(body[11:12]):

@@ -1,16 +1,17 @@
-"""The Netpbm formats, read here because Pillow cuts 16-bit colour to 8 bits."""
+"""The Netpbm formats, PAM and PFM included. Pillow would cut their 16-bit colour to 8 bits."""
 
 import re
 from typing import BinaryIO
 
 import numpy as np
 
+from cnn_cli.errors import CnnError
 from cnn_cli.io.files.contents import FileOrBytes, contents
+from cnn_cli.io.images.boundaries import StreamBuffer, pnm_header
 from cnn_cli.io.images.picture import Encoding, Picture, check_size, white
 from cnn_cli.io.images.rows import whole
 
-_FIELD = rb"(?:\s|#[^\r\n]*+)++([-+.\deE]+)"
-_HEADER = re.compile(rb"P(.)" + _FIELD * 3 + rb"\s")
+_PAM_TYPES = {1: "GRAYSCALE", 2: "GRAYSCALE_ALPHA", 3: "RGB", 4: "RGB_ALPHA"}
 
 
 def read(file: FileOrBytes, max_pixels: int) -> Picture:
@@ -21,16 +22,15 @@ def read(file: FileOrBytes, max_pixels: int) -> Picture:
         from cnn_cli.io.images.codecs import via_pillow
 
         return via_pillow.read(data, max_pixels, PpmImageFile)
-    header = _HEADER.match(data)
-    if not header:
-        raise ValueError("its header is incomplete")
-    kind, width, height, top = header[1], int(header[2]), int(header[3]), float(header[4])
-    if min(width, height) < 1:
-        raise ValueError("it has no pixels")
+    try:
+        kind, start, width, height, channels, top = header = pnm_header(StreamBuffer(data))
+    except EOFError:
+        raise ValueError("its header is incomplete") from None
+    if kind == b"7" and (channels not in _PAM_TYPES or b"CMYK" in data[:start]):
+        raise CnnError("only grey and RGB are supported in a PAM file", "Save it as TIFF.")
     check_size(height, width, 1, max_pixels)
-    shape = (height, width, 3 if kind in b"36F" else 1)
-    count, body = height * width * shape[2], data[header.end() :]
-    if len(body) < count * (4 if kind in b"Ff" else 1 + (top > 255)) and kind not in b"23":
+    shape, count, body = (height, width, channels), height * width * channels, data[start:]
+    if len(data) < header.end and kind not in b"23":
         raise ValueError("its end is missing")
     if kind in b"Ff":
         # The scale's sign is the byte order, and rows run upwards.
@@ -47,7 +47,7 @@ def read(file: FileOrBytes, max_pixels: int) -> Picture:
         raise ValueError(f"its values do not fit its stated maximum of {top:g}")
     if top != white(dtype):
         values = np.rint(values * (white(dtype) / top))
-    return Picture([values.reshape(shape).astype(dtype)])
+    return Picture([values.reshape(shape).astype(dtype)], has_alpha=channels % 2 == 0)
 
 
 def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
@@ -60,3 +60,11 @@ def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
         body = pixels.astype(pixels.dtype.newbyteorder(">"))
     stream.write(f"P{kind}\n{width} {height}\n{top}\n".encode())
     stream.write(np.ascontiguousarray(body).data)
+
+
+def write_pam(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
+    pixels = whole(picture.pixels, encoding.threads)
+    height, width, depth = pixels.shape
+    sizes = f"WIDTH {width}\nHEIGHT {height}\nDEPTH {depth}\nMAXVAL {white(pixels.dtype):.0f}"
+    stream.write(f"P7\n{sizes}\nTUPLTYPE {_PAM_TYPES[depth]}\nENDHDR\n".encode())
+    stream.write(np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">")).data)
