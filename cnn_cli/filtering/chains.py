@@ -1,6 +1,9 @@
-"""Stages that follow one another with no rounding in between."""
+"""Chains of convolutions and poolings, which are applied with no rounding in between."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache, partial
+from math import prod
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,12 +14,24 @@ from cnn_cli.filtering.convolution import Convolution
 from cnn_cli.filtering.display import Display
 from cnn_cli.filtering.kernels.parsing import Kernel
 from cnn_cli.filtering.pooling import Pooling
-from cnn_cli.filtering.strips import Frame
-from cnn_cli.geometry import Padding, Pair
+from cnn_cli.filtering.strips import Engine, Frame
+from cnn_cli.geometry import Padding, Pair, format_shape, pair
 from cnn_cli.io.images.picture import luma
-from cnn_cli.io.images.rows import mapped
 
 Stage = Convolution | Pooling
+
+_MOST_LAZY_STAGES = 16
+"""Each stage widens the overlap between strips, so a long chain is computed in parts."""
+
+
+class FeatureMap(NamedTuple):
+    """The result of one kernel, or of one filter of a layer, for each frame."""
+
+    name: str
+    chain: "Chain"
+    frames: list[Frame]
+    display: Callable[[float], Display]
+    """It takes the input's value of black, which is worked out only if pixels are drawn."""
 
 
 class Chain(NamedTuple):
@@ -24,8 +39,12 @@ class Chain(NamedTuple):
     stages: tuple[Stage, ...]
 
     @property
+    def convolutions(self) -> list[Convolution]:
+        return [stage for stage in self.stages if isinstance(stage, Convolution)]
+
+    @property
     def kernels(self) -> list[Kernel]:
-        return [stage.kernel for stage in self.stages if isinstance(stage, Convolution)]
+        return [stage.kernel for stage in self.convolutions]
 
     @property
     def files(self) -> list[Path]:
@@ -43,19 +62,65 @@ class Chain(NamedTuple):
             return [self.name]
         return [f"{self.name}_{index:0{len(str(count))}}" for index in range(1, count + 1)]
 
-    def display(self, frame: Frame, black: float) -> Display:
-        """How to draw the result for a frame with as many channels as this one."""
+    @property
+    def stride(self) -> Pair:
+        """How many input pixels lie between two of the result's."""
+        steps = [
+            pair(it.kernel.stride if isinstance(it, Convolution) else it.stride or it.size or 1)
+            for it in self.stages
+        ]
+        return prod(down for down, _ in steps), prod(across for _, across in steps)
+
+    def refuse_volumes(self, frames: list[Frame]) -> None:
+        """On a grey stack, a 3-D kernel may be meant to span the frames, which it cannot do."""
+        if len(frames) == 1 or frames[0].colour_count > 1:
+            return
+        kernel = next((it for it in self.kernels if it.kind == "layer"), None)
+        if kernel and kernel.users_own and kernel.filters == 1 < kernel.weights.shape[1]:
+            raise CnnError(
+                f"the kernel {kernel.name} is {format_shape(kernel.weights.shape[1:])}, "
+                f"but this is a stack of {len(frames)} frames with one channel",
+                "A kernel's third axis is channels, not depth. Give a 2-D kernel for each frame.",
+            )
+
+    def apply(
+        self, frames: list[Frame], engine: Engine, explanation: list[str] | None
+    ) -> list[FeatureMap]:
+        """If `explanation` is a list, the text of --explain is added to it."""
+        display = cache(partial(self._display, frames[0].colour_count))
+        for number, stage in enumerate(self.stages):
+            if number and not number % _MOST_LAZY_STAGES:
+                frames = [frame.whole(engine.threads) for frame in frames]
+            results = [stage.apply(frame, engine) for frame in frames]
+            if explanation is not None:
+                from cnn_cli.filtering.explain import explain
+
+                results[0] = results[0].whole(engine.threads)
+                explanation += explain(stage, frames[0].whole(engine.threads), results[0])
+            frames = results
+        if len(names := self.map_names) == 1:
+            return [FeatureMap(self.name, self, frames, display)]
+        # A layer's maps come from one product, but are written one by one.
+        frames = [frame.whole(engine.threads) for frame in frames]
+
+        def one_map(index: int, name: str) -> FeatureMap:
+            planes = [it._replace(values=it.values[..., index, None]) for it in frames]
+            return FeatureMap(name, self, planes, lambda black: display(black).of_map(index))
+
+        return [one_map(*each) for each in enumerate(names)]
+
+    def _display(self, channels: int, black: float) -> Display:
+        """How to draw the result for an input with that many channels."""
         display = Display(black=np.array([black]))
-        for stage in self.stages:
-            if isinstance(stage, Convolution):
-                channels = frame.colour_count if len(display.low) == 1 else len(display.low)
-                display = display.after(stage, stage.weights_for(channels))
+        for stage in self.convolutions:
+            given = channels if len(display.low) == 1 else len(display.low)
+            display = display.after(stage, stage.weights_for(given))
         return display
 
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """The options of `convolve`. Those left as None are the kernel's own."""
+    """The options of `convolve`. Where one is None, the kernel's own value is used."""
 
     stride: Pair | None = None
     dilation: Pair | None = None
@@ -101,4 +166,4 @@ def to_gray(frame: Frame) -> Frame:
         gray = luma(rows, frame.real)
         return np.concatenate([gray, rows[..., 3:]], axis=2) if frame.has_alpha else gray
 
-    return frame._replace(values=mapped(frame.values, convert, frame.real, 1 + frame.has_alpha))
+    return frame.mapped(convert, frame.real, 1 + frame.has_alpha)

@@ -11,18 +11,10 @@ from cnn_cli.errors import CnnError
 from cnn_cli.filtering.algorithms.correlation import Algorithm
 from cnn_cli.filtering.algorithms.select import Workload, algorithms_for
 from cnn_cli.filtering.kernels.parsing import Kernel, RandomKernel, random_weights
-from cnn_cli.filtering.strips import (
-    Border,
-    Engine,
-    Frame,
-    PaddedFrame,
-    StripOperation,
-    check_growth,
-    slide,
-    tap,
-)
+from cnn_cli.filtering.strips import Border, Engine, Frame, PaddedFrame, StripOperation, slide, tap
 from cnn_cli.geometry import Window
-from cnn_cli.io.images.rows import each_strip, held, mapped
+from cnn_cli.io.images.picture import check_growth
+from cnn_cli.io.images.rows import each_strip
 from cnn_cli.io.images.writing import on_white
 
 ACTIVATIONS = {
@@ -33,8 +25,8 @@ ACTIVATIONS = {
 BORDER_NAMES = ("zero", "edge", "reflect", "symmetric", "wrap", "mean")
 CANCELLED = 1e-15
 """A float64 sum this much smaller than its terms is shown as 0."""
-_MOST_KNOWN = 6
-"""A plan may hold large matrices."""
+_MOST_CACHED = 6
+"""Few, because a prepared algorithm may hold large matrices."""
 T = TypeVar("T")
 
 
@@ -47,15 +39,15 @@ class Convolution:
     normalize: bool = False
     scale: float = 1
     activation: str | None = None
-    _known: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def _once(self, key: Hashable, work: Callable[[], T]) -> T:
-        """On small files, planning anew for each would take as long as filtering it."""
-        if (known := self._known.get(key)) is None:
-            if len(self._known) > _MOST_KNOWN:
-                self._known.clear()
-            known = self._known[key] = work()
-        return known
+        """Caches `work()`. On a small file, choosing an algorithm takes as long as filtering."""
+        if (cached := self._cache.get(key)) is None:
+            if len(self._cache) > _MOST_CACHED:
+                self._cache.clear()
+            cached = self._cache[key] = work()
+        return cached
 
     def weights_for(self, channels: int) -> Kernel:
         """The kernel as it is applied to an input with that many channels."""
@@ -70,7 +62,7 @@ class Convolution:
         return kernel.normalized() if self.normalize else kernel
 
     def prepare(self, frame: Frame) -> tuple[Kernel, Frame, PaddedFrame]:
-        """The weights and the frame as they meet, and the frame's padding."""
+        """The kernel and the frame with matching channels, and the frame with its padding."""
         kernel = self.weights_for(frame.colour_count)
         if kernel.kind == "layer":
             frame = _for_layer(kernel, frame)
@@ -80,7 +72,7 @@ class Convolution:
             border = "edge" if self.border is None else border
         window = Window.over(frame.extent, kernel.size, kernel.stride, padding, kernel.dilation)
         if border == "mean":
-            frame = frame._replace(values=held(frame.values, 1))
+            frame = frame.held(1)
         return kernel, frame, PaddedFrame(frame.values, window, _border(frame, border))
 
     def apply(self, frame: Frame, engine: Engine) -> Frame:
@@ -141,7 +133,7 @@ class Convolution:
         return self.scale != 1 or any(self.kernel.bias) or bool(self.activation)
 
     def _bound(self, kernel: Kernel, largest: float) -> float:
-        """On the size of the results, given one on the inputs."""
+        """A bound on the absolute values of the results, given one on those of the inputs."""
         gain = float(np.add(*kernel.masses).max()) * abs(self.scale)
         bound = largest * gain * (1 + (kernel.kind == "magnitude")) + max(map(abs, kernel.bias))
         if not bound < np.finfo(np.float32).max:
@@ -179,7 +171,7 @@ class _Transparency:
         if self.is_blur:
             colours, share = results[0][..., :-1], results[0][..., -1:] / self.sums[0]
             return [xp.where(share > 1e-7, colours / share, 0)], share * self.most_opaque
-        # What a neighbour lacks in opacity, the window's own centre stands in for.
+        # Where a neighbour is transparent, the colour at the window's centre takes its place.
         centre = tap(block, self.window, *((size - 1) // 2 for size in self.window.size))
         return [
             result[..., :-1] + centre[..., :-1] * (total - result[..., -1:])
@@ -188,7 +180,7 @@ class _Transparency:
 
 
 def _noise_bounds(kernel: Kernel, workload: Workload) -> list[Algorithm]:
-    """On the inputs' sizes, each gives the most that rounding leaves of a sum that should be 0."""
+    """Applied to the inputs' absolute values, these bound the rounding error of each sum."""
     sizes = replace(kernel, weights=abs(kernel.weights) * CANCELLED)
     return algorithms_for(sizes, workload._replace(is_whole=False))[0]
 
@@ -196,18 +188,12 @@ def _noise_bounds(kernel: Kernel, workload: Workload) -> list[Algorithm]:
 def _for_layer(kernel: Kernel, frame: Frame) -> Frame:
     """The frame with the channels that a layer takes, and no alpha."""
     if frame.has_alpha:
-        level = frame.white
-        colours = mapped(
-            frame.values,
-            lambda rows: on_white(rows[..., :-1], rows[..., -1:], level),
-            channels=frame.colour_count,
-        )
-        frame = frame._replace(values=colours, has_alpha=False)
+        level, colours = frame.white, frame.colour_count
+        frame = frame.mapped(lambda it: on_white(it[..., :-1], it[..., -1:], level), None, colours)
+        frame = frame._replace(has_alpha=False)
     wanted, given = kernel.weights.shape[1], frame.values.shape[2]
     if frame.is_picture and (wanted, given) == (3, 1):
-        return frame._replace(
-            values=mapped(frame.values, lambda rows: rows.repeat(3, 2), channels=3)
-        )
+        return frame.mapped(lambda rows: rows.repeat(3, 2), channels=3)
     if wanted != given:
         raise CnnError(
             f"the kernel {kernel.name} takes {wanted} channel{'s' * (wanted != 1)}, not {given}",
@@ -227,7 +213,7 @@ def _border(frame: Frame, border: str | float) -> Border:
 
 
 def _mean(frame: Frame) -> np.ndarray:
-    """Of each channel. Leaving NaN out keeps it to its own windows."""
+    """The mean of each channel. NaN is left out, so that it does not spread to the border."""
 
     def sums(top: int, rows: np.ndarray) -> np.ndarray:
         colours = rows[..., : frame.colour_count]

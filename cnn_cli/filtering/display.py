@@ -1,4 +1,4 @@
-"""How signed values become pixels without misleading."""
+"""Choosing how a filter's results, which may be negative or past white, are drawn as pixels."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -14,12 +14,12 @@ from cnn_cli.io.images.rows import LazyPixels, copy, each_strip, interleaved, ma
 
 
 class Display(NamedTuple):
-    """What the kernels so far say about drawing their result, whatever the picture."""
+    """How to draw a chain's result. It follows from the kernels alone, not from the picture."""
 
     range: str = "clip"
     """One of --range's words, or "fit": zero is black and the greatest possible value white."""
     gain: float = 1
-    """Brings a magnitude's black-to-white step back to white."""
+    """Scales a gradient's magnitude so that an edge from black to white is drawn as white."""
     low: np.ndarray = np.zeros(1)
     high: np.ndarray = np.ones(1)
     """The bounds on each map, or on all, as multiples of white."""
@@ -31,7 +31,7 @@ class Display(NamedTuple):
     """What a black picture gives in each map, or in all, before any bias."""
 
     def after(self, stage: Convolution, kernel: Kernel) -> "Display":
-        """`kernel` holds the stage's weights as they meet this input."""
+        """The display after one more stage, whose weights for this input are in `kernel`."""
         subtracts = kernel.kind != "magnitude" and (self.can_be_negative or kernel.masses[1].any())
         is_signed = bool(subtracts or stage.scale < 0 or min(kernel.bias) < 0)
         if stage.activation in ("sigmoid", "tanh"):
@@ -76,12 +76,49 @@ class Display(NamedTuple):
 
 
 class Quantizer(NamedTuple):
-    """A pixel is the nearest level to value * gain + offset."""
+    """Turns a value into the integer pixel that is nearest to value * gain + offset."""
 
     dtype: np.dtype
     gain: float | np.ndarray
     offset: float | np.ndarray = 0
     absolute: bool = False
+
+    def pixels(self, frame: Frame) -> LazyPixels:
+        """The frame as integers. NaN is black."""
+        top, colours = white(self.dtype), frame.colour_count
+        # An offset far from zero, as when stretching a narrow range, would cancel badly in float32.
+        real = np.float64 if np.abs(self.offset).max() > top else frame.real
+        gain, offset = np.asarray(self.gain, real), np.asarray(self.offset, real)
+        unchanged = bool((gain == 1).all()) and not (offset.any() or self.absolute)
+
+        def from_integers(rows: np.ndarray) -> np.ndarray:
+            if not np.can_cast(rows.dtype, self.dtype):
+                rows = rows.clip(*np.array([0, min(top, np.iinfo(rows.dtype).max)], rows.dtype))
+            return interleaved(rows, self.dtype)
+
+        def convert(rows: np.ndarray) -> np.ndarray:
+            strip = rows[..., :colours].astype(real, copy=False)
+            if not unchanged:
+                strip = strip * gain
+                strip += offset
+            if self.absolute:
+                np.abs(strip, out=strip)
+            strip = (np.fmax(strip, 0) if frame.largest == np.inf else strip).clip(0, top)
+            pixels = np.empty(rows.shape, self.dtype)
+            copy(pixels[..., :colours], np.rint(strip, out=strip))
+            if frame.has_alpha:
+                pixels[..., -1] = np.rint(rows[..., -1].clip(0, 1) * top)
+            return pixels
+
+        is_whole = unchanged and frame.values.dtype.kind in "iu"
+        return mapped(frame.values, from_integers if is_whole else convert, self.dtype)
+
+    def clipped_share(self, colours: np.ndarray) -> float:
+        """Roughly how much of a strip lies beyond black or white."""
+        sample = colours[:: len(colours) // 4 + 1] * np.asarray(self.gain, np.float32)
+        sample += np.asarray(self.offset, np.float32)
+        beyond = (sample < -0.5) | (sample > white(self.dtype) + 0.5)
+        return np.count_nonzero(beyond) / beyond.size
 
 
 def choose_quantizer(
@@ -113,7 +150,7 @@ def value_span(frames: Sequence[Frame], threads: int) -> tuple[float, float]:
 
 
 def rounding_noise(frame: Frame) -> float:
-    """How far apart the results for a flat white picture may lie."""
+    """How much rounding may make the results for a flat white picture differ from each other."""
     is_rounded = frame.largest < np.inf and frame.values.dtype.kind == "f"
     return 8 * float(np.finfo(frame.real).eps) * frame.largest if is_rounded else 0
 
@@ -123,42 +160,3 @@ def _strip_span(frame: Frame, top: int, rows: np.ndarray) -> tuple[float, float]
     if frame.has_alpha or frame.largest == np.inf:
         values = values[np.isfinite(values) & (rows[..., -1:] > 0 if frame.has_alpha else True)]
     return (float(values.min()), float(values.max())) if values.size else (np.inf, -np.inf)
-
-
-def to_pixels(frame: Frame, quantizer: Quantizer) -> LazyPixels:
-    """The frame as integers. NaN is black."""
-    top, colours = white(quantizer.dtype), frame.colour_count
-    # An offset far from zero, as when stretching a narrow range, would cancel badly in float32.
-    real = np.float64 if np.abs(quantizer.offset).max() > top else frame.real
-    gain, offset = np.asarray(quantizer.gain, real), np.asarray(quantizer.offset, real)
-    unchanged = bool((gain == 1).all()) and not (offset.any() or quantizer.absolute)
-
-    def from_integers(rows: np.ndarray) -> np.ndarray:
-        if not np.can_cast(rows.dtype, quantizer.dtype):
-            rows = rows.clip(*np.array([0, min(top, np.iinfo(rows.dtype).max)], rows.dtype))
-        return interleaved(rows, quantizer.dtype)
-
-    def convert(rows: np.ndarray) -> np.ndarray:
-        strip = rows[..., :colours].astype(real, copy=False)
-        if not unchanged:
-            strip = strip * gain
-            strip += offset
-        if quantizer.absolute:
-            np.abs(strip, out=strip)
-        strip = (np.fmax(strip, 0) if frame.largest == np.inf else strip).clip(0, top)
-        pixels = np.empty(rows.shape, quantizer.dtype)
-        copy(pixels[..., :colours], np.rint(strip, out=strip))
-        if frame.has_alpha:
-            pixels[..., -1] = np.rint(rows[..., -1].clip(0, 1) * top)
-        return pixels
-
-    is_whole = unchanged and frame.values.dtype.kind in "iu"
-    return mapped(frame.values, from_integers if is_whole else convert, quantizer.dtype)
-
-
-def clipped_share(colours: np.ndarray, quantizer: Quantizer) -> float:
-    """Roughly how much of a strip lies beyond black or white."""
-    sample = colours[:: len(colours) // 4 + 1] * np.asarray(quantizer.gain, np.float32)
-    sample += np.asarray(quantizer.offset, np.float32)
-    beyond = (sample < -0.5) | (sample > white(quantizer.dtype) + 0.5)
-    return np.count_nonzero(beyond) / beyond.size

@@ -8,10 +8,9 @@ import numpy as np
 from cnn_cli.backends.devices import Array
 from cnn_cli.filtering.algorithms.median import is_swapped, median
 from cnn_cli.filtering.algorithms.reductions import reduce_windows
-from cnn_cli.filtering.strips import Engine, Frame, PaddedFrame, StripOperation, check_growth, slide
+from cnn_cli.filtering.strips import Engine, Frame, PaddedFrame, StripOperation, slide
 from cnn_cli.geometry import Axis, Padding, Pair, Window, side
-from cnn_cli.io.images.picture import with_opaque_alpha
-from cnn_cli.io.images.rows import held
+from cnn_cli.io.images.picture import check_growth, with_opaque_alpha
 
 # Beyond this many terms, a float32 sum of 16-bit pixels is no longer exact.
 _FLOAT32_TERMS = 256
@@ -45,11 +44,10 @@ class Pooling:
         window = self.window(frame.extent)
         if window.rows.size < _TALL or self.mode == "median":
             return _pool(frame, self.mode, window, engine)
-        # Narrowing the rows first spares holding all of those under a window.
+        # Pooling along the rows first means that a tall window's input need not be in memory.
         across, down = window._replace(rows=Axis(1)), window._replace(columns=Axis(1))
         narrow = _pool(frame._replace(real=np.float64), self.mode, across, engine)
-        narrow = narrow._replace(values=held(narrow.values, engine.threads), real=frame.real)
-        return _pool(narrow, self.mode, down, engine)
+        return _pool(narrow.held(engine.threads)._replace(real=frame.real), self.mode, down, engine)
 
 
 def _pool(frame: Frame, mode: str, window: Window, engine: Engine) -> Frame:
@@ -59,12 +57,12 @@ def _pool(frame: Frame, mode: str, window: Window, engine: Engine) -> Frame:
         axis.before or far > length
         for axis, far, length in zip(window, reach, frame.extent, strict=True)
     )
-    # Padding that would count is marked by a last channel, which is 0 there and 1 elsewhere.
+    # If padding would change the result, an extra channel marks it: 0 there and 1 elsewhere.
     marked = overhangs and (frame.has_alpha or mode in ("avg", "median"))
     values = with_opaque_alpha(values, 1) if marked else values
     # Repeating the edge changes no maximum or minimum.
     padded = PaddedFrame(values, window, np.zeros(values.shape[2]) if marked else "edge")
-    # Where each result is one of the values, narrow integers do, and are several times as quick.
+    # If each result is one of the inputs, they can stay integers, which is several times faster.
     picks = mode != "avg" and not frame.has_alpha
     takes = values.dtype if picks else frame.real
     gives = frame.real if mode == "median" and (marked or window.taps % 2 == 0) else takes
@@ -94,7 +92,7 @@ def _pool(frame: Frame, mode: str, window: Window, engine: Engine) -> Frame:
 
 
 def _summary(xp: Any, mode: str, values: Array, weights: Array | None, window: Window) -> Array:
-    """Of each window, where a pixel counts by its weight."""
+    """Pool each window. A pixel of weight 0 is ignored, and an average is weighted."""
     if mode == "median":
         return median(xp, values, weights, window)
     how = "sum" if mode == "avg" else mode

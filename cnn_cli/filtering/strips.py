@@ -2,20 +2,17 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cnn_cli.backends.devices import Array, to_host
-from cnn_cli.errors import CnnError
-from cnn_cli.geometry import Axis, Pair, Window, format_shape
+from cnn_cli.geometry import Axis, Pair, Window
 from cnn_cli.io.files.contents import STRIP_VALUES
-from cnn_cli.io.images.rows import LazyPixels, Pixels, copy, margin_of, step_of, whole
+from cnn_cli.io.images.picture import check_growth
+from cnn_cli.io.images.rows import LazyPixels, Pixels, copy, held, mapped, margin_of, step_of, whole
 
 GPU_STRIP_VALUES = 1 << 25
-# A padded input or a result may hold this many times the input's values, and this many more.
-GROWTH, ALLOWANCE = 64, 1 << 27
 
 Border = str | np.ndarray
 """A mode of numpy.pad that repeats pixels, or the value for each channel."""
@@ -42,7 +39,7 @@ class Frame(NamedTuple):
     """The type to compute in."""
     white: float = 1
     largest: float = np.inf
-    """No value is larger in size; infinite where they are not known to be finite."""
+    """A bound on the absolute values; infinite if they may include NaN or infinity."""
     most_opaque: float = 1
     is_printed: bool = False
     """Whether the result is text, where 0.1 + 0.2 - 0.3 should be 0."""
@@ -59,6 +56,15 @@ class Frame(NamedTuple):
     def shape(self) -> tuple[int, int, int]:
         """Without alpha."""
         return *self.extent, self.colour_count
+
+    def mapped(self, change: Callable[..., Any], dtype: Any = None, channels: int = 0) -> "Frame":
+        return self._replace(values=mapped(self.values, change, dtype, channels))
+
+    def held(self, threads: int) -> "Frame":
+        return self._replace(values=held(self.values, threads))
+
+    def whole(self, threads: int) -> "Frame":
+        return self._replace(values=whole(self.values, threads))
 
 
 class PaddedFrame:
@@ -78,7 +84,7 @@ class PaddedFrame:
         self.shape = (extent[0], extent[1], channels)
 
     def _sources(self, axis: Axis, length: int, reach: int) -> np.ndarray:
-        """For each padded position, the one it copies; -1 if it holds a constant."""
+        """For each padded position, the input position that it copies; -1 for a constant."""
         sides = axis.before, max(reach - axis.before - length, 0)
         check_growth("with its padding, a side", (length + sum(sides),), length)
         places = np.arange(-sides[0], reach - sides[0])
@@ -95,7 +101,7 @@ class PaddedFrame:
     def blocks(
         self, rows: slice, parts: Iterable[slice], dtype: Any, planar: bool = False
     ) -> Iterator[np.ndarray]:
-        """Those rows, for each range of columns. `planar` lays each channel apart in memory."""
+        """The rows, for each range of columns. With `planar`, each channel is contiguous."""
         places, first = self._rows[rows], rows.start - self.window.rows.before
         picked: slice | np.ndarray = slice(None)
         if first >= 0 and first + len(places) <= len(self.values):
@@ -123,15 +129,6 @@ class PaddedFrame:
             yield block
 
 
-def check_growth(what: str, shape: tuple[int, ...], input_values: int, hint: str = "") -> None:
-    count, limit = prod(shape), GROWTH * input_values + ALLOWANCE
-    if count > limit:
-        raise CnnError(
-            f"{what} would be {format_shape(shape)}: {count:,} values, and the limit is {limit:,}",
-            hint or "Use less padding or dilation, or a smaller kernel.",
-        )
-
-
 class StripOperation(NamedTuple):
     """What is done to each strip."""
 
@@ -141,14 +138,14 @@ class StripOperation(NamedTuple):
     """The types of a strip before and after."""
     channels: int
     values_per_output: int
-    """What it holds at once, for each pixel of the result."""
+    """How many values it keeps in memory for each pixel of the result."""
     least_rows: int = 1
     """Strips are a multiple of this high."""
     planar: bool = False
 
 
 def slide(padded: PaddedFrame, work: StripOperation, engine: Engine) -> Pixels:
-    """The result. The CPU computes its rows as they are asked for, and a GPU all of them now."""
+    """Apply `work`. The CPU computes rows as they are asked for; a GPU computes all of them now."""
     (height, width), (down, across) = padded.output, padded.window
     on_cpu, source = engine.xp is np, padded.values
     planar = on_cpu and (work.planar or across.stride > 1)
@@ -174,7 +171,7 @@ def slide(padded: PaddedFrame, work: StripOperation, engine: Engine) -> Pixels:
         width * work.values_per_output, padded.shape[1] * padded.shape[2] * down.stride // 2
     )
     margin = (margin_of(source) + max(down.span - down.stride, 0)) // down.stride
-    # Two strips both read the rows between them, which an earlier stage has to compute twice.
+    # Neighbouring strips overlap, and an earlier stage computes the overlap twice. Keep it small.
     least = max(2 * margin, step_of(source) // down.stride) if margin_of(source) else margin // 2
     least = max(least, work.least_rows, 1)
     step = max(strip_values // row_values, least)

@@ -172,7 +172,7 @@ def test_an_output_folder_that_cannot_be_used_is_reported_once(cnn):
 def test_only_a_full_disk_ends_a_batch(cnn, monkeypatch, failure, words, left):
     def render(self, maps, format, stream):
         stream.write(b"part")
-        if self.source.picture.pixels[0, 0] == ord("b"):
+        if self.original.pixels[0, 0] == ord("b"):
             raise failure
         return "done"
 

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from cnn_cli.filtering.strips import check_growth
-from cnn_cli.io.images.picture import white
+from cnn_cli.io.images.picture import check_growth, white
 
 LEAST_TILE = 128
 

@@ -1,29 +1,33 @@
-"""A decoded picture, and what is kept of its file."""
+"""A decoded picture, with the metadata that is kept from its file."""
 
 from dataclasses import dataclass, replace
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from cnn_cli.errors import CnnError
+from cnn_cli.geometry import format_shape
 from cnn_cli.io.images.rows import LazyPixels, Pixels, copy, mapped, whole
 
 MAX_PIXELS = 1_000_000_000
+# A padded input or a result may hold this many times the input's values, and this many more.
+GROWTH, ALLOWANCE = 64, 1 << 27
 MILLIMETRES_PER_INCH = 25.4
 DEFAULT_DELAY = 100
 LUMA = (0.299, 0.587, 0.114)
 
 
 class Calibration(NamedTuple):
-    """ImageJ's or OME's account of a stack, and how many pixels make a unit of length."""
+    """ImageJ's or OME's description of a stack, and how many pixels make a unit of length."""
 
     description: str
     resolution: tuple[float, float]
     """Down, then across."""
     unit: int
-    """TIFF's number for it."""
+    """The value of TIFF's ResolutionUnit tag."""
     stride: tuple[int, int] = (1, 1)
-    """How many of the pixels described lie between two of the present ones."""
+    """The stride of the filters that were applied, which makes each pixel that much larger."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ class Picture:
 
     @property
     def timing(self) -> tuple[int, ...]:
-        """The delays, even for pages that were no animation."""
+        """Each frame's delay, with a default if the picture was not an animation."""
         return self.delays or (DEFAULT_DELAY,) * len(self.frames)
 
 
@@ -76,7 +80,7 @@ def with_channels(pixels: np.ndarray) -> np.ndarray:
 
 
 def upright(picture: Picture, orientation: int) -> Picture:
-    """Turned as EXIF's number says. 5 to 8 swap the axes, then mirror as 1 to 4 do."""
+    """Apply an EXIF orientation. 5 to 8 swap the axes, then mirror as 1 to 4 do."""
     if not 1 < orientation <= 8:
         return picture
     frames, dpi = list(map(whole, picture.frames)), picture.dpi
@@ -87,11 +91,12 @@ def upright(picture: Picture, orientation: int) -> Picture:
 
 
 def joined(pictures: list[Picture]) -> Picture:
-    """Stills as the frames of one picture, which is described as the first is."""
+    """One picture with the frames of them all, and the metadata of the first."""
     has_alpha = any(each.has_alpha for each in pictures)
     frames = [
-        each.pixels if each.has_alpha == has_alpha else with_opaque_alpha(each.pixels)
+        frame if each.has_alpha == has_alpha else with_opaque_alpha(frame)
         for each in pictures
+        for frame in each.frames
     ]
     return replace(pictures[0], frames=frames, has_alpha=has_alpha)
 
@@ -114,9 +119,18 @@ def luma(colours: np.ndarray, real: type[np.floating] = np.float32) -> np.ndarra
 
 
 def check_size(height: int, width: int, frames: int, max_pixels: int) -> None:
-    """Refuse a picture on the word of its header, before any memory is taken for it."""
+    """Call this with the size in a file's header, before memory is allocated for the pixels."""
     if (count := height * width * frames) > max_pixels:
         raise CnnError(
             f"it has {count:,} pixels, and the limit is {max_pixels:,}",
             "convolve and pool take a higher --max-pixels.",
+        )
+
+
+def check_growth(what: str, shape: tuple[int, ...], input_values: int, hint: str = "") -> None:
+    count, limit = prod(shape), GROWTH * input_values + ALLOWANCE
+    if count > limit:
+        raise CnnError(
+            f"{what} would be {format_shape(shape)}: {count:,} values, and the limit is {limit:,}",
+            hint or "Use less padding or dilation, or a smaller kernel.",
         )

@@ -1,4 +1,4 @@
-"""Pixels that are made a strip of rows at a time, so that a picture need never be whole."""
+"""Pixels that are computed a strip of rows at a time, so that no whole picture is in memory."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -13,9 +13,9 @@ from cnn_cli.io.files.contents import STRIP_VALUES
 HELD_BYTES = 100_000_000
 
 Pixels = Any
-"""HxWxC values: a NumPy array, or Rows."""
+"""HxWxC values: a NumPy array, or `LazyPixels`."""
 Fetch = Callable[[int, int], np.ndarray]
-"""Gives the rows from a top to a bottom, which is left out."""
+"""Takes `top` and `bottom`, and returns the rows `top:bottom`."""
 T = TypeVar("T")
 
 
@@ -39,7 +39,7 @@ class LazyPixels:
         self.step = step or step_of(self)
         """How many rows are best asked for at once."""
         self.margin = margin
-        """Two strips that touch share the work of about this many rows."""
+        """About how many rows are computed twice, once for each of two neighbouring strips."""
 
     @property
     def origin(self) -> "DecoderPixels | None":
@@ -61,7 +61,7 @@ class LazyPixels:
 
 
 class DecoderPixels(LazyPixels):
-    """The rows of a decoder that can only go down. Asking for a row long past starts it again."""
+    """The rows of a sequential decoder. Asking for a row that is no longer cached restarts it."""
 
     def __init__(
         self, shape: tuple[int, ...], dtype: Any, start: Callable[[], Fetch], step: int = 0
@@ -69,7 +69,7 @@ class DecoderPixels(LazyPixels):
         super().__init__(shape, dtype, None, step=step)
         self._start = start
         self.guard: Callable[[], AbstractContextManager[None]] = nullcontext
-        """Surrounds decoding, to reword its failures."""
+        """The context in which decoding runs. It turns a library's errors into ours."""
         self._decode: Fetch | None = None
         self._lock = Lock()
         self._strips: dict[int, np.ndarray] = {}
@@ -81,7 +81,7 @@ class DecoderPixels(LazyPixels):
         return self
 
     def keep(self, share: float) -> None:
-        """Remember at least that share of the rows."""
+        """Cache at least that share of the rows."""
         self._kept = max(self._kept, int(share * len(self) / self.step) + 3)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
@@ -102,7 +102,7 @@ class DecoderPixels(LazyPixels):
                 raise self._failure
             if index < self._next and index not in self._strips:
                 self._decode, self._strips, self._next = None, {}, 0
-                # Unless this is a new pass, remember more, which bounds how often it can happen.
+                # Unless a new pass begins at the top, double the cache, so that restarts are few.
                 self._kept *= 2 if index else 1
             try:
                 with self.guard():
@@ -121,10 +121,11 @@ class DecoderPixels(LazyPixels):
             self._next += 1
 
 
-def read_to_end(pixels: Pixels) -> None:
-    """Meet any damage in the last rows of a file, which a stride may have left unread."""
-    if origin := getattr(pixels, "origin", None):
-        origin[-1:]
+def read_to_end(frames: list[Pixels]) -> None:
+    """Decode the last rows, which a stride may have skipped, so that damage there is reported."""
+    for frame in frames:
+        if origin := getattr(frame, "origin", None):
+            origin[-1:]
 
 
 def step_of(pixels: Pixels) -> int:
@@ -138,7 +139,7 @@ def margin_of(pixels: Pixels) -> int:
 def mapped(
     pixels: Pixels, change: Callable[[np.ndarray], np.ndarray], dtype: Any = None, channels: int = 0
 ) -> LazyPixels:
-    """`pixels` after a change that treats each pixel alone."""
+    """Apply `change` lazily. It must treat each pixel independently of its neighbours."""
     return LazyPixels(
         (*pixels.shape[:2], channels or pixels.shape[2]),
         dtype or pixels.dtype,
@@ -164,7 +165,7 @@ def stacked(parts: list[Pixels], dtype: Any) -> LazyPixels:
 def each_strip(
     pixels: Pixels, work: Callable[[int, np.ndarray], T], threads: int, step: int = 0
 ) -> Iterator[T]:
-    """What `work` makes of each strip and the number of its top row, from the top down."""
+    """Yield `work(top, rows)` for each strip, in order from the top."""
     step = step or step_of(pixels)
     if origin := getattr(pixels, "origin", None):
         origin.keep((in_flight(threads) * step + margin_of(pixels)) / len(pixels))
@@ -187,12 +188,12 @@ def whole(pixels: Pixels, threads: int = 1) -> np.ndarray:
 
 
 def held(pixels: Pixels, threads: int) -> Pixels:
-    """For pixels that will be read more than once: whole, unless they are too many."""
+    """Compute pixels now that will be read more than once, unless they take too much memory."""
     return whole(pixels, threads) if pixels.nbytes <= HELD_BYTES else pixels
 
 
 def copy(target: np.ndarray, source: np.ndarray) -> np.ndarray:
-    """`target`, filled from `source`. NumPy alone would often move three values at a time."""
+    """Fill and return `target`. If layouts differ, a channel at a time is much the fastest."""
     packed = all(each.strides[1] == each.shape[2] * each.strides[2] for each in (target, source))
     if packed or target.shape[2] > 4:
         target[...] = source
