@@ -21,7 +21,7 @@ def main() -> None:
     parser.add_argument("--counts", type=int, nargs="+", default=[100, 200, 500, 100_000])
     parser.add_argument("--subsets", type=int, default=10)
     options = parser.parse_args()
-    request = TrainSettings(options.data, options.arch)
+    request = TrainSettings(options.data, arch=options.arch)
     job = prepare(request, usable_cores(), ALONE, lambda _: None)
     train = job.dataset.train
     for count in sorted({min(it, len(train)) for it in options.counts}):

@@ -117,6 +117,9 @@ def test_a_pillow_image_is_turned_upright(tmp_path):
         (lambda: cnn_cli.convolve([[1]], [[1]], stride=0), "stride must be from 1"),
         (lambda: cnn_cli.convolve([[1]], [[1]], border="mirror"), "unknown --border"),
         (lambda: cnn_cli.pool([[1]], mode="mean"), "not a choice"),
+        (lambda: cnn_cli.pool([[1]], output="a.png"), "No such option: --output"),
+        (lambda: cnn_cli.pool([[1]], ceil="no"), "True or False"),
+        (lambda: cnn_cli.pool([[1]], size=True), "requires an argument"),
         (lambda: cnn_cli.output_shape(3, size=5), "5x5"),
         (lambda: cnn_cli.output_shape(9, size=3, window=2), "window"),
         (lambda: cnn_cli.output_shape(9, arch="lenet5", stride=2), "either arch"),
@@ -127,6 +130,38 @@ def test_a_pillow_image_is_turned_upright(tmp_path):
 def test_mistakes_are_named(call, message):
     with pytest.raises(CnnError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("command", "keyword", "value", "typed"),
+    [
+        ("convolve", "scale", np.nan, "nan"),
+        ("convolve", "bias", [1, np.inf], "1,inf"),
+        ("convolve", "border", "MIRROR", "MIRROR"),
+        ("convolve", "seed", -1, "-1"),
+        ("convolve", "depth", 12, "12"),
+        ("pool", "size", (2, 0), "2,0"),
+        ("pool", "threads", 2.5, "2.5"),
+        ("pool", "pixel_range", np.array([9, 1]), "9,1"),
+        ("train", "size", 0, "0"),
+        ("train", "val", 1, "1"),
+        ("train", "time", np.inf, "inf"),
+    ],
+)
+def test_a_bad_value_gets_the_commands_message(cnn, command, keyword, value, typed):
+    words = {"convolve": ["1 2", "-k", "1"], "pool": ["1 2"], "train": []}[command]
+    arguments = {"convolve": [[[1, 2]], "1"], "pool": [[[1, 2]]], "train": []}[command]
+    printed = cnn(command, *words, f"--{keyword.replace('_', '-')}={typed}")
+    with pytest.raises(CnnError) as raised:
+        getattr(cnn_cli, command)(*arguments, **{keyword: value})
+    assert printed.status == 2
+    assert raised.value.message.rstrip(".") in printed.err
+    assert raised.value.hint in printed.err
+
+
+def test_names_are_taken_in_any_case_and_none_is_the_default():
+    result = cnn_cli.convolve([[1, 2]], "1", padding=(0, 1), border="EDGE", scale=None, bias=[])
+    assert result.tolist() == [[1, 1, 2, 2]]
 
 
 def test_output_shape_of_one_layer():

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -16,25 +17,27 @@ from cnn_cli.nn.presets import resolve
 from cnn_cli.tasks.task import Classification
 
 PACKAGE = Path(cnn_cli.__file__).parent
-TIERS = [
-    {
-        "__init__",
-        "__version__",
-        "concurrency",
-        "cores",
-        "errors",
-        "geometry",
-        "interrupts",
-        "progress",
-    },
-    {"graph"},
-    {"nn"},
-    {"backends", "data", "io", "models", "parallel", "runtime", "tasks"},
-    {"doctor", "filtering", "inference", "training"},
-    {"cli", "views"},
-    {"__main__", "api"},
+ROOT = Path(__file__).parents[1]
+ORDER = [
+    ["__init__", "errors", "interrupts", "progress"],
+    ["cores", "geometry"],
+    ["concurrency", "options"],
+    ["graph"],
+    ["nn"],
+    ["io", "tasks"],
+    ["backends"],
+    ["parallel"],
+    ["models"],
+    ["data"],
+    ["runtime"],
+    ["doctor", "filtering", "inference", "training"],
+    ["views"],
+    ["api", "cli"],
+    ["__main__"],
 ]
-TIER_OF = {part: tier for tier, parts in enumerate(TIERS) for part in parts}
+"""A part of the package imports only those on earlier lines, never one that shares its line."""
+LEVEL = {part: level for level, parts in enumerate(ORDER) for part in parts}
+MOST_FILES = 22
 
 
 def nodes():
@@ -52,22 +55,55 @@ def imported(node):
     return [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
 
 
-def test_imports_point_one_way():
+def imports():
+    """The file, its part, the imported library, and for cnn_cli the imported part."""
     for file, part, node in nodes():
         for name in imported(node):
-            library, *inner = name.split(".")
-            if library == "cnn_cli":
-                assert TIER_OF[inner[0]] <= TIER_OF[part], f"{file} imports {name}"
-            elif TIER_OF[part] <= TIER_OF["nn"]:
-                assert library in sys.stdlib_module_names, f"{file} imports {name}"
-            else:
-                assert library not in ("torch", "scipy"), f"{file} imports {name}"
-                assert part in ("cli", "views") or library not in ("rich", "typer"), (
-                    f"{file} imports {name}"
-                )
+            library, *inner = name.replace("__version__", "__init__").split(".")
+            yield file.relative_to(PACKAGE).as_posix(), part, library, inner and inner[0]
 
 
-def test_only_the_command_line_prints():
+def test_imports_point_one_way():
+    upward = {
+        f"{file} imports {other}"
+        for file, part, library, other in imports()
+        if library == "cnn_cli" and other != part and LEVEL[other] >= LEVEL[part]
+    }
+    assert not upward
+
+
+@pytest.mark.parametrize(
+    ("name", "users"),
+    [("typer", {"cli"}), ("rich", {"cli", "views"}), ("torch", set()), ("scipy", set())],
+)
+def test_a_library_is_used_only_where_it_belongs(name, users):
+    assert {part for _, part, library, _ in imports() if library == name} <= users
+
+
+def test_the_graph_and_the_layers_need_only_the_standard_library():
+    libraries = {library for _, part, library, _ in imports() if LEVEL[part] <= LEVEL["nn"]}
+    assert libraries - sys.stdlib_module_names == {"cnn_cli"}
+
+
+def test_no_folder_is_a_heap():
+    trees = PACKAGE, ROOT / "tests", ROOT / "benchmarks"
+    counts = Counter(file.parent for tree in trees for file in tree.rglob("*.py"))
+    assert not {folder: count for folder, count in counts.items() if count > MOST_FILES}
+
+
+def test_the_folders_of_tests_mirror_the_package():
+    folders = {file.parent.relative_to(ROOT / "tests") for file in ROOT.glob("tests/**/*.py")}
+    assert {it for it in folders if not (PACKAGE / it).is_dir()} == {Path("stored")}
+
+
+def test_the_api_loads_no_command_line():
+    program = "import sys, cnn_cli; cnn_cli.pool([[1, 2], [3, 4]], mode='avg'); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "cnn_cli.api" in loaded
+    assert not {"typer", "cnn_cli.cli"} & set(loaded)
+
+
+def test_only_the_command_line_and_the_views_print():
     printers = {part for _, part, node in nodes() if getattr(node, "id", None) == "print"}
     assert printers == {"cli", "views"}
 

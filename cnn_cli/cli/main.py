@@ -10,7 +10,8 @@ from typing import Annotated, cast
 import typer
 
 from cnn_cli import __version__
-from cnn_cli.cli.typer_internals import complete_if_asked, convert_plainly
+from cnn_cli.cli.binding import for_typer
+from cnn_cli.cli.typer_internals import complete_if_asked, leave_values_as_text
 from cnn_cli.cores import limit_cores, quota_in_cores, usable_cores
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.interrupts import INTERRUPTED, die_after_ctrl_c, handle_interrupts
@@ -29,7 +30,8 @@ COMMANDS = (
     "export",
     "doctor",
 )
-"""Each is a module of commands/, with a function of that name and perhaps Typer `SETTINGS`."""
+"""Each is a module of commands/ with a function of that name. The module may also define a Typer
+`COMMAND_CLASS`, and `LISTED_BEFORE` to reorder its help."""
 
 CLOSED_PIPE = 141
 
@@ -76,7 +78,9 @@ def build(arguments: list[str]) -> typer.Typer:
         if only_listed:
             app.command(name, help=function.__doc__)(lambda: None)
         else:
-            app.command(name, **getattr(module, "SETTINGS", {}))(function)
+            command = for_typer(function, getattr(module, "LISTED_BEFORE", {}))
+            command_class = getattr(module, "COMMAND_CLASS", None)
+            app.command(name, cls=command_class, help=function.__doc__)(command)
     return app
 
 
@@ -102,20 +106,20 @@ def run(arguments: list[str]) -> int:
 
 
 def _is_closed_pipe(exception: Exception) -> bool:
-    """Windows reports one as an invalid argument."""
+    """Windows reports a closed pipe as an invalid argument."""
     nameless = isinstance(exception, OSError) and not exception.filename and exception.errno
     return nameless == errno.EPIPE or (nameless == errno.EINVAL and sys.platform == "win32")
 
 
 def _discard_stdout() -> None:
-    """Python flushes it again at exit, and would complain then."""
+    """Python flushes stdout again at exit, and would report the same error a second time."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _invoke(arguments: list[str]) -> int:
     # Typer's own main() would turn a closed pipe into status 1.
     command = typer.main.get_command(build(arguments))
-    convert_plainly(command)
+    leave_values_as_text(command)
     try:
         complete_if_asked(command)
         with command.make_context("cnn", arguments) as context:
@@ -157,15 +161,15 @@ def _explain(exception: Exception) -> CnnError:
 
 def main() -> None:
     place = launched()
-    # A launcher takes death by a signal for a crash: MPICH's kills the rest, and returns 2 or 11.
+    # An MPI launcher takes death by a signal for a crash: MPICH's then kills the other ranks.
     if not (place or under_mpirun()):
         die_after_ctrl_c()
     handle_interrupts()
     for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
-        # Python gives None for one that a daemon or `>&-` has closed.
+        # Python gives None for a stream that a daemon or `>&-` has closed.
         setattr(sys, name, getattr(sys, name) or open(os.devnull, mode))  # noqa: SIM115
     # A file name need not be valid text, nor a label fit the terminal's encoding.
-    # That of file names is UTF-8 on Windows, where a pipe would get a legacy code page.
+    # The encoding of file names is UTF-8 even on Windows, where a pipe gets a legacy code page.
     encoding = sys.getfilesystemencoding()
     cast(TextIOWrapper, sys.stdout).reconfigure(encoding=encoding, errors="backslashreplace")
     if place:

@@ -5,12 +5,12 @@ import sys
 from collections import defaultdict
 
 import numpy as np
-from rich.console import Console, Group
+from rich.console import Group
 from rich.live import Live
-from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
 from cnn_cli.training.events import Stepped
+from cnn_cli.views.progress import progress_bar
 
 _ROWS, _MOST_COLUMNS, _MARGIN = 6, 64, 9
 _BINS = 4 * _MOST_COLUMNS
@@ -23,18 +23,10 @@ class LossChart:
         self._of_epochs = f" of {epochs}" if epochs else ""
         self._progress = 0.0
         self._totals, self._counts = np.zeros(_BINS), np.zeros(_BINS)
-        self._console = Console(stderr=True)
-        columns = (
-            TextColumn("{task.description}"),
-            BarColumn(bar_width=40),
-            TextColumn("{task.percentage:3.0f}%"),
-            TimeRemainingColumn(compact=True, elapsed_when_finished=True),
-        )
-        self._bar = Progress(*columns, console=self._console)
-        self._task = self._bar.add_task("starting", total=1)
+        self._bar = progress_bar("starting")
         # Rich would otherwise send results to the screen even when stdout is a file.
         self.live = Live(
-            console=self._console,
+            console=self._bar.console,
             get_renderable=self._draw,
             refresh_per_second=6,
             redirect_stdout=sys.stdout.isatty(),
@@ -47,7 +39,7 @@ class LossChart:
         np.add.at(self._counts, bins, 1)
         self._progress = event.progress
         description = f"epoch {event.epoch}{self._of_epochs}"
-        self._bar.update(self._task, completed=event.progress, description=description)
+        self._bar.update(self._bar.task_ids[0], completed=event.progress, description=description)
 
     def _draw(self) -> Group:
         return Group(*self._curve(), self._bar, Text(self.caption, no_wrap=True))
@@ -55,11 +47,13 @@ class LossChart:
     def _curve(self) -> list[Text]:
         """The loss so far, on a logarithmic scale."""
         known = np.flatnonzero(self._counts)
-        if not len(known) or self._console.options.ascii_only:
+        if not len(known) or self._bar.console.options.ascii_only:
             return []
-        columns = max(min(self._console.width - _MARGIN - 2, _MOST_COLUMNS), 1)
-        owners = known * columns // _BINS
-        totals, counts = (np.bincount(owners, it[known]) for it in (self._totals, self._counts))
+        columns = max(min(self._bar.console.width - _MARGIN - 2, _MOST_COLUMNS), 1)
+        column_of_bin = known * columns // _BINS
+        totals, counts = (
+            np.bincount(column_of_bin, it[known]) for it in (self._totals, self._counts)
+        )
         drawn = np.flatnonzero(counts)
         logs = np.log(np.maximum(totals[drawn] / counts[drawn], 1e-6))
         logs = np.interp(np.arange(max(math.ceil(self._progress * columns), 1)), drawn, logs)

@@ -12,15 +12,16 @@ if TYPE_CHECKING:
 
 _QUIET_SECONDS = 0.3
 """A task that ends sooner gets no bar."""
+_REDRAW_SECONDS = 0.1
 
 
 class ProgressView(ExitStack):
-    """Its `notify` is what workflows are handed. Leaving the block takes a bar away."""
+    """Workflows are given its `notify`. Leaving the `with` block removes the bar."""
 
     def __init__(self) -> None:
         super().__init__()
         self._bar: rich.progress.Progress | None = None
-        self._task, self._started = "", 0.0
+        self._task, self._next_draw = "", 0.0
 
     def notify(self, event: str | Progress) -> None:
         if isinstance(event, str):
@@ -29,16 +30,19 @@ class ProgressView(ExitStack):
             self._advance(event)
 
     def _advance(self, event: Progress) -> None:
+        now = time.monotonic()
         if event.task != self._task or event.done >= event.total:
             self.close()
-            self._bar, self._task, self._started = None, event.task, time.monotonic()
-        if time.monotonic() - self._started < _QUIET_SECONDS:
+            self._bar, self._task, self._next_draw = None, event.task, now + _QUIET_SECONDS
+        if now < self._next_draw:
             return
-        self._bar = self._bar or self.enter_context(_bar(event.task))
-        self._bar.update(self._bar.task_ids[0], completed=event.done, total=event.total)
+        self._next_draw = now + _REDRAW_SECONDS
+        bar = self._bar = self._bar or self.enter_context(progress_bar(event.task))
+        bar.update(bar.task_ids[0], completed=event.done, total=event.total, refresh=True)
 
 
-def _bar(task: str) -> "rich.progress.Progress":
+def progress_bar(description: str) -> "rich.progress.Progress":
+    """A bar on stderr, with one task. No thread redraws it, since a batch of files may fork."""
     from rich import progress
     from rich.console import Console
 
@@ -46,10 +50,11 @@ def _bar(task: str) -> "rich.progress.Progress":
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TaskProgressColumn(),
-        progress.TimeRemainingColumn(),
-        console=Console(stderr=True),
+        progress.TimeRemainingColumn(compact=True, elapsed_when_finished=True),
+        console=Console(stderr=True, highlight=False, soft_wrap=True),
+        auto_refresh=False,
         transient=True,
         redirect_stdout=False,
     )
-    bar.add_task(plain(task))
+    bar.add_task(plain(description), total=1)
     return bar

@@ -20,21 +20,22 @@ def on_terminal() -> bool:
     return sys.stderr.isatty()
 
 
-def notice(text: str) -> None:
-    print(_fitted(plain(text)), file=sys.stderr)
+def notice(*lines: str) -> None:
+    for line in lines:
+        print(_wrapped(plain(line)), file=sys.stderr)
 
 
 def report(error: CnnError) -> None:
     """An error as one line: what, where, what to do."""
     text = f"{error.message.rstrip('.')}. {error.hint}" if error.hint else error.message
-    line = _fitted(f"error: {plain(text)}")
+    line = _wrapped(f"error: {plain(text)}")
     if on_terminal() and not os.environ.get("NO_COLOR"):
         line = line.replace("error:", "\x1b[1;31merror:\x1b[0m", 1)
     print(line, file=sys.stderr)
 
 
-def _fitted(line: str) -> str:
-    """Broken between words for a terminal, which would break it inside one. A log gets it whole."""
+def _wrapped(line: str) -> str:
+    """A terminal would break a long line inside a word. A file or pipe gets the line whole."""
     if not on_terminal():
         return line
     from shutil import get_terminal_size

@@ -50,8 +50,7 @@ class TrainingView(ProgressView):
                 f"--optimizer {recipe.rule.optimizer} --lr {recipe.rate:g} "
                 f"--batch-size {recipe.batch} --augment {recipe.augmentation}"
             )
-            for line in explain(recipe.doubts, dataset.labels):
-                notice(line)
+            notice(*explain(recipe.doubts, dataset.labels))
 
     def _draw(self, event: Stepped) -> None:
         if not self._chart:

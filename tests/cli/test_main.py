@@ -9,8 +9,11 @@ import pytest
 import typer
 
 from cnn_cli import __version__
+from cnn_cli.cli.binding import for_typer
 from cnn_cli.cli.main import COMMANDS
-from cnn_cli.cli.typer_internals import convert_plainly
+from cnn_cli.cli.typer_internals import leave_values_as_text
+from cnn_cli.errors import UsageError
+from cnn_cli.options.declaration import Option
 from tests.training.bars import save_bars
 
 CNN = [sys.executable, "-m", "cnn_cli"]
@@ -46,7 +49,7 @@ def test_wrong_usage_is_one_line_and_status_2(cnn, line, words):
 
 
 def test_a_fault_shows_a_traceback_only_with_debug(cnn, monkeypatch):
-    monkeypatch.setattr("cnn_cli.cli.commands.shape.by", lambda _: 1 / 0)
+    monkeypatch.setattr("cnn_cli.cli.commands.shape.format_shape", lambda _: 1 / 0)
     result = cnn("shape", "--h", 5, "--f", 3)
     assert (result.status, result.err.count("\n")) == (1, 1)
     assert "--debug" in result.err
@@ -199,24 +202,34 @@ def test_shell_completion(words, offered):
     ],
 )
 def test_values_are_converted_as_typer_would(line):
-    app = typer.Typer(add_completion=False)
+    seen = []
 
-    @app.command()
-    def command(
+    def theirs(
         names: Annotated[list[str] | None, typer.Argument()] = None,
         count: Annotated[int | None, typer.Option(min=1, max=9)] = None,
         rate: Annotated[float, typer.Option(gt=0)] = 0.5,
         mode: Literal["a", "b"] = "a",
         quiet: bool = False,
     ):
-        return names, count, rate, mode, quiet
+        seen.append((names or None, count, rate, mode, quiet))
 
-    def outcome(built):
+    def ours(
+        names: Annotated[list[str] | None, Option("", positional=True)] = None,
+        count: Annotated[int | None, Option("", min=1, max=9)] = None,
+        rate: Annotated[float, Option("", gt=0)] = 0.5,
+        mode: Annotated[Literal["a", "b"], Option("")] = "a",
+        quiet: Annotated[bool, Option("")] = False,
+    ):
+        theirs(names, count, rate, mode, quiet)
+
+    for function in theirs, for_typer(ours, {}):
+        app = typer.Typer(add_completion=False)
+        app.command()(function)
+        command = typer.main.get_command(app)
+        if function is not theirs:
+            leave_values_as_text(command)
         try:
-            return built.main(line.split(), standalone_mode=False)
-        except typer.BadParameter:
-            return "refused"
-
-    ours = typer.main.get_command(app)
-    convert_plainly(ours)
-    assert outcome(ours) == outcome(typer.main.get_command(app))
+            command.main(line.split(), standalone_mode=False)
+        except (typer.BadParameter, UsageError):
+            seen.append("refused")
+    assert seen[0] == seen[1]

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from cnn_cli.cli.options.common import Json, Threads
 from cnn_cli.errors import CnnError
+from cnn_cli.options.common import Json, Threads
 from cnn_cli.views.terminal import notice, plain, print_json
 
 if TYPE_CHECKING:

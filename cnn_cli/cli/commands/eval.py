@@ -5,33 +5,28 @@ from typing import Annotated, Literal
 
 import typer
 
-from cnn_cli.cli.options import models as shared
-from cnn_cli.cli.options.common import Gpu, Json, Threads
 from cnn_cli.cli.startup import lasting_imports
+from cnn_cli.models.settings import Labels, OnnxSettings
+from cnn_cli.options.common import DEFAULT_MODEL, Gpu, Json, LabelColumn, ModelName, Threads
+from cnn_cli.options.declaration import Option
 from cnn_cli.views.terminal import notice, print_json
 
 
 def eval(
+    *,
     data: Annotated[
-        str, typer.Argument(metavar="DATA", help="Labelled pictures, in any form that train takes.")
+        str, Option("Labelled pictures, in any form that train takes.", "DATA", positional=True)
     ],
-    model_name: shared.ModelName = shared.DEFAULT_MODEL,
+    model_name: ModelName = DEFAULT_MODEL,
     split: Annotated[
-        Literal["auto", "test", "val", "train", "all"],
-        typer.Option("--split", help="Which pictures to score."),
+        Literal["auto", "test", "val", "train", "all"], Option("Which pictures to score.")
     ] = "auto",
-    label_column: shared.LabelColumn = None,
+    label_column: LabelColumn = None,
     report: Annotated[
-        Path | None,
-        typer.Option("--report", metavar="FILE.html", help="Write a page with the pictures too."),
+        Path | None, Option("Write a page with the pictures too.", "FILE.html")
     ] = None,
-    labels: shared.Labels = None,
-    mean: shared.Mean = None,
-    std: shared.Std = None,
-    pixel_range: shared.PixelRange = None,
-    bgr: shared.Bgr = None,
-    framing: shared.Framing = None,
-    size: shared.Size = None,
+    labels: Labels = None,
+    onnx: OnnxSettings,
     as_json: Json = False,
     gpu: Gpu = False,
     threads: Threads = None,
@@ -59,9 +54,8 @@ def eval(
         from cnn_cli.views.report import check_destination, write_report
 
         check_destination(report)
-    overrides = shared.parse_overrides(labels, mean, std, pixel_range, framing, size, bgr)
     with ProgressView() as view:
-        model = open_model(model_name, view.notify, overrides)
+        model = open_model(model_name, view.notify, onnx.overrides(labels))
         found = find_dataset(data, view.notify, for_training=False, label_column=label_column)
         chosen = "validation" if split == "val" else split
         evaluation = evaluate(model, found, chosen, gpu=gpu, threads=threads, notify=view.notify)

@@ -5,14 +5,12 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from cnn_cli.cli.options import models as foreign
-from cnn_cli.cli.options.common import Json
-from cnn_cli.cli.options.filters import Force, SkipExisting
 from cnn_cli.cli.startup import lasting_imports
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.geometry import format_shape
+from cnn_cli.models.settings import Labels, OnnxSettings
+from cnn_cli.options.common import DEFAULT_MODEL, MODEL_HELP, Force, Json, SkipExisting
+from cnn_cli.options.declaration import Option
 from cnn_cli.views.progress import ProgressView
 from cnn_cli.views.terminal import notice, print_json
 
@@ -23,27 +21,20 @@ _OTHER_FORMATS = """
     param params ncnn mnn tnn rknn hef dlc blob nb om kmodel pdmodel pdparams nnef gguf ggml
     msgpack mlir vmfb pmml yaml yml zst 7z
 """
-"""Those of models and their weights, and others that the standard library may not know."""
+"""Suffixes of model and weight files, and a few others that `mimetypes` may not know."""
 
 
 def export(
-    name: Annotated[
-        str, typer.Argument(metavar="MODEL", help=foreign.MODEL_HELP)
-    ] = foreign.DEFAULT_MODEL,
+    *,
+    name: Annotated[str, Option(MODEL_HELP, "MODEL", positional=True)] = DEFAULT_MODEL,
     output: Annotated[
-        str | None,
-        typer.Option("--output", "-o", metavar="FILE", help="A file, a folder/, or - for stdout."),
+        str | None, Option("A file, a folder/, or - for stdout.", "FILE", "--output -o")
     ] = None,
     force: Force = False,
     skip_existing: SkipExisting = False,
     as_json: Json = False,
-    labels: foreign.Labels = None,
-    mean: foreign.Mean = None,
-    std: foreign.Std = None,
-    pixel_range: foreign.PixelRange = None,
-    bgr: foreign.Bgr = None,
-    framing: foreign.Framing = None,
-    size: foreign.Size = None,
+    labels: Labels = None,
+    onnx: OnnxSettings,
 ) -> None:
     """Write a model as ONNX, to run it anywhere.
 
@@ -66,9 +57,8 @@ def export(
         from cnn_cli.models.onnx.exporting import to_onnx
         from cnn_cli.models.sources import files_of, open_model
 
-    overrides = foreign.parse_overrides(labels, mean, std, pixel_range, framing, size, bgr)
     with ProgressView() as view:
-        model = open_model(name, view.notify, overrides)
+        model = open_model(name, view.notify, onnx.overrides(labels))
     if target is None:
         sys.stdout.buffer.write(to_onnx(model))
         return
@@ -90,7 +80,7 @@ def export(
 
 
 def _target(name: str, output: str | None) -> tuple[Path | None, bool]:
-    """The file to write, or None for stdout, and whether its name is derived."""
+    """The file to write, or None for stdout, and whether we chose its name."""
     from cnn_cli.io.files.atomic import names_folder
 
     if output == "-":
@@ -108,7 +98,7 @@ def _target(name: str, output: str | None) -> tuple[Path | None, bool]:
 
 
 def _names_another_format(suffix: str) -> bool:
-    """The ending of a name from `mktemp`, or of `model.v2`, names no format at all."""
+    """An unknown suffix, as in `model.v2` or a name from `mktemp`, is allowed."""
     import mimetypes
 
     from cnn_cli.io.images.formats import SUFFIXES

@@ -6,44 +6,33 @@ from typing import Annotated
 
 import typer
 
-from cnn_cli.cli.options import models as model_options
-from cnn_cli.cli.options.common import Json, Threads
-from cnn_cli.cli.options.filters import Force, SkipExisting
 from cnn_cli.cli.startup import lasting_imports
 from cnn_cli.errors import UsageError
 from cnn_cli.io.files.atomic import check_folder
+from cnn_cli.models.settings import OnnxSettings
+from cnn_cli.options.common import MODEL_HELP, Force, Json, SkipExisting, Threads
+from cnn_cli.options.declaration import Option
 from cnn_cli.progress import Progress
 from cnn_cli.views.progress import ProgressView
 from cnn_cli.views.terminal import notice, plain, print_json, report
 
 
 def inspect(
-    model_name: Annotated[str, typer.Argument(metavar="MODEL", help=model_options.MODEL_HELP)],
-    output: Annotated[
-        str, typer.Option("--output", "-o", metavar="DIR", help="The folder for the sheets.")
-    ],
+    *,
+    model_name: Annotated[str, Option(MODEL_HELP, "MODEL", positional=True)],
+    output: Annotated[str, Option("The folder for the sheets.", "DIR", "--output -o")],
     image: Annotated[
-        str | None,
-        typer.Argument(metavar="IMAGE", help="A picture, a .npy array, or - for stdin."),
+        str | None, Option("A picture, a .npy array, or - for stdin.", "IMAGE", positional=True)
     ] = None,
     layers: Annotated[
-        list[str] | None,
-        typer.Option("--layer", metavar="NAME", help="Only this layer; it may be repeated."),
+        list[str] | None, Option("Only this layer; it may be repeated.", "NAME", "--layer")
     ] = None,
-    most: Annotated[
-        int,
-        typer.Option("--most", metavar="N", min=1, max=4096, help="Filters or maps on a sheet."),
-    ] = 64,
+    most: Annotated[int, Option("Filters or maps on a sheet.", "N", min=1, max=4096)] = 64,
     force: Force = False,
     skip_existing: SkipExisting = False,
     as_json: Json = False,
     threads: Threads = None,
-    mean: model_options.Mean = None,
-    std: model_options.Std = None,
-    pixel_range: model_options.PixelRange = None,
-    bgr: model_options.Bgr = None,
-    framing: model_options.Framing = None,
-    size: model_options.Size = None,
+    onnx: OnnxSettings,
 ) -> None:
     """Draw a model's filters, and its feature maps for a picture.
 
@@ -67,13 +56,11 @@ def inspect(
         from cnn_cli.io.files.inputs import gather
         from cnn_cli.models.sources import open_model
 
-    overrides = model_options.parse_overrides(None, mean, std, pixel_range, framing, size, bgr)
     source = None if image is None else gather([image]).files[0]
     saver = Saver(folder, {os.path.realpath(image or model_name)}, force, skip_existing)
     with ProgressView() as view:
-        sheets = plan_sheets(
-            open_model(model_name, view.notify, overrides), source, layers or [], most
-        )
+        model = open_model(model_name, view.notify, onnx.overrides())
+        sheets = plan_sheets(model, source, layers or [], most)
         problems = []
         for problem in write_sheets(sheets, saver, threads or usable_cores()):
             problems.append(problem)

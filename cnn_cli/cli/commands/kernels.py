@@ -3,21 +3,21 @@
 import sys
 from typing import Annotated
 
-import typer
-
-from cnn_cli.cli.options import filters as shared
-from cnn_cli.cli.options.common import Json
+from cnn_cli.cli.matrix_command import MatrixCommand
+from cnn_cli.filtering.settings import Layout, Seed
+from cnn_cli.options.common import Json
+from cnn_cli.options.declaration import Option
 from cnn_cli.views.terminal import notice, print_json
 
-SETTINGS = {"cls": shared.MatrixCommand}
+COMMAND_CLASS = MatrixCommand
 
 
 def kernels(
     name: Annotated[
-        str | None, typer.Argument(metavar="NAME", help="Anything that --kernel takes.")
+        str | None, Option("Anything that --kernel takes.", "NAME", positional=True)
     ] = None,
-    layout: shared.Layout = "oihw",
-    seed: shared.Seed = 0,
+    layout: Layout = "oihw",
+    seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
     """List the named kernels, or print one's weights.
@@ -65,14 +65,14 @@ def _show(spec: str, layout: str, seed: int, as_json: bool) -> None:
     for number, channels in enumerate(kernel.weights, 1):
         for channel, weights in enumerate(channels, 1):
             if kernel.kind != "plain":
-                # Headed as channels, so that reading this back never joins them into one grid.
+                # Without this heading, a file of these rows would be read back as one tall grid.
                 index = (number - 1) * len(channels) + channel
                 print(f"# channel {index}: {part} {number} of {len(kernel.weights)}")
             print(*_grid(weights.tolist()), sep="\n")
 
 
 def _grid(rows: list[list[float]]) -> list[str]:
-    """Nine digits; or on a terminal, fewer if that keeps each row on one line."""
+    """Numbers have nine digits, or fewer if that keeps each row on one line of a terminal."""
     from shutil import get_terminal_size
 
     from cnn_cli.io.matrices.text import aligned, format_number

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cnn_cli.cli.options import models as model_options
-from cnn_cli.cli.options.common import FilesFrom, Gpu, Json, Threads
-from cnn_cli.cli.options.filters import Force, SkipExisting
 from cnn_cli.cli.startup import lasting_imports
 from cnn_cli.errors import UsageError
 from cnn_cli.geometry import format_shape
+from cnn_cli.models.settings import Labels, OnnxSettings
+from cnn_cli.options import common
+from cnn_cli.options.declaration import Option
 from cnn_cli.parallel.launcher import world
 from cnn_cli.progress import Progress
 from cnn_cli.views.progress import ProgressView
@@ -23,40 +23,27 @@ if TYPE_CHECKING:
 
 
 def predict(
+    *,
     inputs: Annotated[
         list[str] | None,
-        typer.Argument(metavar="INPUT", help="Pictures, .npy arrays, folders, or - for stdin."),
+        Option("Pictures, .npy arrays, folders, or - for stdin.", "INPUT", positional=True),
     ] = None,
-    model_name: model_options.ModelName = model_options.DEFAULT_MODEL,
-    top: Annotated[
-        int, typer.Option("--top", metavar="K", min=1, help="How many labels for each input.")
-    ] = 1,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, with a header.")] = False,
-    as_json: Json = False,
+    model_name: common.ModelName = common.DEFAULT_MODEL,
+    top: common.Top = 1,
+    as_csv: Annotated[bool, Option("Print CSV, with a header.", flags="--csv")] = False,
+    as_json: common.Json = False,
     heatmap: Annotated[
-        str | None,
-        typer.Option("--heatmap", metavar="DIR", help="Draw where the network looked, into DIR."),
+        str | None, Option("Draw where the network looked, into DIR.", "DIR")
     ] = None,
-    sort_into: Annotated[
-        str | None,
-        typer.Option("--sort-into", metavar="DIR", help="Copy each picture to DIR/LABEL/."),
-    ] = None,
-    min_probability: Annotated[
-        float | None,
-        typer.Option("--min-probability", metavar="P", help="Below P, copy to DIR/_unsure/."),
-    ] = None,
-    force: Force = False,
-    skip_existing: SkipExisting = False,
-    files_from: FilesFrom = None,
-    gpu: Gpu = False,
-    threads: Threads = None,
-    labels: model_options.Labels = None,
-    mean: model_options.Mean = None,
-    std: model_options.Std = None,
-    pixel_range: model_options.PixelRange = None,
-    bgr: model_options.Bgr = None,
-    framing: model_options.Framing = None,
-    size: model_options.Size = None,
+    sort_into: Annotated[str | None, Option("Copy each picture to DIR/LABEL/.", "DIR")] = None,
+    min_probability: Annotated[float | None, Option("Below P, copy to DIR/_unsure/.", "P")] = None,
+    force: common.Force = False,
+    skip_existing: common.SkipExisting = False,
+    files_from: common.FilesFrom = None,
+    gpu: common.Gpu = False,
+    threads: common.Threads = None,
+    labels: Labels = None,
+    onnx: OnnxSettings,
 ) -> None:
     """Label pictures with a trained model.
 
@@ -82,7 +69,7 @@ def predict(
         from cnn_cli.inference.predict import PredictSettings, find_inputs, label
         from cnn_cli.models.sources import open_model
 
-    job = PredictSettings(
+    settings = PredictSettings(
         top=top,
         heatmap=Path(heatmap) if heatmap else None,
         sort_into=Path(sort_into) if sort_into else None,
@@ -92,16 +79,15 @@ def predict(
         gpu=gpu,
         threads=threads,
     )
-    overrides = model_options.parse_overrides(labels, mean, std, pixel_range, framing, size, bgr)
+    overrides = onnx.overrides(labels)
     team = world()
-    found = team.from_leader(lambda: find_inputs(inputs or [], files_from, job))
-    for note in found.notes:
-        notice(note)
+    found = team.from_leader(lambda: find_inputs(inputs or [], files_from, settings))
+    notice(*found.notes)
     show = _print_record if as_json else _print_rows if as_csv else _print_lines
     failures = unsure = done = 0
     with ProgressView() as view:
         model = team.leader_first(lambda: open_model(model_name, view.notify, overrides))
-        results = label(model, found.files, job, notice, team)
+        results = label(model, found.files, settings, notice, team)
         if on_terminal():
             notice(
                 f"{model_name}: {len(model.labels):,} classes, "
@@ -118,7 +104,7 @@ def predict(
             for problem in problems:
                 report(problem)
             failures += bool(problems)
-            unsure += not problems and guesses[0].probability < job.min_probability
+            unsure += not problems and guesses[0].probability < settings.min_probability
             if needs_bar:
                 view.notify(Progress("Labelling", done, max(done, len(found.files))))
     if sort_into and on_terminal() and (copied := done - failures):
