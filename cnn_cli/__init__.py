@@ -5,7 +5,7 @@ __all__ = ["CnnError", "convolve", "load", "output_shape", "pool", "train"]
 
 
 def __getattr__(name: str) -> object:
-    """The API loads NumPy, so it waits until it is asked for."""
+    """The API is imported only when it is first used, since it loads NumPy."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from importlib import import_module

@@ -1,4 +1,4 @@
-"""The program's first lines, which are ready for a Ctrl-C while the rest is still imported."""
+"""The entry point. It handles a Ctrl-C that comes while the rest is still being imported."""
 
 
 def main() -> None:

@@ -1,1 +1,1 @@
-"""The only package that talks to people."""
+"""The command line: it reads arguments, runs a workflow and sets the exit status."""

@@ -1,4 +1,4 @@
-"""The entry point: finds the command, runs it, and turns every failure into a line and a status."""
+"""Finds the command, runs it, and turns every failure into one line and an exit status."""
 
 import errno
 import os

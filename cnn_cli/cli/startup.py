@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def lasting_imports() -> Iterator[None]:
-    """Modules are never garbage, so the collector need not search them, now or at exit."""
+    """Spares the garbage collector from searching what the block imports, then or at exit."""
     gc.disable()
     try:
         yield

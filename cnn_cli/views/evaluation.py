@@ -9,9 +9,9 @@ from cnn_cli.tasks.metrics import TOP, Evaluation
 from cnn_cli.views.terminal import plain
 
 _MOST_CLASSES = 30
-"""With more, only the weakest are listed."""
+"""With more classes than this, only the weakest are listed."""
 _MOST_ROWS = 10
-_LEAST_NAME = 12
+_SHORTEST_NAME = 12
 _GAP = "  "
 
 
@@ -61,7 +61,7 @@ def _classes(evaluation: Evaluation, width: int) -> list[str]:
 
 
 def _matrix(evaluation: Evaluation, width: int) -> list[str]:
-    """Nothing if it cannot fit. Columns are numbered where their names are too long."""
+    """No lines if it cannot fit. Columns are numbered where their names are too long."""
     if len(evaluation.present) > _MOST_CLASSES:
         return []
     names = [plain(evaluation.labels[index]) for index in evaluation.present]
@@ -75,7 +75,7 @@ def _matrix(evaluation: Evaluation, width: int) -> list[str]:
             if row.any()
         ]
         table = _table([("", *columns), *rows], 1, width)
-        # A predicted class that has no pictures has no row to explain its number.
+        # Rows say which class each number is, so numbers will not do if a class has no row.
         explained = columns is names or len(rows) == len(names)
         if explained and max(map(cell_len, table)) <= width:
             return ["", "Confusion: a row for each true class, a column for each guess", *table]
@@ -98,10 +98,12 @@ def _mistakes(evaluation: Evaluation, width: int) -> list[str]:
 
 
 def _table(rows: Sequence[Sequence[str]], names: int, width: int) -> list[str]:
-    """The first `names` columns are text, and the widest of those give way to fit `width`."""
+    """The first `names` columns hold text. The widest of those are shortened to fit `width`."""
     rows = [[plain(cell) for cell in row] for row in rows]
     widths = [min(max(map(cell_len, column)), width) for column in zip(*rows, strict=True)]
-    while sum(widths) + len(_GAP) * (len(widths) - 1) > width and max(widths[:names]) > _LEAST_NAME:
+    while (
+        sum(widths) + len(_GAP) * (len(widths) - 1) > width and max(widths[:names]) > _SHORTEST_NAME
+    ):
         widths[widths.index(max(widths[:names]))] -= 1
     return [
         _GAP.join(

@@ -27,6 +27,11 @@ class FilterView(ProgressView):
             settings.preview or (prints and sys.stdout.isatty())
         )
         self._done, self._total = 0, len(items)
+        self._show_progress()
+
+    def _show_progress(self) -> None:
+        if self._has_bar:
+            self.notify(Progress(f"Filtering {self._total:,} inputs", self._done, self._total))
 
     def show(self, item: WorkItem, outcome: Outcome) -> None:
         input = item.input
@@ -46,8 +51,7 @@ class FilterView(ProgressView):
         for note in outcome.notes:
             notice(f"note: {input.label}: {note}" if self.is_batch else f"note: {note}")
         self._done += 1
-        if self._has_bar:
-            self.notify(Progress(f"Filtering {self._total:,} inputs", self._done, self._total))
+        self._show_progress()
 
     def _deliver(self, name: str, result: Result, is_text: bool) -> None:
         (path, derived), summary, data, error, _ = result

@@ -63,7 +63,8 @@ def _expression(
 
 
 def _drops_a_window(axis: Axis, length: int) -> bool:
-    # Without PyTorch's exception, rounding up is rounding down on stride - 1 more padding.
+    """Whether rounding up adds a window that starts past the input, which PyTorch leaves out."""
+    # Rounding up is the same as rounding down after adding stride - 1 of padding.
     rounded_up = axis._replace(ceil=False, after=axis.after + axis.stride - 1)
     return rounded_up.outputs(length) > axis.outputs(length)
 

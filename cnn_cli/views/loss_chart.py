@@ -1,4 +1,4 @@
-"""The live picture of a training run: a loss curve above a progress bar."""
+"""The live display of a training run: a loss curve above a progress bar."""
 
 import math
 import sys

@@ -12,7 +12,7 @@ _HALF = "\u2580"
 
 
 def draw(pixels: np.ndarray) -> None:
-    """HxWx1 or HxWx3, in 8 bits, on stderr."""
+    """Draw 8-bit pixels, HxWx1 or HxWx3, on stderr."""
     columns, lines = Console(stderr=True).size
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
     zoom = min(columns / image.width, 2 * max(lines - 3, 1) / image.height, 4)
@@ -22,7 +22,7 @@ def draw(pixels: np.ndarray) -> None:
         text = ["".join(_SHADES[shade] for shade in row) for row in grey * len(_SHADES) // 256]
     else:
         small = np.asarray(image.resize((width, 2 * rows), Image.Resampling.BOX))
-        # The character's top half takes the ink's colour, and its bottom half the background's.
+        # The character's top half takes the foreground colour, and its bottom the background.
         cell = "\x1b[38;2;{};{};{};48;2;{};{};{}m" + _HALF
         pairs = np.concatenate([small[::2], small[1::2]], axis=2).tolist()
         text = ["".join(cell.format(*colours) for colours in row) + "\x1b[0m" for row in pairs]

@@ -35,13 +35,13 @@ _MOST_LOSSLESS = 64
 """Pictures no larger than this are shown pixel by pixel."""
 _MOST_TABULATED = 20
 _MOST_MAPPED = 2000
-"""Classes in a confusion matrix of numbers, and in one that is drawn as a picture."""
+"""The most classes for a confusion matrix shown as numbers, and for one drawn as a picture."""
 _MAP_CELLS = 125
 _MAP_COLOUR = 59, 130, 246
 
 
 def check_destination(path: Path) -> None:
-    """Raise before the work begins. The suffix keeps a slip from replacing a model or a picture."""
+    """Call it before the work. Requiring .html stops a slip from replacing a model or picture."""
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise UsageError(f"--report takes an HTML file, not {path}", "Try --report report.html.")
     if not os.access(path.resolve().parent, os.W_OK) or not path.parent.is_dir():
@@ -86,7 +86,7 @@ def _curves(history: Sequence["EpochEnded"]) -> dict[str, Chart | None]:
             for name, each in scores.items()
         }
 
-    # The epoch that trains the most layers has them in the network's order.
+    # Take the order of the layers from the epoch that trained the most of them.
     norms = defaultdict[str, dict[int, float]](dict)
     for name in max((it.gradient_norms for it in history), key=len, default={}):
         norms[name] = {}
@@ -107,7 +107,7 @@ def _results(evaluation: Evaluation) -> dict[str, Any]:
     counts = shades = matrix_map = None
     if len(present) <= _MOST_MAPPED:
         counts = evaluation.confusion(present)
-        # The root keeps a few mistakes visible beside a full diagonal.
+        # The square root keeps a few mistakes visible beside a full diagonal.
         shades = np.sqrt(counts / np.maximum(counts.sum(axis=1, keepdims=True), 1))
         matrix_map = None if few else _map(shades)
     return {
@@ -126,7 +126,7 @@ def _results(evaluation: Evaluation) -> dict[str, Any]:
 
 
 def _map(shades: np.ndarray) -> str:
-    """Where classes share a cell the strongest shows, since a browser's shrinking would fade it."""
+    """Classes that share a cell show their maximum. A browser would average it out of sight."""
     starts = range(0, len(shades), -(-len(shades) // _MAP_CELLS))
     shades = np.maximum.reduceat(np.maximum.reduceat(shades, starts, 0), starts, 1)
     picture = Image.fromarray(np.ceil(shades * 15).astype(np.uint8))
@@ -135,7 +135,7 @@ def _map(shades: np.ndarray) -> str:
 
 
 def _thumbnail(mistake: Mistake) -> str | None:
-    """Encoded afresh from pixels, so that none of the file's metadata comes along."""
+    """Encoded afresh from pixels, so that none of the file's metadata is in the page."""
     pixels = mistake.pixels
     if mistake.file:
         try:

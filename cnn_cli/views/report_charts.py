@@ -30,7 +30,7 @@ class Chart(NamedTuple):
 
 
 def chart(series: Mapping[str, Series], style: str = "g", log: bool = False) -> Chart | None:
-    """Lines on shared axes, whose ticks are formatted by `style`. None if there is nothing."""
+    """Lines on shared axes, whose ticks are formatted by `style`. None if nothing is finite."""
     finite = {
         name: {epoch: value for epoch, value in values.items() if math.isfinite(value)}
         for name, values in series.items()
