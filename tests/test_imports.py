@@ -11,7 +11,8 @@ import pytest
 
 import cnn_cli
 from cnn_cli.graph.tensors import Shape
-from cnn_cli.models.model import Model, Preprocessing, save_model
+from cnn_cli.models.file import save_model
+from cnn_cli.models.model import Model, Preprocessing
 from cnn_cli.nn.layers import build
 from cnn_cli.nn.presets import resolve
 from cnn_cli.tasks.task import Classification

@@ -21,7 +21,7 @@ from safetensors import safe_open
 
 from cnn_cli.data.datasets import Dataset, find_dataset
 from cnn_cli.errors import CnnError
-from cnn_cli.models import model as models
+from cnn_cli.models.file import _checksum, load_model, save_model
 from cnn_cli.models.onnx.constants import FOLDED
 from cnn_cli.models.onnx.exporting import to_onnx
 from cnn_cli.models.onnx.nodes import STEPS
@@ -188,7 +188,7 @@ def test_tables(table):
 
 
 def test_model_metadata_under_a_right_checksum():
-    models.save_model(model := model_of(between(LAYERS, 1, (4, 4))), "whole")
+    save_model(model := model_of(between(LAYERS, 1, (4, 4))), "whole")
     with safe_open("whole", "numpy") as file:
         whole, weights = json.loads(file.metadata()["cnn"]), safetensors.numpy.load_file("whole")
     del whole["sha256"]
@@ -196,9 +196,9 @@ def test_model_metadata_under_a_right_checksum():
     def attempt(rng):
         record = mutated_json(whole, rng)
         if isinstance(record, dict):
-            record = record | {"sha256": models._checksum(record, weights)}
+            record = record | {"sha256": _checksum(record, weights)}
         Path("m").write_bytes(safetensors.numpy.save(weights, {"cnn": json.dumps(record)}))
-        loaded = models.load_model("m")
+        loaded = load_model("m")
         assert np.isfinite(probabilities(loaded, pixels_for(loaded, 1))).all()
         assert (len(loaded.labels), loaded.seen_digests.ndim) == (len(model.labels), 1)
 

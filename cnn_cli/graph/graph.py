@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Generic, TypeVar
 
 from cnn_cli.errors import CnnError
-from cnn_cli.geometry import Window, format_shape
+from cnn_cli.geometry import Window
 from cnn_cli.graph.ops import Op
 from cnn_cli.graph.tensors import Parameter, Tensor
 
@@ -76,9 +76,7 @@ class Graph:
         try:
             output = primitive.output(*inputs)
         except CnnError as error:
-            raise CnnError(
-                f"{name} gets {format_shape(x.dimensions)}: {error.message}", error.hint
-            ) from None
+            raise CnnError(f"{name} gets {x}: {error.message}", error.hint) from None
         parameters = tuple(it._replace(name=f"{name}.{it.name}") for it in primitive.parameters(x))
         return Node(name, op, tuple(inputs), output, parameters, len(self.nodes))
 

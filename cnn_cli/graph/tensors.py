@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Literal, NamedTuple
 
-from cnn_cli.geometry import Pair
+from cnn_cli.geometry import Pair, format_shape
 
 Role = Literal["weight", "bias", "gain", "mean", "variance"]
 
@@ -28,6 +28,9 @@ class Shape(NamedTuple):
     def size(self) -> int:
         return self.pixels * self.channels
 
+    def __str__(self) -> str:
+        return format_shape(self)
+
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
@@ -44,6 +47,9 @@ class Tensor:
     @property
     def dimensions(self) -> tuple[int, ...]:
         return (self.shape.channels,) if self.flat else tuple(self.shape)
+
+    def __str__(self) -> str:
+        return format_shape(self.dimensions)
 
     def field_under(self, span: Pair) -> Pair:
         """How many input pixels a window of `span` elements sees."""

@@ -13,7 +13,8 @@ from cnn_cli.graph.graph import Graph
 from cnn_cli.graph.tensors import Shape
 from cnn_cli.io.files.cache import cache_root
 from cnn_cli.io.files.downloads import PATIENCE_SECONDS, DownloadError, download
-from cnn_cli.models.model import Model, Preprocessing, load_model, save_model
+from cnn_cli.models.file import load_model, save_model
+from cnn_cli.models.model import Model, Preprocessing
 from cnn_cli.nn.layers import build
 from cnn_cli.nn.presets import resolve
 from cnn_cli.progress import Notify

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from cnn_cli.errors import UsageError
 from cnn_cli.graph.graph import Graph
-from cnn_cli.models.model import Model, load_model
+from cnn_cli.models.file import load_model
+from cnn_cli.models.model import Model
 from cnn_cli.models.onnx_overrides import NO_OVERRIDES, OnnxOverrides
 from cnn_cli.models.pretrained import PRETRAINED, load_pretrained, pretrained_network
 from cnn_cli.progress import Notify

@@ -13,8 +13,8 @@ import numpy as np
 
 from cnn_cli import __version__
 from cnn_cli.errors import CnnError
-from cnn_cli.io.files.atomic import write_whole
-from cnn_cli.models.model import check_format, keep_numbered
+from cnn_cli.io.files.atomic import keep_numbered, write_whole
+from cnn_cli.models.file import check_format
 from cnn_cli.progress import Notify
 from cnn_cli.tasks.score import Score
 from cnn_cli.training.events import EpochEnded

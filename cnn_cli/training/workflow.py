@@ -14,7 +14,8 @@ from cnn_cli.cores import usable_cores
 from cnn_cli.errors import CnnError
 from cnn_cli.graph.tensors import Tensor
 from cnn_cli.io.files.atomic import is_special
-from cnn_cli.models.model import Model, save_model
+from cnn_cli.models.file import save_model
+from cnn_cli.models.model import Model
 from cnn_cli.parallel.team import ALONE, Team
 from cnn_cli.training import transfer
 from cnn_cli.training.checkpoint import FORMAT_VERSION, Checkpoint, first_format

@@ -11,7 +11,8 @@ from PIL import Image
 from scipy import signal
 
 from cnn_cli.graph.tensors import Shape
-from cnn_cli.models.model import Model, Preprocessing, save_model
+from cnn_cli.models.file import save_model
+from cnn_cli.models.model import Model, Preprocessing
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import build
 from cnn_cli.tasks.task import Classification

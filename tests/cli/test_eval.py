@@ -9,7 +9,8 @@ from rich.cells import cell_len
 from cnn_cli.data.digests import digest
 from cnn_cli.graph.tensors import Shape
 from cnn_cli.inference import batching
-from cnn_cli.models.model import Model, Preprocessing, fingerprints, save_model
+from cnn_cli.models.file import save_model
+from cnn_cli.models.model import Model, Preprocessing, fingerprints
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import build
 from cnn_cli.tasks.task import Classification

@@ -4,7 +4,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from cnn_cli.models.model import save_model
+from cnn_cli.models.file import save_model
 from tests.backends.cases import Case
 from tests.models.onnx_helpers import graph, model_of, opened
 

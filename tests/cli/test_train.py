@@ -9,7 +9,7 @@ import pytest
 from filelock import FileLock
 from PIL import Image
 
-from cnn_cli.models.model import load_model
+from cnn_cli.models.file import load_model
 from tests.training.bars import bars, save_bars
 
 SMALL = "conv(8,3), bn, relu, maxpool(2), flatten, dense"

@@ -16,7 +16,7 @@ from cnn_cli.data.datasets import find_dataset
 from cnn_cli.data.preprocessing.framing import read_input, to_unit
 from cnn_cli.errors import CnnError
 from cnn_cli.io.units import Units
-from cnn_cli.models.model import load_model
+from cnn_cli.models.file import load_model
 
 # Each digit's pen strokes, as points (across, down) on a 6 by 10 grid that a spline passes through.
 PEN_STROKES = {

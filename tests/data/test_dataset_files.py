@@ -10,7 +10,7 @@ import pytest
 
 from cnn_cli.data.datasets import find_dataset
 from cnn_cli.errors import CnnError
-from cnn_cli.models.model import load_model, save_model
+from cnn_cli.models.file import load_model, save_model
 from cnn_cli.tasks.task import Classification
 
 PETS = "cat/1.jpg cat/2.jpg dog/3.jpg"
@@ -225,7 +225,7 @@ def test_unusable_tables_name_the_cause(find, table, words):
 
 
 DIGITS = find_dataset("digits", print).train
-IMAGES, LABELS = DIGITS.images[::100], DIGITS.labels[::100]
+IMAGES, LABELS = DIGITS.images[::100], DIGITS.targets[::100]
 ROWS = [[label, *image.ravel()] for label, image in zip(LABELS, IMAGES, strict=True)]
 HEADER = ["label", *(f"pixel{n}" for n in range(784))]
 

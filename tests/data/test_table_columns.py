@@ -46,7 +46,7 @@ def refusal(*arguments, **options):
 
 
 def labels(found, split="train"):
-    return [found.labels[it] for it in getattr(found, split).labels]
+    return [found.labels[it] for it in getattr(found, split).targets]
 
 
 def paths(files):

@@ -10,7 +10,7 @@ import tifffile
 from PIL import Image
 
 from cnn_cli.data.digests import file_digests, pixel_digest
-from cnn_cli.models.model import load_model
+from cnn_cli.models.file import load_model
 
 QUICK = "--epochs", 1, "--augment", "none", "--threads", 1, "--json"
 PIXELS = np.random.default_rng(0).integers(0, 256, (20, 64, 64, 3), np.uint8)

@@ -14,7 +14,8 @@ from cnn_cli.graph.tensors import Shape
 from cnn_cli.inference.batching import predict_files
 from cnn_cli.io.files.inputs import gather
 from cnn_cli.io.files.results import MARK
-from cnn_cli.models.model import Model, Preprocessing, load_model, save_model
+from cnn_cli.models.file import load_model, save_model
+from cnn_cli.models.model import Model, Preprocessing
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import build
 from cnn_cli.tasks.task import Classification

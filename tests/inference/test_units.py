@@ -9,7 +9,7 @@ import tifffile
 from PIL import Image
 
 import cnn_cli
-from cnn_cli.models.model import load_model
+from cnn_cli.models.file import load_model
 
 QUICK = "--arch", "gap, dense", "--epochs", 30, "--augment", "none", "--threads", 1, "--lr", 0.3
 

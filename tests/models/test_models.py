@@ -10,8 +10,8 @@ from safetensors import safe_open
 from cnn_cli.errors import CnnError
 from cnn_cli.graph.serialization import to_records
 from cnn_cli.graph.tensors import Shape
-from cnn_cli.models import model as models
-from cnn_cli.models.model import Model, Preprocessing, load_model, save_model
+from cnn_cli.models.file import load_model, save_model
+from cnn_cli.models.model import Model, Preprocessing
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import build
 from cnn_cli.tasks.task import Classification
@@ -110,7 +110,7 @@ def test_a_network_too_large_to_run_is_refused(path, monkeypatch):
     network = build(parse("gap, dense"), Shape(10**5, 10**5, 1), 2)
     weights = {it.name: np.zeros(it.shape, np.float32) for it in network.parameters}
     with monkeypatch.context() as patch:
-        patch.setattr(models, "MAX_VALUES", 10**10)
+        patch.setattr("cnn_cli.models.model.MAX_VALUES", 10**10)
         steps = Preprocessing((0,), (1,), 1, "resize")
         save_model(Model(network, weights, Classification(("a", "b")), steps, ""), path)
     with pytest.raises(CnnError, match="more than 8,000,000,000 values"):

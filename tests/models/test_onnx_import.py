@@ -14,7 +14,7 @@ from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.graph.ops.losses import log_softmax
 from cnn_cli.graph.serialization import to_records
 from cnn_cli.io.units import PixelRange
-from cnn_cli.models.model import save_model
+from cnn_cli.models.file import save_model
 from cnn_cli.models.onnx.exporting import to_onnx
 from cnn_cli.models.onnx.file import OnnxFile
 from cnn_cli.models.onnx.tracing import trace
@@ -285,7 +285,7 @@ def test_assumptions_are_told(saved):
 
 
 @pytest.mark.parametrize(
-    ("source", "supplied", "words"),
+    ("source", "overrides", "words"),
     [
         ("float[1,3,7,6]", {"labels": ("a", "b")}, "4 classes, and --labels names 2"),
         ("float[1,3,7,6]", {"mean": (0, 0)}, "3 channels, and --mean has 2"),

@@ -17,7 +17,7 @@ import pytest
 from PIL import Image
 
 from cnn_cli.cores import usable_cores
-from cnn_cli.models.model import load_model
+from cnn_cli.models.file import load_model
 from cnn_cli.parallel.team import ALONE
 from tests.conftest import ROOT
 from tests.parallel.short_runs import assert_alike, results
@@ -36,7 +36,7 @@ PROGRAM = """
 import os, pathlib, sys
 from cnn_cli.cli.main import main
 from cnn_cli.parallel.launcher import launched
-from cnn_cli.runtime import picture_cache
+from cnn_cli.data import picture_cache
 
 rank = launched().rank
 pathlib.Path(f"pid{{rank}}").write_text(str(os.getpid()))
@@ -119,7 +119,7 @@ def test_two_ranks_learn_the_digits_as_well_as_one_and_speak_once():
 def test_ranks_divide_the_decoding_and_train_on_what_one_would(cnn):
     files = save_pictures(90)
     setup = """
-from cnn_cli.runtime import decoding
+from cnn_cli.data import decoding
 decoding._CHUNK_BYTES = 1000
 log_calls(decoding, "read_input", lambda data, name, *form: name)
 """

@@ -15,7 +15,8 @@ from safetensors import safe_open
 from cnn_cli.data.datasets import find_dataset
 from cnn_cli.data.digests import digest
 from cnn_cli.graph.ops import OPS
-from cnn_cli.models import model as models
+from cnn_cli.models.file import FORMAT_VERSION, load_model
+from cnn_cli.models.model import FRAMINGS
 from cnn_cli.models.sources import open_model
 from cnn_cli.parallel.team import ALONE
 from cnn_cli.training import checkpoint
@@ -29,16 +30,16 @@ EXPECTED = {folder: json.loads((folder / "expected.json").read_bytes()) for fold
 MODELS = {
     folder / name: it for folder in FOLDERS for name, it in EXPECTED[folder]["models"].items()
 }
-PRESENT = HERE / f"format-{models.FORMAT_VERSION}"
+PRESENT = HERE / f"format-{FORMAT_VERSION}"
 CHECKPOINT = Path("interrupted.checkpoint.npz")
 
 each_model = pytest.mark.parametrize("path", MODELS, ids=lambda it: f"{it.parent.name}/{it.name}")
 
 
 def test_the_present_format_has_every_layer_and_framing_stored():
-    stored = [models.load_model(path) for path in PRESENT.glob("*.safetensors")]
+    stored = [load_model(path) for path in PRESENT.glob("*.safetensors")]
     assert {it.op.kind for model in stored for it in model.network.nodes} == set(OPS)
-    assert {model.preprocessing.framing for model in stored} == set(models.FRAMINGS)
+    assert {model.preprocessing.framing for model in stored} == set(FRAMINGS)
 
 
 @each_model
@@ -74,12 +75,12 @@ def test_a_model_gives_its_predictions(cnn, samples, monkeypatch, path, threads)
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda it: it.name)
 def test_a_model_knows_what_it_trained_on(folder):
     data, digits = (folder / "seen.png").read_bytes(), find_dataset("digits", print)
-    model = models.load_model(folder / "resize.safetensors")
+    model = load_model(folder / "resize.safetensors")
     assert model.has_seen(np.uint64([digest(data), digest(data[1:])])).tolist() == [True, False]
     assert int.from_bytes(hashlib.sha256(data).digest()[4:8], "big") in model.seen_digests
     pixels = hashlib.sha256(Image.open(folder / "seen.png").tobytes()).digest()
     assert (int.from_bytes(pixels[4:8], "big") in model.seen_digests) == (folder.name != "format-1")
-    model = models.load_model(folder / "digit.safetensors")
+    model = load_model(folder / "digit.safetensors")
     assert [model.has_seen(it.all_digests()).sum() for it in (digits.train, digits.test)] == [
         2000,
         0,
@@ -113,7 +114,7 @@ def test_a_checkpoint_goes_on_as_its_run_would_have(cnn, folder, change):
         expected = EXPECTED[folder]["checkpoint"][name]
         assert epoch["epoch"] == expected["epoch"]
         assert {key: epoch[key] for key in expected} == pytest.approx(expected, rel=tolerance)
-    assert models.load_model("interrupted.safetensors").labels == ("across", "down, up", "斜め")
+    assert load_model("interrupted.safetensors").labels == ("across", "down, up", "斜め")
     assert not CHECKPOINT.exists()
 
 
@@ -177,7 +178,7 @@ def test_a_key_that_a_later_release_adds_is_ignored_yet_checksummed(tmp_path):
     arrays = b"".join(name.encode() + weights[name].tobytes() for name in sorted(weights))
     record["sha256"] = hashlib.sha256(text + arrays).hexdigest()
     safetensors.numpy.save_file(weights, tmp_path / "m", {"cnn": json.dumps(record)})
-    assert list(models.load_model(tmp_path / "m").labels) == record["labels"]
+    assert list(load_model(tmp_path / "m").labels) == record["labels"]
 
 
 def test_a_run_from_format_1_keeps_its_split_of_a_folder(tmp_path):

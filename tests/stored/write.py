@@ -17,7 +17,7 @@ import numpy as np
 from PIL import Image
 
 from cnn_cli.data.preprocessing.framing import read_input, to_unit
-from cnn_cli.models.model import FORMAT_VERSION, load_model, save_model
+from cnn_cli.models.file import FORMAT_VERSION, load_model, save_model
 
 FOLDER = Path(__file__).parent / f"format-{FORMAT_VERSION}"
 SAMPLES = Path(__file__).parents[2] / "samples"

@@ -11,7 +11,8 @@ from PIL import Image
 
 from cnn_cli.graph.tensors import Shape
 from cnn_cli.models import sources
-from cnn_cli.models.model import Model, Preprocessing, load_model, save_model
+from cnn_cli.models.file import load_model, save_model
+from cnn_cli.models.model import Model, Preprocessing
 from cnn_cli.models.pretrained import DownloadError, load_pretrained
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import build

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from cnn_cli.errors import CnnError
-from cnn_cli.models.model import load_model
+from cnn_cli.models.file import load_model
 from cnn_cli.runtime.trainer import Trainer
 from cnn_cli.training import checkpoint, loop, workflow
 from cnn_cli.training.events import EpochEnded, Stepped

@@ -22,7 +22,6 @@ from cnn_cli.backends.devices import Array
 from cnn_cli.backends.lowering import Operands, dispatch, lower_graph
 from cnn_cli.backends.plan import Plan, TrainBuffers
 from cnn_cli.errors import CnnError
-from cnn_cli.geometry import format_shape
 from cnn_cli.graph.graph import Node
 from cnn_cli.graph.ops import activations
 from cnn_cli.graph.ops.branches import Add, Concat, Multiply
@@ -99,8 +98,7 @@ class Lowering:
     def _size(self, tensor: Tensor) -> int:
         if (size := self._pixels(tensor) * self._pitch(tensor)) > _MOST_VALUES:
             raise CnnError(
-                f"{self._plan.batch} maps of {format_shape(tensor.shape)} are too many values for "
-                "the GPU",
+                f"{self._plan.batch} maps of {tensor.shape} are too many values for the GPU",
                 "Use a smaller --batch-size.",
             )
         return size

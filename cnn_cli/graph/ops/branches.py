@@ -6,7 +6,6 @@ from itertools import accumulate, pairwise
 from typing import Any, ClassVar
 
 from cnn_cli.errors import CnnError
-from cnn_cli.geometry import format_shape
 from cnn_cli.graph.ops.base import Array, Backward, Context, Op
 from cnn_cli.graph.tensors import Shape, Tensor
 
@@ -19,8 +18,7 @@ class Add(Op):
         body, skip = inputs
         if body.shape != skip.shape:
             raise CnnError(
-                f"its layers give {format_shape(body.dimensions)}, which cannot be added to "
-                f"{format_shape(skip.dimensions)}",
+                f"its layers give {body}, which cannot be added to {skip}",
                 "Keep the size with pad=same, or match it with skip=[conv(...)].",
             )
         return _joined(inputs, body.shape)
@@ -38,8 +36,7 @@ class Multiply(Op):
         x, gate = inputs
         if gate.shape not in (x.shape, (1, 1, x.shape.channels)):
             raise CnnError(
-                f"its layers give {format_shape(gate.dimensions)}, "
-                f"which cannot multiply {format_shape(x.dimensions)}",
+                f"its layers give {gate}, which cannot multiply {x}",
                 f"End them with {x.shape.channels} channels, at the same size or at 1x1.",
             )
         return _joined(inputs, x.shape)
@@ -64,9 +61,7 @@ class Concat(Op):
         first = inputs[0]
         if other := next((it for it in inputs if it.shape.extent != first.shape.extent), None):
             raise CnnError(
-                f"its branches give {format_shape(first.dimensions)} and "
-                f"{format_shape(other.dimensions)}, "
-                "which differ in height or width",
+                f"its branches give {first} and {other}, which differ in height or width",
                 "Keep the size with pad=same, or give every branch the same stride.",
             )
         return _joined(

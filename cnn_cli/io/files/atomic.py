@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
@@ -71,3 +72,18 @@ def write_whole(
         raise
     except OSError as error:
         raise WriteError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def keep_numbered(path: Path) -> Path:
+    """Give the file at `path` a second, numbered name, so that replacing it loses nothing."""
+    names = (path.with_name(f"{path.stem}.{number}{path.suffix}") for number in count(1))
+    kept = next(name for name in names if not os.path.lexists(name))
+    try:
+        os.link(path.resolve(), kept)
+    except FileExistsError:
+        return keep_numbered(path)
+    except OSError:
+        # FAT and some network file systems have no hard links.
+        with path.open("rb") as source, write_whole(kept) as copy:
+            shutil.copyfileobj(source, copy)
+    return kept

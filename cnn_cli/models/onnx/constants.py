@@ -13,7 +13,7 @@ from cnn_cli.models.onnx.file import OnnxNode, room_for
 def fold(node: OnnxNode) -> np.ndarray:
     """The output of one of FOLDED, whose inputs are all arrays."""
     if node.kind != "Identity":
-        node.graph.spend(sum(room_for(each.shape) for each in node.inputs if each is not None))
+        node.file.spend(sum(room_for(each.shape) for each in node.inputs if each is not None))
     return np.asarray(FOLDED[node.kind](node))
 
 
@@ -36,24 +36,24 @@ def _constant(node: OnnxNode) -> Any:
         if name in node.untaken:
             return np.array(node.take(name), np.int64 if "int" in name else np.float32)
     # Any other form is left untaken, and so refused.
-    return node.graph.array(node.take("value")) if "value" in node.untaken else 0
+    return node.file.array(node.take("value")) if "value" in node.untaken else 0
 
 
 def _filled(node: OnnxNode) -> np.ndarray:
     value, shape = node.take("value"), node.integers("shape", 0)
-    node.graph.spend(room_for(shape))
-    return np.full(shape, np.float32(0) if value is None else node.graph.array(value).ravel()[0])
+    node.file.spend(room_for(shape))
+    return np.full(shape, np.float32(0) if value is None else node.file.array(value).ravel()[0])
 
 
 def _expand(node: OnnxNode) -> np.ndarray:
     shape = np.broadcast_shapes(node.inputs[0].shape, node.integers("shape", 1))
-    node.graph.spend(room_for(shape))
+    node.file.spend(room_for(shape))
     return np.broadcast_to(node.inputs[0], shape)
 
 
 def _gather(node: OnnxNode) -> np.ndarray:
     (data, indices), axis = node.inputs, node.take("axis", 0)
-    node.graph.spend(room_for(data.shape) // data.shape[axis] * room_for(indices.shape))
+    node.file.spend(room_for(data.shape) // data.shape[axis] * room_for(indices.shape))
     return np.take(data, indices, axis)
 
 
@@ -80,7 +80,7 @@ def _elementwise(function: Callable[..., Any]) -> Callable[[OnnxNode], np.ndarra
     def apply(node: OnnxNode) -> np.ndarray:
         if len(node.inputs) != (1 if function is np.sqrt else 2):
             raise ValueError("it has the wrong number of inputs")
-        node.graph.spend(room_for(np.broadcast(*node.inputs).shape))
+        node.file.spend(room_for(np.broadcast(*node.inputs).shape))
         # Converting back makes a division of integers round towards zero, as ONNX's does.
         return np.asarray(function(*node.inputs)).astype(node.inputs[0].dtype)
 

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
 from cnn_cli.errors import CnnError
-from cnn_cli.models.model import DAMAGE
+from cnn_cli.models.file import DAMAGE
 from cnn_cli.models.onnx.counting import check_counts
 from cnn_cli.models.onnx.metadata import check_version
 
@@ -53,9 +53,9 @@ def reading(place: str) -> Iterator[None]:
 class OnnxNode:
     """A node with its inputs' values. An attribute that nobody takes was not understood."""
 
-    def __init__(self, proto: onnx.NodeProto, inputs: list[Any], graph: "OnnxFile") -> None:
+    def __init__(self, proto: onnx.NodeProto, inputs: list[Any], file: "OnnxFile") -> None:
         self.kind, self.name, self.place = proto.op_type, proto.name, place_of(proto)
-        self.inputs, self.graph = inputs, graph
+        self.inputs, self.file = inputs, file
         self.outputs = sum(map(bool, proto.output))
         self.untaken = {each.name: helper.get_attribute_value(each) for each in proto.attribute}
 

@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from cnn_cli.errors import UsageError
-from cnn_cli.geometry import format_shape
-from cnn_cli.graph import graph as ours
+from cnn_cli.graph.graph import Graph
 from cnn_cli.graph.ops.activations import Sigmoid
 from cnn_cli.graph.ops.linear import Conv, Dense, Flatten
 from cnn_cli.io.units import PixelRange, TrainingValues
@@ -24,7 +23,7 @@ from cnn_cli.tasks.task import Classification
 _UNIT = PixelRange(0, 1)
 
 
-def load_network(name: str, size: tuple[int, ...] | None, option: str) -> ours.Graph:
+def load_network(name: str, size: tuple[int, ...] | None, option: str) -> Graph:
     """The layers alone, whether or not they classify."""
     with reading(name):
         return _trace(OnnxFile(Path(name)), size, option).network
@@ -32,20 +31,18 @@ def load_network(name: str, size: tuple[int, ...] | None, option: str) -> ours.G
 
 def load_onnx(name: str, notify: Notify, overrides: OnnxOverrides = NO_OVERRIDES) -> Model:
     with reading(name):
-        graph = OnnxFile(Path(name))
-    if is_ours := metadata.is_ours(graph.metadata):
+        file = OnnxFile(Path(name))
+    if is_ours := metadata.is_ours(file.metadata):
         overrides.refuse(name)
     with reading(name):
-        traced = _trace(graph, overrides.size)
+        traced = _trace(file, overrides.size)
         if is_ours:
-            model = metadata.restored(_model(traced, NO_OVERRIDES), graph.metadata)
+            model = metadata.restored(_model(traced, NO_OVERRIDES), file.metadata)
         else:
             classifier = _as_classifier(traced)
-            given, overrides = overrides, foreign.completed(overrides, graph.metadata)
-            if (
-                not given.labels
-                and len(overrides.labels or ()) != classifier.network.output.shape.size
-            ):
+            given, overrides = overrides, foreign.completed(overrides, file.metadata)
+            classes = classifier.network.output.shape.size
+            if not given.labels and len(overrides.labels or ()) != classes:
                 overrides = overrides._replace(labels=None)
             model = _model(classifier, overrides)
             model = _reading_as_given(model, given.pixel_range)
@@ -56,17 +53,17 @@ def load_onnx(name: str, notify: Notify, overrides: OnnxOverrides = NO_OVERRIDES
                 raise ValueError(f"{key} holds NaN or infinite values")
     if is_ours:
         return overrides.applied_to(model)
-    _tell_assumptions(name, traced, model, overrides, notify)
+    _state_assumptions(name, traced, model, overrides, notify)
     return model
 
 
-def _trace(graph: OnnxFile, size: tuple[int, ...] | None, option: str = "--size") -> Traced:
+def _trace(file: OnnxFile, size: tuple[int, ...] | None, option: str = "--size") -> Traced:
     try:
-        return trace(graph, size, option)
+        return trace(file, size, option)
     except UsageError:
-        if size or not (size := foreign.stated_size(graph.metadata)):
+        if size or not (size := foreign.stated_size(file.metadata)):
             raise
-        return trace(graph, size, option)
+        return trace(file, size, option)
 
 
 def _reading_as_given(model: Model, given: PixelRange | None) -> Model:
@@ -85,9 +82,7 @@ def _as_classifier(traced: Traced) -> Traced:
         count = network.input.shape.size
         raise UsageError(f"it takes {count:,} values in a row", "Give --size HxWxC for a picture.")
     if network.output.shape.pixels > 1:
-        raise UnsupportedError(
-            f"it gives a {format_shape(network.output.shape)} map, not class scores"
-        )
+        raise UnsupportedError(f"it gives a {network.output.shape} map, not class scores")
     last = next((it for it in reversed(network.nodes) if it.op != Flatten()), network.nodes[0])
     gated, scores = last.op == Sigmoid() and not traced.has_softmax, network.output.shape.size
     if scores > 1 and gated:
@@ -103,12 +98,10 @@ def _as_classifier(traced: Traced) -> Traced:
 
 
 def _model(traced: Traced, overrides: OnnxOverrides) -> Model:
-    network = traced.network
-    labels = overrides.labels or tuple(map(str, range(network.output.shape.size)))
-    if len(labels) != network.output.shape.size:
-        raise UsageError(
-            f"it has {network.output.shape.size:,} classes, and --labels names {len(labels):,}"
-        )
+    network, classes = traced.network, traced.network.output.shape.size
+    labels = overrides.labels or tuple(map(str, range(classes)))
+    if len(labels) != classes:
+        raise UsageError(f"it has {classes:,} classes, and --labels names {len(labels):,}")
     channels = network.input.shape.channels
     mean = _by_channel("--mean", overrides.mean or (0,), channels)
     std = _by_channel("--std", overrides.std or (1,), channels)
@@ -120,9 +113,7 @@ def _model(traced: Traced, overrides: OnnxOverrides) -> Model:
     gain, offset = Scale((white - black) / std, (black - mean) / std).then(traced.normalisation)
     if overrides.bgr:
         if channels not in (3, 4):
-            raise UsageError(
-                f"it does not take colour, but {format_shape(network.input.shape)}, so not BGR"
-            )
+            raise UsageError(f"it does not take colour, but {network.input.shape}, so not BGR")
         order = [2, 1, 0, 3][:channels]
         traced, gain, offset = _with_channels_in(order, traced), gain[order], offset[order]
     preprocessing = Preprocessing(
@@ -143,9 +134,9 @@ def _with_channels_in(order: list[int], traced: Traced) -> Traced:
         name = first.parameters[0].name
         weight = traced.weights[name][:, order]
     else:
-        swap = ours.Graph(network.input)
+        swap = Graph(network.input)
         swap.add(Conv(len(order), (1, 1), bias=False), swap.input, name="conv0")
-        network = ours.Graph(swap.input, [*swap.nodes, *network.rebuilt({}, swap.output).nodes])
+        network = Graph(swap.input, [*swap.nodes, *network.rebuilt({}, swap.output).nodes])
         name, weight = "conv0.weight", np.eye(len(order), dtype=np.float32)[order, :, None, None]
     weights = traced.weights | {name: np.ascontiguousarray(weight)}
     return traced._replace(network=network, weights=weights)
@@ -159,7 +150,7 @@ def _by_channel(option: str, values: tuple[float, ...], channels: int) -> np.nda
     return np.broadcast_to(np.array(values, float), channels)
 
 
-def _tell_assumptions(
+def _state_assumptions(
     name: str, traced: Traced, model: Model, overrides: OnnxOverrides, notify: Notify
 ) -> None:
     assumed = []

@@ -3,8 +3,9 @@
 import json
 from dataclasses import replace
 
+from cnn_cli.models.file import check_format, history_of, with_history
 from cnn_cli.models.format_1 import upgrade_export
-from cnn_cli.models.model import Model, check_format, history_of, with_history
+from cnn_cli.models.model import Model
 from cnn_cli.tasks.task import task_from
 
 FORMAT_VERSION = 2

@@ -45,7 +45,7 @@ def follow(node: OnnxNode, x: Step, action: Any, shape: Any = None) -> Step:
 def _place(node: OnnxNode, inputs: Sequence[Step], op: Op, *arrays: np.ndarray) -> Step:
     """The step of an op, whose settings must be ones that --arch could give."""
     check_settings(op)
-    node.graph.spend(sum(array.size for array in arrays))
+    node.file.spend(sum(array.size for array in arrays))
     (height, width, channels), first = output_of(op, inputs), inputs[0]
     shape = (first.shape[0], channels, height, width)[: len(first.shape)]
     return replace(follow(node, first, op, shape), inputs=tuple(inputs), arrays=arrays)
@@ -139,7 +139,7 @@ def _norm(node: OnnxNode) -> Step:
     node.take("momentum")
     node.require("spatial", 1)
     node.require("training_mode", 0)
-    if node.outputs > 1 or not node.switch("is_test", node.graph.opset > 6):
+    if node.outputs > 1 or not node.switch("is_test", node.file.opset > 6):
         raise UnsupportedError("training mode is not supported")
     op = BatchNorm(shortest(node.take("epsilon", 1e-5)))
     return _place(node, [_first(node)], op, *map(node.constant, range(1, 5)))
@@ -164,7 +164,7 @@ def _dense(node: OnnxNode) -> Step:
 
 def _by_channel(node: OnnxNode, array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """`array`, which is broadcast against `shape`, as a value for each channel."""
-    node.graph.spend(shape[1])
+    node.file.spend(shape[1])
     sizes = (1,) * (len(shape) - array.ndim) + array.shape
     if len(sizes) > len(shape) or array.size != sizes[1] or sizes[1] not in (1, shape[1]):
         raise UnsupportedError(
@@ -224,7 +224,7 @@ def _activation(node: OnnxNode) -> Step:
 
 def _dropout(node: OnnxNode) -> Step:
     node.take("seed")
-    if node.constant(2, False) or not node.switch("is_test", node.graph.opset > 6):
+    if node.constant(2, False) or not node.switch("is_test", node.file.opset > 6):
         raise UnsupportedError("training mode is not supported")
     rate = np.ravel(node.constant(1, node.take("ratio", 0.5)))[0]
     return _place(node, [_first(node)], Dropout(shortest(rate)))
@@ -239,7 +239,7 @@ def _pad(node: OnnxNode) -> Step:
     if ends[:2].any() or ends.min() < 0:
         raise UnsupportedError("supported only for adding rows and columns")
     # It may become a convolution with a weight for each channel.
-    node.graph.spend(x.shape[1])
+    node.file.spend(x.shape[1])
     top, bottom, left, right = sides = tuple(ends[2:].ravel().tolist())
     shape = (*x.shape[:2], x.shape[2] + top + bottom, x.shape[3] + left + right)
     return follow(node, x, Margin(sides, value), shape=shape) if any(sides) else x
@@ -261,7 +261,7 @@ def _reshape(node: OnnxNode) -> Step:
 
 
 def _softmax(node: OnnxNode) -> Step:
-    x, axis = _first(node), node.take("axis", 1 if node.graph.opset < 13 else -1)
+    x, axis = _first(node), node.take("axis", 1 if node.file.opset < 13 else -1)
     if axis not in (1, 1 - len(x.shape)) or x.size.pixels > 1:
         raise UnsupportedError(
             f"supported only over classes, not on axis {axis} of {format_shape(x.shape)}"

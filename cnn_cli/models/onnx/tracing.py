@@ -1,4 +1,4 @@
-"""A graph, node by node, as one of our networks."""
+"""An ONNX file, node by node, as one of our networks."""
 
 import re
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ import onnx
 
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.geometry import format_shape
-from cnn_cli.graph import graph as ours
+from cnn_cli.graph.graph import Graph
 from cnn_cli.graph.ops.linear import Flatten
 from cnn_cli.graph.tensors import Shape, Tensor
 from cnn_cli.models.onnx.constants import FOLDED, fold
@@ -29,18 +29,18 @@ class Traced(NamedTuple):
     """The graph is `normalisation`, then `network`, then perhaps a softmax or its logarithm."""
 
     normalisation: Scale
-    network: ours.Graph
+    network: Graph
     weights: dict[str, np.ndarray]
     has_softmax: bool
     takes_pictures: bool
 
 
-def trace(graph: OnnxFile, size: tuple[int, ...] | None = None, option: str = "--size") -> Traced:
+def trace(file: OnnxFile, size: tuple[int, ...] | None = None, option: str = "--size") -> Traced:
     """`size` is the input's, as the user gave it with `option`."""
-    protos = graph.nodes()
+    protos = file.nodes()
     _check_kinds(protos)
-    start, shape = _input(graph, size, option)
-    end = merge_scales(_Tracer(graph, start).run(protos))
+    start, shape = _input(file, size, option)
+    end = merge_scales(_Tracer(file, start).run(protos))
     source, *steps = in_order(end)
     normalisation, unwanted = Scale(np.ones(shape.channels), np.zeros(shape.channels)), []
     first, *other_readers = [step for step in steps if source in step.inputs] or [source]
@@ -53,11 +53,11 @@ def trace(graph: OnnxFile, size: tuple[int, ...] | None = None, option: str = "-
     return Traced(normalisation, *_assemble(end, shape), has_softmax, takes_pictures)
 
 
-def _assemble(end: Step, shape: Shape) -> tuple[ours.Graph, dict[str, np.ndarray]]:
+def _assemble(end: Step, shape: Shape) -> tuple[Graph, dict[str, np.ndarray]]:
     source, *steps = in_order(end)
     if not steps:
         raise UnsupportedError("it has no layers")
-    network, weights = ours.Graph(Tensor(shape)), {}
+    network, weights = Graph(Tensor(shape)), {}
     tensors = {source: network.input}
     for step in steps:
         op, arrays = as_op(step)
@@ -84,9 +84,9 @@ def _check_kinds(protos: list[onnx.NodeProto]) -> None:
         raise UnsupportedError(f"{place_of(unknown[0])} is not supported{also}")
 
 
-def _input(graph: OnnxFile, size: tuple[int, ...] | None, option: str) -> tuple[Step, Shape]:
+def _input(file: OnnxFile, size: tuple[int, ...] | None, option: str) -> tuple[Step, Shape]:
     """The first step, and the size of a picture."""
-    tensor = graph.input.type.tensor_type
+    tensor = file.input.type.tensor_type
     if tensor.elem_type not in REAL_TYPES:
         name = onnx.TensorProto.DataType.Name(tensor.elem_type).lower()
         raise UnsupportedError(f"its input is {name}, not floating point")
@@ -109,23 +109,21 @@ def _input(graph: OnnxFile, size: tuple[int, ...] | None, option: str) -> tuple[
         raise UsageError(f"its input is {shown}, which {option} cannot change")
     shape = Shape(*map(max, fixed, given))
     if not all(shape):
-        example = format_shape(
-            [side or usual for side, usual in zip(fixed, (224, 224, 3), strict=True)]
-        )
+        example = Shape(*(side or usual for side, usual in zip(fixed, (224, 224, 3), strict=True)))
         raise UsageError(f"its input's size is left open ({shown})", f"Try {option} {example}.")
     check_size(shape)
     return Step((), (batch, shape.channels, *shape.extent)), shape
 
 
 class _Tracer:
-    def __init__(self, graph: OnnxFile, start: Step) -> None:
-        self.graph = graph
-        self.values: dict[str, Any] = {"": None, graph.input.name: start}
+    def __init__(self, file: OnnxFile, start: Step) -> None:
+        self.file = file
+        self.values: dict[str, Any] = {"": None, file.input.name: start}
 
     def run(self, protos: list[onnx.NodeProto]) -> Step:
         for proto in protos:
             with reading(place_of(proto)):
-                node = OnnxNode(proto, list(map(self.value, proto.input)), self.graph)
+                node = OnnxNode(proto, list(map(self.value, proto.input)), self.file)
                 if proto.output[0] in self.values:
                     raise ValueError("its output's name is taken")
                 self.values[proto.output[0]] = self.evaluate(node)
@@ -134,15 +132,15 @@ class _Tracer:
                     raise UnsupportedError(f"its attribute '{name}' is not supported")
             extra = UnsupportedError(f"only the first output of {node.place} is supported")
             self.values.update({name: extra for name in proto.output[1:] if name})
-        if not isinstance(end := self.value(self.graph.output), Step):
+        if not isinstance(end := self.value(self.file.output), Step):
             raise UnsupportedError("its output does not depend on its input")
         return end
 
     def value(self, name: str) -> Any:
         if name not in self.values:
-            if name not in self.graph.initializers:
+            if name not in self.file.initializers:
                 raise ValueError(f"nothing gives '{name[:60]}'")
-            self.values[name] = self.graph.array(self.graph.initializers[name])
+            self.values[name] = self.file.array(self.file.initializers[name])
         if isinstance(value := self.values[name], CnnError):
             raise value
         return value
