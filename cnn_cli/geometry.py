@@ -91,6 +91,27 @@ class Window(NamedTuple):
             )
         )
 
+    @classmethod
+    def transposed(
+        cls,
+        extent: Pair,
+        size: int | Pair,
+        stride: int | Pair,
+        padding: Padding,
+        dilation: int | Pair,
+        output_padding: int,
+    ) -> "Window":
+        """A transposed convolution's, whose padding trims what its windows cover."""
+        axes = list(cls.over(extent, size, stride, padding, dilation))
+        for index, axis in enumerate(axes):
+            if padding == "same":
+                # As in TensorFlow, the output is the input times the stride.
+                trimmed = axis.span - axis.stride
+                before = max(trimmed // 2, 0)
+                axis = axis._replace(before=before, after=trimmed - before)
+            axes[index] = axis._replace(after=axis.after - output_padding)
+        return cls(*axes)
+
     @property
     def size(self) -> Pair:
         return self.rows.size, self.columns.size
@@ -135,6 +156,17 @@ class Window(NamedTuple):
             f"{format_shape(extent)} input{padded}",
             "Use a smaller window or more padding.",
         )
+
+    def transposed_output(self, extent: Pair, output_padding: int) -> Pair:
+        if any(output_padding >= max(axis.stride, axis.dilation) for axis in self):
+            raise CnnError("the output padding must be smaller than the stride or the dilation")
+        height, width = (axis.transposed_outputs(it) for axis, it in zip(self, extent, strict=True))
+        if not (height and width):
+            covered = format_shape((self.rows.reach(extent[0]), self.columns.reach(extent[1])))
+            raise CnnError(
+                f"the padding trims away the whole {covered} output", "Use less padding."
+            )
+        return height, width
 
     def unread(self, extent: Pair) -> list[str]:
         """In words, the rows and columns of the input that no window reads."""

@@ -10,6 +10,10 @@ PLAIN = {
     "silu": nn.SiLU,
     "sigmoid": nn.Sigmoid,
     "tanh": nn.Tanh,
+    "relu6": nn.ReLU6,
+    "hardswish": nn.Hardswish,
+    "hardsigmoid": nn.Hardsigmoid,
+    "gmp": lambda: nn.AdaptiveMaxPool2d(1),
     "flatten": nn.Flatten,
     "gap": lambda: nn.AdaptiveAvgPool2d(1),
 }
@@ -46,6 +50,57 @@ class PaddedConv(nn.Conv2d):
         return super().forward(functional.pad(x, self.margins))
 
 
+class Call(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.forward = function
+
+
+class LayerNorm(nn.LayerNorm):
+    def forward(self, x):
+        return super().forward(x.movedim(1, -1)).movedim(-1, 1)
+
+
+class Scale(nn.Module):
+    def __init__(self, channels, init):
+        super().__init__()
+        self.weight = nn.Parameter(torch.full((channels,), float(init)))
+
+    def forward(self, x):
+        return x * (self.weight if x.ndim == 2 else self.weight[:, None, None])
+
+
+class Tokens(nn.Module):
+    def __init__(self, shape):
+        super().__init__()
+        self.class_token = nn.Parameter(0.02 * torch.randn(1, shape.channels))
+        self.positions = nn.Parameter(0.02 * torch.randn(1 + shape.pixels, shape.channels))
+
+    def forward(self, x):
+        row = torch.cat([self.class_token.expand(len(x), 1, -1), x.flatten(2).mT], 1)
+        return (row + self.positions).mT[:, :, None]
+
+
+class Attention(nn.Module):
+    def __init__(self, channels, heads):
+        super().__init__()
+        self.heads = heads
+        self.qkv, self.out = nn.Conv2d(channels, 3 * channels, 1), nn.Conv2d(channels, channels, 1)
+
+    def forward(self, x):
+        row, qkv, out = x.flatten(2).permute(2, 0, 1), self.qkv, self.out
+        projections = qkv.weight.flatten(1), qkv.bias, None, None, False, 0.0, out.weight.flatten(1)
+        mixed, _ = functional.multi_head_attention_forward(
+            row, row, row, x.shape[1], self.heads, *projections, out.bias, need_weights=False
+        )
+        return mixed.permute(1, 2, 0).reshape(x.shape)
+
+
+def pool_tokens(x, mode):
+    first, mean = x[:, :, 0, 0], x[:, :, 0, 1:].mean(2)
+    return {"class": first, "mean": mean, "both": torch.cat([first, mean], 1)}[mode]
+
+
 class TorchNetwork(nn.ModuleDict):
     """Its parameters have the names of cnn's."""
 
@@ -79,6 +134,26 @@ def module_of(node):
             return BatchNorm(channels, op.eps)
         case "dropout":
             return nn.Dropout(op.p)
+        case "convt":
+            return nn.ConvTranspose2d(
+                channels, op.filters, op.size, op.stride, op.pad, op.output_pad
+            )
+        case "leakyrelu":
+            return nn.LeakyReLU(op.slope)
+        case "ln":
+            return LayerNorm(channels, op.eps)
+        case "scale":
+            return Scale(channels, op.init)
+        case "upsample":
+            return nn.Upsample(scale_factor=op.factor, mode=op.mode)
+        case "select":
+            return Call(lambda x: x[:, list(op.channels)])
+        case "tokens":
+            return Tokens(node.input.shape)
+        case "attention":
+            return Attention(channels, op.heads)
+        case "token_pool":
+            return Call(lambda x: pool_tokens(x, op.mode))
         case "dense":
             return Dense(node.input.shape.size, op.units)
     return Join(JOINS[op.kind]) if op.kind in JOINS else PLAIN[op.kind]()

@@ -25,12 +25,11 @@ def forward(
     tape: Tape | None = None,
     watch: Callable[[Tensor, Array], None] = lambda *_: None,
 ) -> Array:
-    """The output for NxHxWxC images. `tape`, if given, is filled with what `backward` needs."""
+    """An expanded graph's output for NxHxWxC images. `tape` is filled for `backward`."""
     values, lives = {graph.input: images}, lifetimes(graph)
     for time, node in enumerate(graph.nodes):
         arrays = [values[x] for x in node.inputs] + [weights[it.name] for it in node.parameters]
-        reference = node.op.primitive(node.input.shape).reference
-        output, back = reference(context._replace(node_number=node.number), *arrays)
+        output, back = node.op.reference(context._replace(node_number=node.number), *arrays)
         if tape is not None:
             tape[node] = back
         watch(node.output, output)
@@ -75,7 +74,8 @@ class ReferenceProgram:
         self.step = 0
         view, parameters = plan.store.view, plan.network.parameters
         self._weights = {it.name: view(it).reshape(it.shape) for it in parameters}
-        self._order = differentiate(plan.network)
+        self._graph = plan.network.expanded()
+        self._order = differentiate(self._graph)
 
     def run(self, steps: int) -> None:
         first = int(self.plan.cursor[0])
@@ -86,7 +86,7 @@ class ReferenceProgram:
         self.plan.cursor[...] = first + steps
 
     def _take_step(self) -> None:
-        plan, training, network = self.plan, self.plan.training, self.plan.network
+        plan, training, network = self.plan, self.plan.training, self._graph
         samples = slice(self.step * plan.batch, (self.step + 1) * plan.batch)
         images, tape = self._load(samples), Tape()
         if not training:

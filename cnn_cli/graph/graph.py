@@ -25,6 +25,8 @@ class Node(Generic[AnyOp]):
     parameters: tuple[Parameter, ...] = ()
     number: int = 0
     """Its place in the graph that it was first added to. Passes keep it."""
+    parts: tuple["Node", ...] = ()
+    """What a back end runs in its place, if its op is a chain of others."""
 
     @property
     def input(self) -> Tensor:
@@ -41,10 +43,9 @@ class Node(Generic[AnyOp]):
 
     @property
     def macs(self) -> int:
-        """Multiply-adds for one image, without the bias."""
-        return (
-            sum(it.size for it in self.parameters if it.role == "weight") * self.output.shape.pixels
-        )
+        if self.parts:
+            return sum(part.macs for part in self.parts)
+        return self.op.macs(self.input, self.output)
 
 
 class Graph:
@@ -72,13 +73,10 @@ class Graph:
         name, x = name or self.new_name(op.layer_name), inputs[0]
         if op.input_count not in (None, len(inputs)):
             raise ValueError(f"{name} has the wrong number of inputs")
-        primitive = op.primitive(x.shape)
         try:
-            output = primitive.output(*inputs)
+            return _applied(name, op, tuple(inputs), len(self.nodes))
         except CnnError as error:
             raise CnnError(f"{name} gets {x}: {error.message}", error.hint) from None
-        parameters = tuple(it._replace(name=f"{name}.{it.name}") for it in primitive.parameters(x))
-        return Node(name, op, tuple(inputs), output, parameters, len(self.nodes))
 
     def add(self, op: Op, *inputs: Tensor, name: str = "") -> Tensor:
         """Append a node, and give its output."""
@@ -106,6 +104,10 @@ class Graph:
             else:
                 copies[node.output] = inputs[0]
         return graph
+
+    def expanded(self) -> "Graph":
+        """The same tensors, with each node that has parts replaced by them."""
+        return Graph(self.input, (part for node in self.nodes for part in node.parts or [node]))
 
     def sole_reader(self, tensor: Tensor) -> Node | None:
         return readers[0] if len(readers := self.readers[tensor]) == 1 else None
@@ -141,3 +143,16 @@ class Graph:
     def activations(self) -> int:
         """How many values the nodes make of one image."""
         return sum(node.output.shape.size for node in self.nodes)
+
+
+def _applied(name: str, op: Op, inputs: tuple[Tensor, ...], number: int) -> Node:
+    parts: list[Node] = []
+    for key, part in op.parts(inputs[0].shape).items():
+        source = (parts[-1].output,) if parts else inputs
+        parts.append(_applied(f"{name}.{key}" if key else name, part, source, number))
+    if parts:
+        parameters = tuple(it for part in parts for it in part.parameters)
+        return Node(name, op, inputs, parts[-1].output, parameters, number, tuple(parts))
+    output = op.output(*inputs)
+    parameters = tuple(it._replace(name=f"{name}.{it.name}") for it in op.parameters(inputs[0]))
+    return Node(name, op, inputs, output, parameters, number)

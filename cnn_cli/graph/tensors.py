@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from cnn_cli.geometry import Pair, format_shape
 
-Role = Literal["weight", "bias", "gain", "mean", "variance"]
+Role = Literal["weight", "bias", "gain", "table", "mean", "variance"]
 
 
 class Shape(NamedTuple):
@@ -43,6 +43,8 @@ class Tensor:
     """The receptive field: how many input pixels one element sees."""
     jump: Pair = (1, 1)
     """How many input pixels apart neighbouring elements are."""
+    grid: Pair | None = None
+    """For a row of tokens, the extent of the map that they came from."""
 
     @property
     def dimensions(self) -> tuple[int, ...]:
@@ -58,9 +60,14 @@ class Tensor:
             self.field[1] + (span[1] - 1) * self.jump[1],
         )
 
+    @property
+    def whole_field(self) -> Pair:
+        """How many input pixels all its elements see."""
+        return self.field_under(self.grid or self.shape.extent)
+
     def vector(self, size: int) -> "Tensor":
         """A vector whose every element sees all of this tensor."""
-        return Tensor(Shape(1, 1, size), True, self.field_under(self.shape.extent), self.jump)
+        return Tensor(Shape(1, 1, size), True, self.whole_field, self.jump)
 
 
 class Parameter(NamedTuple):

@@ -82,13 +82,15 @@ def _name(source: Input) -> Path:
 def last_map(network: Graph) -> tuple[Tensor, np.ndarray]:
     """The last map that all evidence passes through, and the input pixel under its first cell."""
     centres, sides = {network.input: np.zeros(2)}, np.array(network.input.shape.extent)
-    for node in network.nodes:
+    for node in network.expanded().nodes:
         centres[node.output], x = centres[node.input], node.input
-        if isinstance(op := node.op.primitive(x.shape), Conv | Pool):
-            shift = [(axis.span - 1) / 2 - axis.before for axis in op.window(x.shape.extent)]
+        if isinstance(node.op, Conv | Pool):
+            shift = [(axis.span - 1) / 2 - axis.before for axis in node.window]
             centres[node.output] = centres[x] + np.multiply(shift, x.jump)
 
     def shows_places(tensor: Tensor) -> bool:
+        if tensor.grid or not all(tensor.jump):
+            return False
         least = np.maximum(np.minimum(sides, _LEAST_SIDE), _LEAST_COVER * sides / tensor.jump)
         return not tensor.flat and bool((tensor.shape.extent >= least).all())
 

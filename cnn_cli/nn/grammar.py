@@ -11,6 +11,9 @@ from cnn_cli.nn.layers import LAYERS, Block, Layer, Layers
 
 MAX_CHARACTERS = 100_000
 MAX_NESTING = 16
+MAX_LAYERS = 20_000
+"""With every `repeat` written out."""
+LAYER_NAMES = (*LAYERS, "repeat")
 
 # What a layer or an argument from a textbook, PyTorch or Keras is here.
 _OTHER_NAMES = {
@@ -19,6 +22,9 @@ _OTHER_NAMES = {
     "maxpool": "pool maxpool2d maxpooling2d",
     "avgpool": "avgpool2d averagepooling2d",
     "gap": "adaptiveavgpool2d globalaveragepooling2d",
+    "ln": "layernorm layernormalization",
+    "convt": "convtranspose2d conv2dtranspose deconv",
+    "gmp": "adaptivemaxpool2d globalmaxpooling2d",
     "size": "f kernel kernel_size pool_size",
     "filters": "out_channels",
     "units": "out_features",
@@ -74,7 +80,7 @@ class _Parser:
             for token in _TOKEN.findall(line.lower().replace("->", ",").translate(_PLAIN))
             if token[0] != "#"
         ]
-        self.position = 0
+        self.position = self.layer_count = 0
 
     def peek(self, ahead: int = 0) -> str:
         index = self.position + ahead
@@ -119,17 +125,18 @@ class _Parser:
 
     def chain(self, closer: str, depth: int) -> Layers:
         """Layers up to `closer` or a keyword; commas between them are optional."""
-        layers = []
+        layers: list[Layer] = []
         while self.peek() not in (closer, _END) and not (closer == ")" and self.peek(1) == "="):
-            layers.append(self.layer(depth))
+            layers += self.repeat(depth + 1) if self.accept("repeat") else [self.layer(depth)]
             self.accept(",")
         return tuple(layers)
 
     def layer(self, depth: int) -> Layer:
         kind = self.word("a layer")
         if kind not in LAYERS:
-            self.fail(f"unknown layer '{kind}'", advice(kind, list(LAYERS)))
+            self.fail(f"unknown layer '{kind}'", advice(kind, LAYER_NAMES))
         make: Any = LAYERS[kind]
+        self.layer_count += 1
         if issubclass(make, Block):
             return self.block(make, depth + 1)
         arguments = self.listed(self.argument, ")") if self.accept("(") else []
@@ -161,6 +168,21 @@ class _Parser:
             named[name] = self.bracketed(depth)
         self.expect(")")
         return make(body, **named)
+
+    def repeat(self, depth: int) -> Layers:
+        if depth > MAX_NESTING:
+            self.fail(f"repeat is nested more than {MAX_NESTING} deep")
+        self.expect("(")
+        times: Any = self.bind("repeat", ["n"], [self.argument()])["n"]
+        self.accept(",")
+        before, body = self.layer_count, self.chain(")", depth)
+        if not body:
+            self.fail("repeat needs at least one layer", "Write repeat(3, conv(8,3,pad=1), relu).")
+        self.expect(")")
+        self.layer_count += (times - 1) * (self.layer_count - before)
+        if self.layer_count > MAX_LAYERS:
+            self.fail(f"repeat makes more than {MAX_LAYERS:,} layers")
+        return body * times
 
     def bracketed(self, depth: int) -> Layers:
         self.expect("[")

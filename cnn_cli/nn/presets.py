@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.graph.tensors import Shape
-from cnn_cli.nn.grammar import MAX_CHARACTERS, advice, parse
-from cnn_cli.nn.layers import LAYERS, Layers
+from cnn_cli.nn.grammar import LAYER_NAMES, MAX_CHARACTERS, advice, parse
+from cnn_cli.nn.layers import Layers
 
 
 def _normed(filters: int, size: int = 3, stride: int = 1) -> str:
@@ -61,13 +61,13 @@ def resolve(arch: str, shape: Shape) -> Layers:
         return parse(auto_architecture(shape))
     if name in PRESETS:
         return parse(PRESETS[name])
-    if name not in LAYERS:
+    if name not in LAYER_NAMES:
         if os.path.exists(arch):
             return _parse_file(arch)
         if re.fullmatch(r"[\w-]+", name):
             raise UsageError(
                 f"'{arch[:40]}' is not a preset, a file or a layer",
-                advice(name, (*PRESET_NAMES, *LAYERS)),
+                advice(name, (*PRESET_NAMES, *LAYER_NAMES)),
             )
         if re.search(r"[./\\]", name) and not re.search(r"[(,#\n]", name):
             raise CnnError(f"{arch}: no such architecture file")

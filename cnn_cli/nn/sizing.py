@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
 from cnn_cli.errors import CnnError
-from cnn_cli.geometry import Padding, Pair, Window, check_groups, format_shape
+from cnn_cli.geometry import Padding, Pair, Window, check_groups
 
 ENDLESS = 10**15
 """Beyond any solution that sizes up to MAX_SIZE can have, unless the solutions never end."""
@@ -35,20 +35,10 @@ class Setup(NamedTuple):
 
     @property
     def window(self) -> Window:
-        window = Window.over(
-            self.extent, self.size, self.stride, self.padding, self.dilation, self.ceil
-        )
-        if not self.transpose:
-            return window
-        axes = list(window)
-        for index, axis in enumerate(axes):
-            if self.padding == "same":
-                # As in TensorFlow, the output is the input times the stride.
-                trimmed = axis.span - axis.stride
-                before = max(trimmed // 2, 0)
-                axis = axis._replace(before=before, after=trimmed - before)
-            axes[index] = axis._replace(after=axis.after - self.output_padding)
-        return Window(*axes)
+        settings = self.extent, self.size, self.stride, self.padding, self.dilation
+        if self.transpose:
+            return Window.transposed(*settings, self.output_padding)
+        return Window.over(*settings, self.ceil)
 
     def lengths(self) -> Pair:
         """The output's height and width, with 0 where there is none."""
@@ -60,18 +50,9 @@ class Setup(NamedTuple):
     def output(self) -> tuple[int, int, int]:
         """The output's shape; an error if the layer is impossible."""
         check_groups(self.groups, self.channels, self.filters)
-        window = self.window
-        if not self.transpose:
-            return *window.output(self.extent), self.filters
-        if any(self.output_padding >= max(axis.stride, axis.dilation) for axis in window):
-            raise CnnError("the output padding must be smaller than the stride or the dilation")
-        if not all(self.lengths()):
-            covered = window.rows.reach(self.height), window.columns.reach(self.width)
-            raise CnnError(
-                f"the padding trims away the whole {format_shape(covered)} output",
-                "Use less padding.",
-            )
-        return *self.lengths(), self.filters
+        if self.transpose:
+            return *self.window.transposed_output(self.extent, self.output_padding), self.filters
+        return *self.window.output(self.extent), self.filters
 
     @property
     def weight_shape(self) -> tuple[int, ...]:

@@ -24,7 +24,7 @@ def trace(
     watch(model.network.input, image := to_unit(pixels) * gain + offset)
     with np.errstate(all="ignore"):
         return forward(
-            model.network,
+            model.network.expanded(),
             Context(np),
             model.weights,
             image[None],
@@ -39,6 +39,6 @@ def contributions(model: Model, pixels: np.ndarray, label: int) -> np.ndarray:
     output = trace(model, pixels, lambda _, y: values.append(y), tape)
     lead = np.full_like(output, -1 / output.size)
     lead.flat[label] += 1
-    order = differentiate(model.network, of_input=True)
+    order = differentiate(graph := model.network.expanded(), of_input=True)
     with np.errstate(all="ignore"):
-        return values[0] * backward(model.network, order, tape, lead)[0][0]
+        return values[0] * backward(graph, order, tape, lead)[0][0]

@@ -7,9 +7,13 @@ import numpy as np
 from cnn_cli.backends.devices import Array, to_host
 from cnn_cli.backends.plan import Backend, Store
 from cnn_cli.graph.graph import Graph
+from cnn_cli.graph.ops.linear import ConvTranspose
+from cnn_cli.graph.ops.normalization import Scale
 
 Weights = dict[str, np.ndarray]
 
+_TABLE_LIMIT = 0.02 * math.sqrt(3)
+"""A deviation of 0.02, as is usual for a transformer's tokens and positions."""
 _ALIGNMENT = 16
 """Each parameter starts on a whole vector, so the update has no remainder to handle."""
 
@@ -17,18 +21,23 @@ _ALIGNMENT = 16
 def initial_weights(network: Graph, rng: np.random.Generator) -> Weights:
     """Uniform weights with a variance of 1 / fan-in (LeCun's), zero biases, and unit gains."""
     weights = {}
-    for name, shape, role in network.parameters:
-        if role == "weight":
-            limit = math.sqrt(3 / math.prod(shape[1:]))
-            weights[name] = (2 * rng.random(shape, np.float32) - 1) * np.float32(limit)
-        else:
-            weights[name] = np.full(shape, role in ("gain", "variance"), np.float32)
+    for node in network.nodes:
+        for name, shape, role in node.parameters:
+            if role in ("weight", "table"):
+                fan_in = math.prod(shape[1:])
+                if isinstance(node.op, ConvTranspose):
+                    fan_in = max(shape[0] * node.window.taps // math.prod(node.window.stride), 1)
+                limit = math.sqrt(3 / fan_in) if role == "weight" else _TABLE_LIMIT
+                weights[name] = (2 * rng.random(shape, np.float32) - 1) * np.float32(limit)
+            else:
+                value = node.op.init if isinstance(node.op, Scale) else role in ("gain", "variance")
+                weights[name] = np.full(shape, value, np.float32)
     return weights
 
 
 def to_store(network: Graph, weights: Weights, backend: Backend) -> Store:
     offsets, ends, size = {}, [], 0
-    for roles in (("weight",), ("bias", "gain"), ("mean", "variance")):
+    for roles in (("weight",), ("bias", "gain", "table"), ("mean", "variance")):
         for parameter in network.parameters:
             if parameter.role in roles:
                 offsets[parameter.name] = size

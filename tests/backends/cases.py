@@ -53,7 +53,7 @@ def random_case(seed):
             layers.append(f"conv({filters},{size},pad={rng.choice([0, 1, 'same'])}{option})")
             extras = [
                 "bn",
-                rng.choice(ACTIVATIONS),
+                rng.choice(ACTIVATIONS[:5]),
                 rng.choice(["maxpool(2)", "avgpool(2)", "maxpool(3,2,1)"]),
             ]
             layers += rng.sample(extras, rng.randint(0, 3))
@@ -121,6 +121,22 @@ LAYER_CASES = [
     between("flatten, gate(dense(6))", 1, (3, 2)),
     Case("gate(gap, conv(3,1)), gate(tanh), dense"),
     Case("gate(tanh), res(gate(gap), skip=[conv(3,1)]), dense"),
+    between("scale, leakyrelu(0.3), scale, relu6, scale, hardswish, gmp"),
+    between("ln, tanh, conv(33,1), ln(eps=0.1), flatten, ln, scale", 5, (3, 2)),
+    Case("ln, scale, dense"),
+    between("convt(19,3)", extent=(3, 4)),
+    between("convt(5,2,stride=2), bn, tanh", 33, (3, 2)),
+    between("convt(18,(3,4),stride=(2,3),pad=(1,2),output_pad=1)", 3, (4, 3)),
+    Case("convt(2,1,stride=3,output_pad=2), dense", (2, 3, 3)),
+    between("upsample(2), tanh, upsample(3,bilinear)", extent=(2, 3)),
+    between("upsample(2,bilinear)", 3, (1, 1)),
+    between("select((16,0,3,2)), tanh, concat([select((1,))], [select((3,2,1,0))])"),
+    between("attention(1)", 5, (1, 1)),
+    between("res(ln, attention(3), scale)", 21, (3, 2)),
+    between("attention(2)", 64, (9, 4), batch=3),
+    between("tokens, attention(2), token_pool", 6, (2, 3)),
+    between("tokens, tanh, token_pool(mean)", extent=(3, 1)),
+    Case("tokens, repeat(2, res(ln, attention(1))), token_pool(both), ln, dense", (2, 2, 3)),
 ]
 RANDOM_CASES = [random_case(seed) for seed in range(25)]
 DROPOUT_CASES = [between("dropout(0.3)"), between("flatten, dropout(0.5), relu, dropout(0.25)")]

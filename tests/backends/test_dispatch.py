@@ -32,11 +32,11 @@ class ChangedRelu(Relu):
         raise NotImplementedError
 
 
-class GlobalMax(Op):
-    layer_name, onnx_type = "gmp", "GlobalMaxPool"
+class PoolTwice(Op):
+    layer_name = "twice"
 
-    def primitive(self, x):
-        return MaxPool(x.extent)
+    def parts(self, x):
+        return {"first": MaxPool(2), "second": MaxPool(2)}
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def test_an_op_without_an_onnx_form_is_not_exported():
         to_onnx(model_of(Around("", op=Unknown())))
 
 
-def test_an_op_that_names_its_primitive_runs_everywhere(backend):
-    case, same = Around("", op=GlobalMax()), Case("conv(4,1), maxpool(7x5), dense")
+def test_an_op_that_is_made_of_others_runs_everywhere(backend):
+    case, same = Around("", op=PoolTwice()), Case("conv(4,1), maxpool(2), maxpool(2), dense")
     assert_close(case.train(backend).gradients, same.train(FLOAT64).gradients, 1e-4)
-    assert b"GlobalMaxPool" in to_onnx(model_of(case))
+    assert b"twice1.second" in to_onnx(model_of(case))

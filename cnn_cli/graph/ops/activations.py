@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from cnn_cli.graph.ops.base import Array, Backward, Context, OnnxWriter, Op
@@ -72,6 +73,48 @@ class Tanh(Activation):
     def curve(self, xp: Any, x: Array) -> Curve:
         y = xp.tanh(x)
         return y, lambda: 1 - y * y
+
+
+class Relu6(Activation):
+    kind = "relu6"
+
+    def curve(self, xp: Any, x: Array) -> Curve:
+        return xp.clip(x, 0, 6), lambda: (x > 0) & (x < 6)
+
+    def to_onnx(self, writer: OnnxWriter) -> str:
+        return writer.node("Clip", writer.input(), 0.0, 6.0)
+
+
+@dataclass(frozen=True)
+class LeakyRelu(Activation):
+    slope: float = 0.01
+
+    kind = "leakyrelu"
+
+    def curve(self, xp: Any, x: Array) -> Curve:
+        slope = xp.where(x > 0, 1, self.slope).astype(x.dtype)
+        return x * slope, lambda: slope
+
+    def to_onnx(self, writer: OnnxWriter) -> str:
+        return writer.node("LeakyRelu", writer.input(), alpha=float(self.slope))
+
+
+class HardSigmoid(Activation):
+    kind = "hardsigmoid"
+
+    def curve(self, xp: Any, x: Array) -> Curve:
+        return xp.clip(x / 6 + 0.5, 0, 1), lambda: (xp.abs(x) < 3).astype(x.dtype) / 6
+
+    def to_onnx(self, writer: OnnxWriter) -> str:
+        return writer.node("HardSigmoid", writer.input(), alpha=1 / 6, beta=0.5)
+
+
+class HardSwish(Activation):
+    kind, onnx_type, monotonic = "hardswish", "HardSwish", False
+
+    def curve(self, xp: Any, x: Array) -> Curve:
+        gate, slope = HardSigmoid().curve(xp, x)
+        return x * gate, lambda: gate + x * slope()
 
 
 ACTIVATIONS = tuple(activation.kind for activation in Activation.__subclasses__())

@@ -39,8 +39,12 @@ class OnnxWriter(Protocol):
 
     def parameters(self) -> list[str]: ...
 
+    def parts(self) -> str:
+        """Write the op as its parts."""
+
     def node(self, type: str, *inputs: Any, part: str = "", **attributes: Any) -> str:
-        """Add a node, and give its output's name. Numbers among the inputs become constants.
+        """Add a node, and give its output's name. A list among the inputs becomes constant
+        integers, and a number or a tuple constant floats.
 
         Each node but the last needs the name of its `part`.
         """
@@ -57,6 +61,8 @@ class Op:
     """None for any number."""
     passes_gradient: ClassVar[bool] = False
     """Whether each input's gradient is simply the output's."""
+    choices: ClassVar[tuple[str, ...]] = ()
+    """The values of its `mode`, if it has one."""
     onnx_type: ClassVar[str] = ""
     onnx_attributes: ClassVar[dict[str, Any]] = {}
     """For an op that is one ONNX node with fixed attributes. It is then imported too."""
@@ -65,9 +71,12 @@ class Op:
         if kind := vars(cls).get("kind"):
             OPS[kind], cls.layer_name = cls, vars(cls).get("layer_name", kind)
 
-    def primitive(self, x: Shape) -> "Op":
-        """The op that does the work. One that names another needs only its own ONNX form."""
-        return self
+    def parts(self, x: Shape) -> dict[str, "Op"]:
+        """For an op that is a chain of others: those, by names that their parameters are given.
+
+        It then needs no shape, reference or kernel of its own, and by default exports as they do.
+        """
+        return {}
 
     def output(self, *inputs: Tensor) -> Tensor:
         """Raises a CnnError if the inputs do not fit."""
@@ -75,6 +84,10 @@ class Op:
 
     def parameters(self, x: Tensor) -> Sequence[Parameter]:
         return ()
+
+    def macs(self, x: Tensor, y: Tensor) -> int:
+        """Multiply-adds for one image, without the bias."""
+        return sum(it.size for it in self.parameters(x) if it.role == "weight") * y.shape.pixels
 
     def window(self, extent: Pair) -> Window:
         raise NotImplementedError(f"{self} has no window")
@@ -85,6 +98,8 @@ class Op:
 
     def to_onnx(self, writer: OnnxWriter) -> str:
         if not self.onnx_type:
+            if self.parts(writer.inputs[0].shape):
+                return writer.parts()
             raise NotImplementedError(f"{self} has no ONNX form")
         flat = writer.inputs[0].flat
         inputs = [writer.input(index, flat) for index in range(len(writer.inputs))]

@@ -77,4 +77,5 @@ class Concat(Op):
 def _joined(inputs: Sequence[Tensor], shape: Shape) -> Tensor:
     """Like the first input, but with the largest receptive field of any."""
     height, width = (max(tensor.field[axis] for tensor in inputs) for axis in (0, 1))
-    return replace(inputs[0], shape=shape, field=(height, width))
+    jump = inputs[0].jump if all(any(tensor.jump) for tensor in inputs) else (0, 0)
+    return replace(inputs[0], shape=shape, field=(height, width), jump=jump)

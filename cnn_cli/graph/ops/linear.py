@@ -1,12 +1,12 @@
-"""Convolution and dense layers, and the flattening between them."""
+"""Convolution, its transpose and dense layers, and the flattening between them."""
 
 from dataclasses import dataclass
 from typing import ClassVar
 
 from cnn_cli.geometry import Padding, Pair, Window, check_groups
 from cnn_cli.graph.ops.base import Array, Backward, Context, OnnxWriter, Op
-from cnn_cli.graph.ops.windows import Padded, onnx_window, slid
-from cnn_cli.graph.tensors import Parameter, Tensor
+from cnn_cli.graph.ops.windows import Padded, check_is_map, onnx_window, slid
+from cnn_cli.graph.tensors import Parameter, Shape, Tensor
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,65 @@ class Conv(Op):
         settings = onnx_window(window)
         settings.update(dilations=window.dilation, group=self.groups)
         return writer.node("Conv", writer.input(), *writer.parameters(), **settings)
+
+
+@dataclass(frozen=True)
+class ConvTranspose(Op):
+    """The input gradient of the convolution that goes from its output back to its input.
+
+    Weights are that convolution's: [channels, filters, height, width].
+    """
+
+    filters: int
+    size: int | Pair
+    stride: int | Pair = 1
+    pad: Padding = 0
+    output_pad: int = 0
+
+    kind = "convt"
+
+    def window(self, extent: Pair) -> Window:
+        """That convolution's. Padding after the output is negative if `output_pad` exceeds it."""
+        return Window.transposed(extent, self.size, self.stride, self.pad, 1, self.output_pad)
+
+    def output(self, *inputs: Tensor) -> Tensor:
+        check_is_map(x := inputs[0])
+        window = self.window(x.shape.extent)
+        height, width = window.transposed_output(x.shape.extent, self.output_pad)
+        tall, wide = (-(-axis.size // axis.stride) for axis in window)
+        down, across = (
+            jump and max(jump // axis.stride, 1) for jump, axis in zip(x.jump, window, strict=True)
+        )
+        shape = Shape(height, width, self.filters)
+        return Tensor(shape, False, x.field_under((tall, wide)), (down, across))
+
+    def parameters(self, x: Tensor) -> list[Parameter]:
+        shape = x.shape.channels, self.filters, *self.window(x.shape.extent).size
+        return [Parameter("weight", shape, "weight"), Parameter("bias", (self.filters,), "bias")]
+
+    def macs(self, x: Tensor, y: Tensor) -> int:
+        return self.parameters(x)[0].size * x.shape.pixels
+
+    def reference(self, context: Context, *arrays: Array) -> tuple[Array, Backward]:
+        x, weight, bias = arrays
+        window = self.window(x.shape[1:3])
+        extent = window.transposed_output(x.shape[1:3], self.output_pad)
+        padding = tuple(max(side, 0) for side in window.padding)
+        conv = Conv(len(weight), window.size, window.stride, padding, bias=False)
+        blank = context.xp.zeros((len(x), *extent, self.filters), x.dtype)
+
+        def backward(dy: Array) -> list[Array]:
+            dx, conv_backward = conv.reference(context, dy, weight)
+            return [dx, conv_backward(x)[1], dy.sum(axis=(0, 1, 2))]
+
+        return conv.reference(context, blank, weight)[1](x)[0] + bias, backward
+
+    def to_onnx(self, writer: OnnxWriter) -> str:
+        window = self.window(writer.inputs[0].shape.extent)
+        settings = onnx_window(window)
+        settings["output_padding"] = [max(-axis.after, 0) for axis in window]
+        settings["pads"] = [max(side, 0) for side in settings["pads"]]
+        return writer.node("ConvTranspose", writer.input(), *writer.parameters(), **settings)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Batch norm."""
+"""Batch norm, layer norm, and a plain gain."""
 
 from dataclasses import dataclass
 
@@ -45,3 +45,58 @@ class BatchNorm(Op):
     def to_onnx(self, writer: OnnxWriter) -> str:
         inputs = writer.input(), *writer.parameters()
         return writer.node("BatchNormalization", *inputs, epsilon=float(self.eps))
+
+
+@dataclass(frozen=True)
+class LayerNorm(Op):
+    """Over each pixel's channels."""
+
+    eps: float = 1e-6
+
+    kind = "ln"
+
+    def parameters(self, x: Tensor) -> list[Parameter]:
+        return BatchNorm().parameters(x)[:2]
+
+    def reference(self, context: Context, *arrays: Array) -> tuple[Array, Backward]:
+        x, gain, bias = arrays
+        inverse = 1 / context.xp.sqrt(x.var(axis=3, keepdims=True) + self.eps)
+        standard = (x - x.mean(axis=3, keepdims=True)) * inverse
+
+        def backward(dy: Array) -> list[Array]:
+            dz = dy * gain
+            along = standard * (dz * standard).mean(axis=3, keepdims=True)
+            dx = inverse * (dz - dz.mean(axis=3, keepdims=True) - along)
+            return [dx, (dy * standard).sum(axis=(0, 1, 2)), dy.sum(axis=(0, 1, 2))]
+
+        return standard * gain + bias, backward
+
+    def to_onnx(self, writer: OnnxWriter) -> str:
+        weights, eps = writer.parameters(), float(self.eps)
+        if writer.inputs[0].flat:
+            return writer.node("LayerNormalization", writer.input(), *weights, epsilon=eps)
+        last = writer.node("Transpose", writer.input(), perm=[0, 2, 3, 1], part="channels_last")
+        normed = writer.node("LayerNormalization", last, *weights, epsilon=eps, part="normed")
+        return writer.node("Transpose", normed, perm=[0, 3, 1, 2])
+
+
+@dataclass(frozen=True)
+class Scale(Op):
+    """A learned gain for each channel, which starts at `init`."""
+
+    init: float = 1
+
+    kind = "scale"
+
+    def parameters(self, x: Tensor) -> list[Parameter]:
+        return BatchNorm().parameters(x)[:1]
+
+    def reference(self, context: Context, *arrays: Array) -> tuple[Array, Backward]:
+        x, gain = arrays
+        return x * gain, lambda dy: [dy * gain, (dy * x).sum(axis=(0, 1, 2))]
+
+    def to_onnx(self, writer: OnnxWriter) -> str:
+        (gain,) = writer.parameters()
+        if not writer.inputs[0].flat:
+            gain = writer.node("Reshape", gain, [-1, 1, 1], part="gain")
+        return writer.node("Mul", writer.input(), gain)

@@ -94,5 +94,12 @@ class AvgPool(Pool):
 class GlobalAverage(Op):
     kind, onnx_type = "gap", "GlobalAveragePool"
 
-    def primitive(self, x: Shape) -> Op:
-        return AvgPool(x.extent)
+    def parts(self, x: Shape) -> dict[str, Op]:
+        return {"": AvgPool(x.extent)}
+
+
+class GlobalMax(Op):
+    kind, onnx_type = "gmp", "GlobalMaxPool"
+
+    def parts(self, x: Shape) -> dict[str, Op]:
+        return {"": MaxPool(x.extent)}

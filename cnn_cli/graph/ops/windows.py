@@ -9,10 +9,14 @@ from cnn_cli.graph.ops.base import Array
 from cnn_cli.graph.tensors import Shape, Tensor
 
 
-def slid(x: Tensor, window: Window, channels: int) -> Tensor:
-    """The output of sliding `window` over `x`."""
+def check_is_map(x: Tensor) -> None:
     if x.flat:
         raise CnnError("it needs a map, not a vector", "Put it before flatten and dense.")
+
+
+def slid(x: Tensor, window: Window, channels: int) -> Tensor:
+    """The output of sliding `window` over `x`."""
+    check_is_map(x)
     try:
         height, width = window.output(x.shape.extent)
     except CnnError as error:
@@ -21,7 +25,8 @@ def slid(x: Tensor, window: Window, channels: int) -> Tensor:
     jump = x.jump[0] * window.rows.stride, x.jump[1] * window.columns.stride
     if max(jump) > MAX_SIZE**2:
         raise CnnError(f"the strides so far multiply to more than {MAX_SIZE**2:,}")
-    return Tensor(Shape(height, width, channels), False, x.field_under(window.span), jump)
+    grid = x.grid if (height, width) == x.shape.extent else None
+    return Tensor(Shape(height, width, channels), False, x.field_under(window.span), jump, grid)
 
 
 def onnx_window(window: Window) -> dict[str, Any]:

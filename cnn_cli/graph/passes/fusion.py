@@ -50,11 +50,11 @@ def fuse(graph: Graph, training: bool) -> Graph:
 
     Every batch norm, activation and max pool in it is part of a NormActivatePool.
     """
-    ops: dict[Node, Op | None] = {}
+    graph, ops = graph.expanded(), dict[Node, Op | None]()
     for node in graph.nodes:
         is_idle = isinstance(node.op, Dropout) and not training
-        skipped = is_idle or (isinstance(node.op, Flatten) and _leads_to_dense(graph, node))
-        ops[node] = None if skipped else node.op.primitive(node.input.shape)
+        if is_idle or (isinstance(node.op, Flatten) and _leads_to_dense(graph, node)):
+            ops[node] = None
     graph, ops = graph.rebuilt(ops), {}
     for node in graph.nodes:
         if node not in ops and (fused := NormActivatePool().then(node.op)):

@@ -1,5 +1,6 @@
 """A model as an ONNX file: pixels in 0-1 go in, and the task's predictions come out."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -49,8 +50,7 @@ class _Writer:
         mean, std = np.array([steps.mean, steps.std], np.float32).reshape(2, 1, -1, 1, 1)
         centred = self._add("Sub", "centred", INPUT, mean)
         self._names = {network.input: self._add("Div", "normalised", centred, std)}
-        for self._node in network.nodes:
-            self._names[self._node.output] = self._node.op.to_onnx(self)
+        self._write(network.nodes)
         self._node = Node(model.task.output_name, Op(), (network.output,), network.output)
         model.task.to_onnx(self)
 
@@ -68,6 +68,15 @@ class _Writer:
 
     def parameters(self) -> list[str]:
         return [self._store(it.name, self._weights[it.name]) for it in self._node.parameters]
+
+    def parts(self) -> str:
+        return self._write(self._node.parts)
+
+    def _write(self, nodes: Sequence[Node]) -> str:
+        for node in nodes:
+            self._node = node
+            self._names[node.output] = node.op.to_onnx(self)
+        return self._names[nodes[-1].output]
 
     def node(self, type: str, *inputs: Any, part: str = "", **attributes: Any) -> str:
         return self._add(type, self._node.name + f".{part}" * bool(part), *inputs, **attributes)
