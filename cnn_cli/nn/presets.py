@@ -1,55 +1,25 @@
-"""Named architectures, and what an --arch value refers to."""
+"""What an --arch value refers to."""
 
 import os
 import re
-from collections.abc import Callable
 
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.graph.tensors import Shape
 from cnn_cli.nn.grammar import LAYER_NAMES, MAX_CHARACTERS, advice, parse
 from cnn_cli.nn.layers import Layers
+from cnn_cli.nn.published import PRESETS
 
-
-def _normed(filters: int, size: int = 3, stride: int = 1) -> str:
-    return f"conv({filters},{size},stride={stride},pad={size // 2},bias=False), bn"
-
-
-def _basic(width: int, stride: int) -> str:
-    return f"{_normed(width, 3, stride)}, relu, {_normed(width)}"
-
-
-def _bottleneck(width: int, stride: int) -> str:
-    narrow = width // 4
-    return f"{_normed(narrow, 1)}, relu, {_normed(narrow, 3, stride)}, relu, {_normed(width, 1)}"
-
-
-def _resnet(body: Callable[[int, int], str], stages: dict[int, int]) -> str:
-    """He et al. 2015, as torchvision lays it out. `stages` maps a width to its count of blocks."""
-    channels = 64
-    layers = [_normed(channels, 7, 2), "relu, maxpool(3,stride=2,pad=1)"]
-    for stage, (width, blocks) in enumerate(stages.items()):
-        for block in range(blocks):
-            stride = 2 if stage and not block else 1
-            skip = _normed(width, 1, stride) if width != channels else ""
-            layers.append(f"res({body(width, stride)}, skip=[{skip}]), relu")
-            channels = width
-    return ", ".join([*layers, "gap, dense"])
-
-
-PRESETS = {
-    "lenet5": """
-        conv(6,5,pad=2), relu, maxpool(2), conv(16,5), relu, maxpool(2),
-        flatten, dense(120), relu, dense(84), relu, dense""",
-    "resnet9": f"""
-        {_normed(64)}, relu,
-        {_normed(128)}, relu, maxpool(2), res({_basic(128, 1)}, relu),
-        {_normed(256)}, relu, maxpool(2),
-        {_normed(512)}, relu, maxpool(2), res({_basic(512, 1)}, relu),
-        gap, dense""",
-    "resnet18": _resnet(_basic, {64: 2, 128: 2, 256: 2, 512: 2}),
-    "resnet50": _resnet(_bottleneck, {256: 3, 512: 4, 1024: 6, 2048: 3}),
-}
 PRESET_NAMES = ("auto", "scratch", *PRESETS)
+_NOT_IMAGENET = {
+    "lenet5": (Shape(28, 28, 1), 10),
+    "resnet9": (Shape(32, 32, 3), 10),
+    "unet": (Shape(256, 256, 3), 2),
+}
+
+
+def usual_problem(preset: str) -> tuple[Shape, int]:
+    """The input and the number of classes for which a preset's sizes are published."""
+    return _NOT_IMAGENET.get(preset.lower(), (Shape(224, 224, 3), 1000))
 
 
 def resolve(arch: str, shape: Shape) -> Layers:

@@ -163,9 +163,21 @@ def test_bad_files_are_named(tmp_path):
 
 @pytest.mark.parametrize(
     ("preset", "params", "billions_of_macs"),
-    [("resnet18", 11_689_512, 1.81), ("resnet50", 25_557_032, 4.09)],
+    [
+        ("alexnet", 61_100_840, 0.71),
+        ("vgg16", 138_357_544, 15.47),
+        ("googlenet", 6_624_904, 1.5),
+        ("resnet18", 11_689_512, 1.81),
+        ("resnet34", 21_797_672, 3.66),
+        ("resnet50", 25_557_032, 4.09),
+        ("densenet121", 7_978_856, 2.83),
+        ("mobilenet_v2", 3_504_872, 0.3),
+        ("mobilenet_v3_large", 5_483_032, 0.22),
+        ("efficientnet_b0", 5_288_548, 0.39),
+        ("convnext_tiny", 28_589_128, 4.46),
+    ],
 )
-def test_resnets_have_torchvisions_published_sizes(preset, params, billions_of_macs):
+def test_presets_have_torchvisions_published_sizes(preset, params, billions_of_macs):
     shape = Shape(224, 224, 3)
     network = build(resolve(preset, shape), shape, 1000)
     assert (network.params, round(network.macs / 1e9, 2)) == (params, billions_of_macs)
