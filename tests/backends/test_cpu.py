@@ -65,6 +65,11 @@ def test_any_number_of_threads_gives_the_reference_result(threads):
     assert_close(step.weights, expected.weights, 1e-4)
 
 
+def test_attention_takes_many_queries_a_block_at_a_time():
+    case = between("attention(2)", 6, (23, 25), batch=3)
+    assert_close(case.train(cpu()).gradients, case.train(FLOAT64).gradients, 1e-4)
+
+
 def test_batch_norm_keeps_a_small_variance_beside_a_large_mean():
     case = Case("bn, dense", (16, 16, 3), batch=8)
     images = case.images + np.float32(1000)

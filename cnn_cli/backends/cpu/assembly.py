@@ -196,6 +196,7 @@ def _group(passes: list[Pass]) -> list[_Stretch | EachThread | Barrier]:
 def _used(calls: list[Call], kind: type) -> Iterator[Any]:
     for _, arguments in calls:
         for value in arguments.values():
-            memory = value.memory if isinstance(value, Within) else value
-            if isinstance(memory, kind):
-                yield memory
+            while isinstance(value, Within):
+                value = value.memory
+            if isinstance(value, kind):
+                yield value

@@ -98,3 +98,9 @@ class Barrier:
 Pass = EachImage | EachThread | Barrier
 Passes = tuple[list[Pass], list[Pass]]
 """A node's passes, forward and backward."""
+
+
+def each_image(
+    forward: Callable[[int], list[Call]], backward: Callable[[int], list[Call]]
+) -> Passes:
+    return [EachImage(forward)], [EachImage(backward)]

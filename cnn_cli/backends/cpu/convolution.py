@@ -178,7 +178,7 @@ class ConvAlgorithm:
     def defer(self, inputs: int, sums: int) -> None:
         """Decide, given the floats of one image's inputs and of one thread's sums."""
         larger = sums * self.threads > inputs * self.plan.batch
-        self.deferred = bool(self.dy) and self.node.op.groups == 1 and larger
+        self.deferred = bool(self.plan.training) and self.node.op.groups == 1 and larger
 
     def _row(self, memory: Any) -> Matrix:
         return plain(memory, 1, self.filters, 0)

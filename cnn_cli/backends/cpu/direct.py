@@ -90,7 +90,7 @@ class Direct(Windowed):
         if self.dx:
             shape = count * filters, pitch_of(taps * deep)
             transposed = packed(aligned_zeros(packed_floats(*shape)), *shape)
-        if self.dy and not self.deferred:
+        if self.plan.training and not self.deferred:
             sums = weights._replace(memory=Private(self.threads, weights.memory.size))
         # Stored weights run along taps and packed ones along channels. Copying a few taps for every
         # channel in turn uses each cache line of both while it is still there.
@@ -142,10 +142,11 @@ class Direct(Windowed):
         return calls
 
     def conv_backward(self, images: int) -> list[Call]:
+        return self.weight_gradient(images) + (self.input_gradient(images) if self.dx else [])
+
+    def weight_gradient(self, images: int) -> list[Call]:
         frame = self.frame
-        rows, values = images * self.node.output.shape.pixels, self.node.window.taps * self.channels
-        area, spread = scratch(frame.floats(images), rows * pitch_of(values) * self.narrow)
-        x, calls = frame.enter(self.x_again, area, images)
+        x, calls = frame.enter(self.x_again, Scratch(0, frame.floats(images)), images)
         if self.deferred:
             calls += [
                 _keep(x, frame.image, self.all_x, images),
@@ -156,19 +157,23 @@ class Direct(Windowed):
                 continue
             patches = self._patches(x, block, images, len(block.channels))
             calls += multiply(
-                Matrix(patches.memory, patches.columns, patches.rows),
+                patches.transposed,
                 self._outputs(self.dy, block, images, len(block.sums.columns)),
                 block.sums,
                 accumulate=RESUME,
             )
-        if not self.dx:
-            return calls
-        # Scattering each window's gradient costs what the forward pass does, at any stride.
+        return calls
+
+    def input_gradient(self, images: int) -> list[Call]:
+        """Scattering each window's gradient costs what the forward pass does, at any stride."""
+        frame = self.frame
+        rows, values = images * self.node.output.shape.pixels, self.node.window.taps * self.channels
+        area, spread = scratch(frame.floats(images), rows * pitch_of(values) * self.narrow)
         dx, crop = frame.leave(area, self.dx, images)
         adding = self.narrow or not covers_once(
             self.node.window, self.node.output.shape.extent, frame.outer
         )
-        calls += [call("zero", target=dx, floats=images * frame.image)] * adding
+        calls = [call("zero", target=dx, floats=images * frame.image)] * adding
         for block in self.blocks:
             assert block.transposed
             dy = self._outputs(self.dy, block, images, len(block.filters))

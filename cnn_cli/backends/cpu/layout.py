@@ -9,7 +9,7 @@ SCALE, SHIFT, MEAN, INVERSE, SLOPE, OFFSET = range(6)
 dx = dz * SCALE + (x - MEAN) * SLOPE + OFFSET."""
 NORM_ROWS = 6
 
-RELU, GELU, SILU, SIGMOID, TANH = range(5)
+RELU, RELU6, LEAKY_RELU, HARD_SIGMOID, HARD_SWISH, GELU, SILU, SIGMOID, TANH = range(9)
 IDENTITY = -1
 """The activations that the kernels know."""
 

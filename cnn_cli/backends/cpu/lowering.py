@@ -1,12 +1,11 @@
 """A plan as passes of kernel calls."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
-import numpy as np
-
-from cnn_cli.backends.cpu import winograd
+from cnn_cli.backends.cpu import channels, transformer, winograd
 from cnn_cli.backends.cpu.calls import (
     FIRST_IMAGE,
     Barrier,
@@ -16,22 +15,25 @@ from cnn_cli.backends.cpu.calls import (
     Pass,
     Passes,
     Slot,
-    Within,
     call,
+    each_image,
 )
 from cnn_cli.backends.cpu.convolution import ConvAlgorithm
 from cnn_cli.backends.cpu.direct import Depthwise, Direct
-from cnn_cli.backends.cpu.layout import LINE, grid, pitch_of, share
-from cnn_cli.backends.cpu.pointwise import Pointwise, PoolCalls
-from cnn_cli.backends.cpu.products import Matrix, shuffle
+from cnn_cli.backends.cpu.layout import LINE, pitch_of, share
+from cnn_cli.backends.cpu.pointwise import Pointwise
+from cnn_cli.backends.cpu.pooling import mix_pixels
 from cnn_cli.backends.lowering import Operands, dispatch, lower_graph
 from cnn_cli.backends.plan import Plan, TrainBuffers
 from cnn_cli.graph.graph import Node
+from cnn_cli.graph.ops.attention import DotProductAttention, SummariseTokens, Tokens
 from cnn_cli.graph.ops.branches import Add, Concat, Multiply
 from cnn_cli.graph.ops.dropout import Dropout, salt
-from cnn_cli.graph.ops.linear import Conv, Dense, Flatten
+from cnn_cli.graph.ops.linear import Conv, ConvTranspose, Dense, Flatten
 from cnn_cli.graph.ops.losses import CrossEntropy
+from cnn_cli.graph.ops.normalization import LayerNorm, Scale
 from cnn_cli.graph.ops.pooling import AvgPool
+from cnn_cli.graph.ops.resampling import Select, Upsample
 from cnn_cli.graph.passes.fusion import NormActivatePool, fuse, is_normed
 from cnn_cli.graph.tensors import Tensor
 
@@ -45,16 +47,23 @@ class Lowering:
         self._convolutions: list[ConvAlgorithm] = []
         self._pointwise: list[Pointwise] = []
         self._slot = cache(self._new_slot)
+        self._stored = stored = transformer.StoredLayers(plan, threads)
         rules: dict[type, Callable[[Node, Operands], Passes]] = {
             Conv: self._convolve,
             Dense: self._convolve,
             NormActivatePool: self._norm_activate_pool,
-            AvgPool: _average_pool,
+            ConvTranspose: self._convolve_transposed,
+            Scale: self._scale,
+            LayerNorm: stored.layer_norm,
+            Tokens: stored.tokens,
+            DotProductAttention: transformer.attention,
+            **dict.fromkeys((AvgPool, Upsample, SummariseTokens), mix_pixels),
             Dropout: self._dropout,
-            Flatten: _flatten,
+            Flatten: channels.flatten,
+            Select: channels.select,
             Add: _add,
             Multiply: _multiply,
-            Concat: _concat,
+            Concat: channels.concat,
         }
         forward, backward, dy = lower_graph(self._graph, is_training, self._slot, rules)
         forward.insert(0, EachImage(self._load))
@@ -68,7 +77,7 @@ class Lowering:
             for_all(self._convolutions, "pack"),
             Barrier(),
             for_all(self._convolutions, "transform"),
-            for_all(self._pointwise, "prepare"),
+            for_all([*self._pointwise, stored], "prepare"),
         ]
         advance = EachThread(lambda thread: [call("advance", cursor=plan.cursor)] * (thread == 0))
         self.setup: list[Pass] = [] if plan.training else prepare
@@ -85,7 +94,7 @@ class Lowering:
                 *backward,
                 for_all(self._convolutions, "finish"),
                 Barrier(),
-                for_all(self._convolutions, "collect"),
+                for_all([*self._convolutions, stored], "collect"),
             ]
             update = EachThread(lambda thread: self._update(training, thread))
             self.update = [Barrier(), update, Barrier(), advance]
@@ -120,6 +129,35 @@ class Lowering:
                     0, source.again(convolution.x_again)._replace(fewest=convolution.fewest)
                 )
         return [EachImage(convolution.forward, convolution.fewest)], backward
+
+    def _scale(self, node: Node, operands: Operands) -> Passes:
+        count = node.input.shape.channels
+        return self._convolve(replace(node, op=Conv(count, 1, groups=count, bias=False)), operands)
+
+    def _convolve_transposed(self, node: Node, operands: Operands) -> Passes:
+        """The convolution from y back to x, with its forward and backward passes exchanged."""
+        (x,), y, (dx,), dy = operands
+        window, shape = node.window, node.output.shape
+        padding = tuple(max(side, 0) for side in window.padding)
+        op = Conv(node.input.shape.channels, window.size, window.stride, padding, bias=False)
+        mirror = Node(node.name, op, (node.output,), node.input, node.parameters[:1])
+        exchanged = Operands((dy or y,), dx or x, (y,), x)
+        self._convolutions.append(conv := Direct(mirror, self.plan, self.threads, exchanged, False))
+        ((bias, d_bias),) = self._stored.arrays(node.parameters[1:])
+        pitch = pitch_of(shape.channels)
+
+        def add_rows(n: int, *places: Any) -> Call:
+            counts = {"channels": shape.channels, "pixels": n * shape.pixels}
+            return channels.copy_channels(*places, **counts, spare=0, accumulate=True)
+
+        def forward(n: int) -> list[Call]:
+            return [*conv.input_gradient(n), add_rows(n, bias, 0, y, pitch)]
+
+        def backward(n: int) -> list[Call]:
+            calls = [add_rows(n, dy, pitch, d_bias, 0)]
+            return calls + conv.weight_gradient(n) + (conv.forward(n) if dx else [])
+
+        return [EachImage(forward, conv.fewest)], [EachImage(backward, conv.fewest)]
 
     def _norm_activate_pool(self, node: Node, operands: Operands) -> Passes:
         self._pointwise.append(pointwise := Pointwise(node, self.plan, self.threads, operands))
@@ -188,7 +226,7 @@ class Lowering:
             "channels": node.input.shape.channels,
             "pitch": pitch_of(node.input.shape.channels),
         }
-        return _passes(
+        return each_image(
             lambda images: [call("drop", x=x, y=y, images=images, **settings)],
             lambda images: [call("drop", x=dy, y=dx, images=images, **settings)],
         )
@@ -218,16 +256,6 @@ class Lowering:
         return calls
 
 
-def _passes(forward: Callable[[int], list[Call]], backward: Callable[[int], list[Call]]) -> Passes:
-    return [EachImage(forward)], [EachImage(backward)]
-
-
-def _average_pool(node: Node[AvgPool], operands: Operands) -> Passes:
-    (x,), y, (dx,), dy = operands
-    pooling = PoolCalls(node, node.op.shares(node.input.shape.extent))
-    return _passes(lambda n: pooling.average(x, y, n), lambda n: pooling.back(dy, dx, n))
-
-
 def _add(node: Node, operands: Operands) -> Passes:
     (left, right), y, *_ = operands
     add = EachImage(lambda n: [call("add", left=left, right=right, target=y, floats=n * y.floats)])
@@ -245,44 +273,3 @@ def _multiply(node: Node, operands: Operands) -> Passes:
     backward = run("multiply", x=dy, gate=gate, y=dx) if dx else []
     backward += run("gate_gradient", x=x, dy=dy, d_gate=d_gate) if d_gate else []
     return run("multiply", x=x, gate=gate, y=y), backward
-
-
-def _concat(node: Node, operands: Operands) -> Passes:
-    (xs, y, dxs, dy), pixels = operands, node.output.shape.pixels
-
-    def copy(source: Slot, read: int, target: Slot, written: int, channels: int) -> EachImage:
-        pitch, stop = target.floats // pixels, written + channels
-        arguments = {
-            "source": Within(source, read),
-            "source_pitch": source.floats // pixels,
-            "target": Within(target, written),
-            "target_pitch": pitch,
-            "channels": channels,
-            "spare": pitch_of(stop) - stop,
-        }
-        return EachImage(lambda n: [call("copy_channels", pixels=n * pixels, **arguments)])
-
-    forward, backward, first = list[Pass](), list[Pass](), 0
-    for tensor, x, dx in zip(node.inputs, xs, dxs, strict=True):
-        forward.append(copy(x, 0, y, first, tensor.shape.channels))
-        backward += [copy(dy, first, dx, 0, tensor.shape.channels)] if dx else []
-        first += tensor.shape.channels
-    return forward, backward
-
-
-def _flatten(node: Node, operands: Operands) -> Passes:
-    (x,), y, (dx,), dy = operands
-    pixels, channels = node.input.shape.pixels, node.input.shape.channels
-    on_map = grid((channels, 1), (pixels, pitch_of(channels)))
-    on_vector = np.arange(len(on_map))
-
-    def move(
-        source: Any, read: np.ndarray, target: Any, written: np.ndarray, images: int
-    ) -> list[Call]:
-        copy = shuffle(
-            Matrix(source, grid((images, source.floats)), read),
-            Matrix(target, grid((images, target.floats)), written),
-        )
-        return [call("zero", target=target, floats=images * target.floats), copy]
-
-    return _passes(partial(move, x, on_map, y, on_vector), partial(move, dy, on_vector, dx, on_map))

@@ -1,4 +1,4 @@
-"""Batch norm, activations and pooling as passes of kernel calls."""
+"""Batch norm, activations and max pooling as passes of kernel calls."""
 
 from typing import Any
 
@@ -17,8 +17,8 @@ from cnn_cli.backends.cpu.calls import (
     call,
     scratch,
 )
-from cnn_cli.backends.cpu.convolution import covers_once
 from cnn_cli.backends.cpu.layout import NORM_ROWS, SCALE, pitch_of, share
+from cnn_cli.backends.cpu.pooling import PoolCalls
 from cnn_cli.backends.lowering import Operands, dispatch
 from cnn_cli.backends.plan import Plan
 from cnn_cli.graph.graph import Node
@@ -28,66 +28,15 @@ from cnn_cli.graph.passes.fusion import NormActivatePool
 _FUNCTIONS = {
     type(None): layout.IDENTITY,
     activations.Relu: layout.RELU,
+    activations.Relu6: layout.RELU6,
+    activations.LeakyRelu: layout.LEAKY_RELU,
+    activations.HardSigmoid: layout.HARD_SIGMOID,
+    activations.HardSwish: layout.HARD_SWISH,
     activations.Gelu: layout.GELU,
     activations.Silu: layout.SILU,
     activations.Sigmoid: layout.SIGMOID,
     activations.Tanh: layout.TANH,
 }
-
-
-class PoolCalls:
-    """A max pool, or an average pool if it is given each window's `shares`."""
-
-    def __init__(self, node: Node, shares: list[list[float]] | None = None) -> None:
-        window, x, y = node.window, node.input.shape, node.output.shape
-        rows, columns = (
-            np.arange(count)[:, None] * axis.stride - axis.before + np.arange(axis.size)
-            for axis, count in zip(window, y.extent, strict=True)
-        )
-        rows, columns = rows[:, None, :, None], columns[None, :, None, :]
-        inside = (rows >= 0) & (rows < x.height) & (columns >= 0) & (columns < x.width)
-        self._tables = {
-            "starts": np.concatenate([[0], inside.sum(axis=(2, 3)).cumsum()]),
-            "members": (rows * x.width + columns)[inside],
-            "windows": y.pixels,
-            "pixels": x.pixels,
-            "pitch": pitch_of(x.channels),
-        }
-        self._floats = x.pixels * pitch_of(x.channels)
-        self._adding = any(window.padding) or not covers_once(window, y.extent, x.extent)
-        self._maximum = shares is None
-        self._routes = (
-            Slot(y.pixels * pitch_of(y.channels)) if shares is None else np.array(shares, "f4")
-        )
-
-    def maximum(self, x: Slot, signs: Any, y: Slot, images: int) -> list[Call]:
-        return [
-            call(
-                "max_pool",
-                x=x,
-                signs=signs,
-                y=y,
-                winners=self._routes,
-                images=images,
-                **self._tables,
-            )
-        ]
-
-    def average(self, x: Slot, y: Slot, images: int) -> list[Call]:
-        return [call("average_pool", x=x, shares=self._routes, y=y, images=images, **self._tables)]
-
-    def back(self, dy: Any, dx: Any, images: int) -> list[Call]:
-        scatter = call(
-            "pool_back",
-            dy=dy,
-            routes=self._routes,
-            maximum=self._maximum,
-            dx=dx,
-            accumulate=self._adding,
-            images=images,
-            **self._tables,
-        )
-        return [call("zero", target=dx, floats=images * self._floats)] * self._adding + [scatter]
 
 
 class Pointwise:
@@ -196,6 +145,7 @@ class Pointwise:
         return {
             "norm": self.table,
             "function": self.function,
+            "leak": float(getattr(self.node.op.activation, "slope", 0)),
             "pixels": images * self.node.output.shape.pixels,
             "pitch": self.pitch,
         }

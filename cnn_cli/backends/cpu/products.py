@@ -34,6 +34,13 @@ class Matrix(NamedTuple):
     rows: np.ndarray
     columns: np.ndarray
 
+    @property
+    def transposed(self) -> "Matrix":
+        return Matrix(self.memory, self.columns, self.rows)
+
+    def part(self, rows: range) -> "Matrix":
+        return self._replace(rows=self.rows[rows.start : rows.stop])
+
 
 def plain(memory: Any, rows: int, columns: int, row_step: int) -> Matrix:
     return Matrix(memory, grid((rows, row_step)), grid((columns, 1)))
@@ -130,5 +137,4 @@ def shared_shuffle(source: Matrix, target: Matrix, threads: int, thread: int) ->
         source = source._replace(memory=source.memory.all)
     # Cutting the columns instead would have threads writing to the same cache lines.
     part = share(len(source.rows), threads, thread)
-    source, target = (it._replace(rows=it.rows[part.start : part.stop]) for it in (source, target))
-    return shuffle(source, target, copies=copies, copy_step=copy_step)
+    return shuffle(source.part(part), target.part(part), copies=copies, copy_step=copy_step)

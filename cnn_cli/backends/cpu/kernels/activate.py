@@ -18,9 +18,13 @@ from cnn_cli.backends.cpu.kernels.simd import (
 )
 from cnn_cli.backends.cpu.layout import (
     GELU,
+    HARD_SIGMOID,
+    HARD_SWISH,
     IDENTITY,
+    LEAKY_RELU,
     MEAN,
     RELU,
+    RELU6,
     SCALE,
     SHIFT,
     SIGMOID,
@@ -35,7 +39,7 @@ _draw = inlined(draw)
 
 
 @inlined
-def _decay(x: Vector) -> Vector:
+def decay(x: Vector) -> Vector:
     """exp(-x) for x >= 0. The cap keeps gradients clear of subnormal numbers, which are slow."""
     x = where(x > 40, 40, x)
     whole = floor(0.5 - x * 1.442695041)
@@ -45,18 +49,27 @@ def _decay(x: Vector) -> Vector:
 
 
 @inlined
-def _evaluate(function: int, x: Vector) -> tuple[Vector, Vector]:
+def _evaluate(function: int, leak: float, x: Vector) -> tuple[Vector, Vector]:
     """The value and the slope. A kernel cannot raise, so an unknown function gives NaN."""
     if function == RELU:
         return where(x < 0, 0, x), where(x > 0, 1, 0)
     if function == IDENTITY:
         return x, splat(1)
+    if function == RELU6:
+        return where(x < 0, 0, where(x > 6, 6, x)), where(x > 0, where(x < 6, 1, 0), 0)
+    if function == LEAKY_RELU:
+        slope = where(x > 0, 1, leak)
+        return x * slope, slope
+    if function == HARD_SIGMOID or function == HARD_SWISH:  # noqa: SIM109
+        gate = where(x < -3, 0, where(x > 3, 1, x * (1 / 6) + 0.5))
+        slope = where(absolute(x) < 3, 1 / 6, 0)
+        return (gate, slope) if function == HARD_SIGMOID else (x * gate, gate + x * slope)
     if function == GELU:
-        bell = _decay(0.5 * x * x)
+        bell = decay(0.5 * x * x)
         tail = _normal_tail(absolute(x), bell)
         below = where(x > 0, 1 - tail, tail)
         return x * below, below + x * bell * DENSITY_AT_ZERO
-    small = _decay(absolute(x) * (2 if function == TANH else 1))
+    small = decay(absolute(x) * (2 if function == TANH else 1))
     high = 1 / (1 + small)
     slope = small * high * high
     if function == TANH:
@@ -70,13 +83,15 @@ def _evaluate(function: int, x: Vector) -> tuple[Vector, Vector]:
 
 
 @kernel
-def activate(x: Floats, norm: Floats, function: int, y: Floats, pixels: int, pitch: int) -> None:
+def activate(
+    x: Floats, norm: Floats, function: int, leak: float, y: Floats, pixels: int, pitch: int
+) -> None:
     for first in range(0, pixels, BLOCK):
         for lane in range(0, pitch, LANES):
             scale, shift = load(norm, SCALE * pitch + lane), load(norm, SHIFT * pitch + lane)
             for pixel in range(first, min(first + BLOCK, pixels)):
                 at = pixel * pitch + lane
-                store(y, at, _evaluate(function, load(x, at) * scale + shift)[0])
+                store(y, at, _evaluate(function, leak, load(x, at) * scale + shift)[0])
 
 
 @kernel
@@ -84,6 +99,7 @@ def activate_back(
     x: Floats,
     norm: Floats,
     function: int,
+    leak: float,
     dy: Floats,
     dz: Floats,
     sums: Floats,
@@ -98,7 +114,7 @@ def activate_back(
             for pixel in range(first, min(first + BLOCK, pixels)):
                 at = pixel * pitch + lane
                 value = load(x, at)
-                gradient = load(dy, at) * _evaluate(function, value * scale + shift)[1]
+                gradient = load(dy, at) * _evaluate(function, leak, value * scale + shift)[1]
                 store(dz, at, gradient)
                 plain += gradient
                 weighted += gradient * (value - mean)

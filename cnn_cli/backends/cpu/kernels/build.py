@@ -18,6 +18,7 @@ from cnn_cli.backends.cpu.kernels import (  # noqa: F401
     normalize,
     pool,
     product,
+    transformer,
     winograd,
 )
 from cnn_cli.backends.cpu.kernels.registry import KERNELS, OPTIONS, parameter_types

@@ -15,13 +15,18 @@ def _zero(target: Floats, start: int, stop: int) -> None:
 
 
 @inlined
-def _copy(source: Floats, read: int, target: Floats, written: int, floats: int) -> None:
+def _copy(
+    source: Floats, read: int, target: Floats, written: int, floats: int, adding: bool
+) -> None:
     at = 0
     while at + LANES <= floats:
-        store(target, written + at, load(source, read + at))
+        values = load(source, read + at)
+        store(target, written + at, values + load(target, written + at) if adding else values)
         at += LANES
     for rest in range(at, floats):
-        target[written + rest] = source[read + rest]
+        target[written + rest] = (
+            source[read + rest] + target[written + rest] if adding else source[read + rest]
+        )
 
 
 @kernel
@@ -43,12 +48,13 @@ def copy_channels(
     target_pitch: int,
     channels: int,
     spare: int,
+    accumulate: bool,
     pixels: int,
 ) -> None:
-    """Copy `channels` floats of each pixel, and write `spare` zeros after them."""
+    """Copy or add `channels` floats of each pixel, and write `spare` zeros after them."""
     for pixel in range(pixels):
         at = pixel * target_pitch
-        _copy(source, pixel * source_pitch, target, at, channels)
+        _copy(source, pixel * source_pitch, target, at, channels, accumulate)
         _zero(target, at + channels, at + channels + spare)
 
 
@@ -74,7 +80,7 @@ def reframe(
             _zero(target, line, line + (start if inside else target_row))
             if inside:
                 origin = (image * source_rows + row - top) * source_row - left
-                _copy(source, origin + start, target, line + start, stop - start)
+                _copy(source, origin + start, target, line + start, stop - start, False)
                 _zero(target, line + stop, line + target_row)
 
 

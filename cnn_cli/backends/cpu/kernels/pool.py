@@ -1,4 +1,7 @@
-"""Pooling. Window `w` of an image covers the pixels `members[starts[w]:starts[w + 1]]`."""
+"""Pooling and resampling.
+
+Window `w` of an image covers the pixels `members[starts[w]:starts[w + 1]]`.
+"""
 
 from cnn_cli.backends.cpu.kernels.registry import Floats, Words, kernel
 from cnn_cli.backends.cpu.kernels.simd import LANES, load, splat, store, where
@@ -37,7 +40,7 @@ def max_pool(
 
 
 @kernel
-def average_pool(
+def mix_pixels(
     x: Floats,
     shares: Floats,
     y: Floats,
@@ -53,8 +56,9 @@ def average_pool(
             for lane in range(0, pitch, LANES):
                 total = splat(0)
                 for member in range(starts[window], starts[window + 1]):
-                    total += load(x, (image * pixels + members[member]) * pitch + lane)
-                store(y, (image * windows + window) * pitch + lane, total * shares[window])
+                    at = (image * pixels + members[member]) * pitch + lane
+                    total += load(x, at) * shares[member]
+                store(y, (image * windows + window) * pitch + lane, total)
 
 
 @kernel
@@ -71,15 +75,19 @@ def pool_back(
     pitch: int,
     images: int,
 ) -> None:
-    """`routes` is a max pool's winners or an average pool's shares."""
+    """`routes` is a max pool's winners, or else each member's share."""
     for image in range(images):
         for window in range(windows):
             for lane in range(0, pitch, LANES):
                 at = (image * windows + window) * pitch + lane
                 gradient, place = load(dy, at), splat(0)
-                route = load(routes, at) if maximum else splat(routes[window])
+                winner = load(routes, at) if maximum else place
                 for member in range(starts[window], starts[window + 1]):
-                    part = where(route == place, gradient, 0) if maximum else gradient * route
+                    part = (
+                        where(winner == place, gradient, 0)
+                        if maximum
+                        else gradient * routes[member]
+                    )
                     target = (image * pixels + members[member]) * pitch + lane
                     store(dx, target, part + load(dx, target) if accumulate else part)
                     place += 1

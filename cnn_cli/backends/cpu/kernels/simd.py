@@ -187,6 +187,15 @@ def power_of_two(builder: Any, whole: Any) -> Any:
     return builder.bitcast(builder.shl(biased, _WORDS([23] * LANES)), _FLOATS)
 
 
+@_primitive(FLOATS, FLOATS)
+def lane_sum(builder: Any, value: Any) -> Any:
+    """The sum of the lanes, in every lane."""
+    for bit in range(LANES.bit_length() - 1):
+        partners = _WORDS([lane ^ (1 << bit) for lane in range(LANES)])
+        value = builder.fadd(value, builder.shuffle_vector(value, value, partners))
+    return value
+
+
 @_primitive(WORDS)
 def lane_numbers(_builder: Any) -> Any:
     return _WORDS(list(range(LANES)))
