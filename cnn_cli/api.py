@@ -116,6 +116,7 @@ class Classifier:
         """
         top, pixel_range, gpu, threads = read_keywords(options, _PredictOptions)[0]
         model = OnnxSettings(pixel_range=pixel_range).overrides().applied_to(self.model)
+        model.task.check_can_answer()
         many = self._is_batch(pictures)
         listed = list(pictures) if many else [pictures]
         inputs = [as_input(each, f"picture {index}") for index, each in enumerate(listed)]
@@ -144,7 +145,7 @@ class Classifier:
 def load(
     model: str | os.PathLike[str] = DEFAULT_MODEL, *, labels: Any = None, **onnx: Any
 ) -> Classifier:
-    """A model file, an ONNX file, "resnet18" or "resnet50".
+    """A model file, an ONNX file, or a pretrained network such as "resnet18".
 
     `pixel_range` gives black and white. For ONNX: `labels` (a list or a file), `mean`, `std`,
     `bgr`, `framing` and `size`.

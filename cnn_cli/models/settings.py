@@ -58,7 +58,7 @@ class OnnxSettings(NamedTuple):
     size: Annotated[
         tuple[int, ...] | None,
         Option(
-            "ONNX: the input's size, if the file leaves it open.",
+            "The input's size, for a pretrained network or an ONNX file that leaves it open.",
             "N|HxW|HxWxC",
             parse=parse_input_size,
         ),

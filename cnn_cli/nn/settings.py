@@ -56,12 +56,11 @@ class NetworkSettings(NamedTuple):
     arch: Annotated[str | None, Option("A preset, a file or layers.", "ARCH")] = None
     classes: Annotated[int | None, count_option("Units of a bare dense (10).")] = None
 
-    def build(self, extent: Pair | None, channels: int) -> "Graph":
-        """A preset has a usual input, for which `extent` may be None."""
+    def build(self, extent: Pair, channels: int) -> "Graph":
         from cnn_cli.graph.tensors import Shape
         from cnn_cli.nn.layers import build
-        from cnn_cli.nn.presets import resolve, usual_problem
+        from cnn_cli.nn.presets import resolve
 
         assert self.arch is not None
-        shape = Shape(*extent, channels) if extent else usual_problem(self.arch)[0]
+        shape = Shape(*extent, channels)
         return build(resolve(self.arch, shape), shape, self.classes or 10)

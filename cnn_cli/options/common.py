@@ -5,7 +5,7 @@ from typing import Annotated
 from cnn_cli.options.declaration import Option
 
 DEFAULT_MODEL = "model.safetensors"
-MODEL_HELP = "A model from cnn train, an ONNX file, resnet18 or resnet50."
+MODEL_HELP = "A model from cnn train, an ONNX file, or a pretrained network such as resnet18."
 
 Json = Annotated[bool, Option("Print JSON Lines on stdout.", flags="--json")]
 Gpu = Annotated[bool, Option("Run on CUDA.")]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
@@ -27,6 +27,10 @@ class Task(ABC):
 
     def output_shape(self, input: Shape) -> Shape:
         return Shape(1, 1, len(self.labels))
+
+    def check_can_answer(self) -> None:
+        """Raise if a model of this task can neither predict nor be scored."""
+        return
 
     @abstractmethod
     def strata(self, targets: np.ndarray) -> np.ndarray:
@@ -75,6 +79,26 @@ class Classification(Task):
 
     def evaluation(self, title: str, records: np.ndarray, pictures: Pictures) -> Evaluation:
         return Evaluation(title, self.labels, records, pictures)
+
+
+class Features(Task):
+    """A network without a head. It serves as a start for others, and has no targets."""
+
+    kind = output_name = "features"
+
+    def check_can_answer(self, *_: object) -> NoReturn:
+        raise CnnError(
+            "this model gives features, and has no classes",
+            "Train a head on it first: cnn train DATA --from MODEL.",
+        )
+
+    strata = loss = compare = evaluation = check_can_answer  # type: ignore[assignment]
+
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs
+
+    def to_onnx(self, writer: OnnxWriter) -> str:
+        return writer.node("Identity", writer.input(flat=True))
 
 
 def task_record(task: Task) -> dict[str, Any]:

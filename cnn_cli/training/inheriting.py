@@ -7,6 +7,7 @@ from cnn_cli.graph.ops.dropout import Dropout
 from cnn_cli.graph.ops.linear import Dense
 from cnn_cli.graph.tensors import Shape, Tensor
 from cnn_cli.models.model import Model
+from cnn_cli.models.resizing import weights_for
 from cnn_cli.runtime.weights import Weights
 
 _DROPOUT = 0.4
@@ -23,8 +24,8 @@ def inherit_network(start: Model, shape: Shape, labels: tuple[str, ...]) -> Grap
     if had_head or start.labels != labels:
         network.add(Dense(len(labels)), network.output, name=last.name if had_head else "")
     head = network.nodes[-1].parameters if has_new_head else ()
-    for name, needed, _ in set(network.parameters).difference(head):
-        if name in start.weights and start.weights[name].shape != needed:
+    for name, needed, role in set(network.parameters).difference(head):
+        if role != "table" and name in start.weights and start.weights[name].shape != needed:
             raise UsageError(
                 f"its dense layers fit only {format_shape(start.network.input.shape.extent)} "
                 "pictures",
@@ -35,7 +36,7 @@ def inherit_network(start: Model, shape: Shape, labels: tuple[str, ...]) -> Grap
 
 def inherit_weights(start: Model, network: Graph, labels: tuple[str, ...]) -> Weights:
     """All but those of a new head. A head that is kept has its rows matched to classes by name."""
-    weights = dict(start.weights)
+    weights = weights_for(start, network)
     if isinstance(start.network.nodes[-1].op, Dense):
         head = {it.name: weights.pop(it.name) for it in network.nodes[-1].parameters}
         if set(start.labels) == set(labels):

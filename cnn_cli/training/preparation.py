@@ -200,7 +200,8 @@ def _starting_model(
         name = _FOR_PHOTOS
     if request.bgr is not None and not request.from_:
         raise UsageError("--bgr and --rgb go with --from and another program's ONNX file")
-    overrides = OnnxOverrides(pixel_range=stated, bgr=request.bgr)
+    size = request.size if name in PRETRAINED else None
+    overrides = OnnxOverrides(pixel_range=stated, size=size, bgr=request.bgr)
     try:
         return name, open_model(name, notify, overrides) if name else None
     except DownloadError as error:

@@ -28,7 +28,9 @@ class TrainSettings:
     arch: Annotated[
         str, Option("auto, scratch, a preset (lenet5, resnet9...), a file, or layers.", "NETWORK")
     ] = "auto"
-    from_: Annotated[str | None, Option("Fine-tune a model, resnet18 or resnet50.", "MODEL")] = None
+    from_: Annotated[
+        str | None, Option("Fine-tune a model, or a pretrained network such as resnet18.", "MODEL")
+    ] = None
     epochs: Annotated[int | None, Option("Passes over the data.", "N", min=1, max=MAX_SIZE)] = None
     time: Annotated[
         float | None, Option("Fit the schedule into this time.", "SECONDS", gt=0, max=MAX_SIZE)

@@ -113,7 +113,8 @@ def test_the_table(shape):
         (f"--input 28x28 --arch '{'conv(8,3), maxpool(2),' * 4}'", 1, "pad=same"),
         ("--h 8 --arch 'res(conv(1,3))'", 1, "6x6x1, which cannot be added to 8x8x1"),
         ("missing.safetensors", 1, "no such model file"),
-        ("lenet5", 2, "needs --arch"),
+        ("scratch", 2, "needs --arch"),
+        ("lenet5 --f 3", 2, "--f does not go with a preset"),
         ("32x32x3", 2, "--input 32x32x3"),
         ("--h 8 --k 3", 2, "--k counts the filters"),
         (f"--h 1 --arch '{'maxpool(1,1000000),' * 999}'", 1, "strides so far"),
@@ -134,3 +135,18 @@ def test_a_failure_is_one_line(shape, line, status, words):
     result = shape(line)
     assert (result.status, result.out, result.err.count("\n")) == (status, "", 1)
     assert words in result.err
+
+
+@pytest.mark.parametrize(
+    ("line", "params", "output"),
+    [
+        ("lenet5", 61_706, [10]),
+        ("VGG16", 138_357_544, [1000]),
+        ("resnet18 --input 64 --classes 5", 11_179_077, [5]),
+        ("unet --input 64x32", 31_031_810, [64, 32, 2]),
+        ("dinov2_small --input 518", 22_056_192, [768]),
+    ],
+)
+def test_a_preset_has_its_published_input_and_classes_unless_given(shape, line, params, output):
+    record = json.loads(shape(f"{line} --json").out)
+    assert (record["params"], record["output"]) == (params, output)

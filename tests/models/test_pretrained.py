@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from cnn_cli.models.pretrained import PRETRAINED, DownloadError, load_pretrained
 from cnn_cli.runtime.forward import ForwardPass
 from cnn_cli.runtime.weights import to_store
 from tests.io.web_server import serving
+from tests.models import published_outputs
 
 
 def ignore(_):
@@ -21,6 +23,13 @@ def or_skip(fetch, *arguments):
         return fetch(*arguments, ignore)
     except DownloadError as error:
         pytest.skip(error.message)
+
+
+def outputs(model, x):
+    backend = CpuBackend(2, ignore)
+    store = to_store(model.network, model.weights, backend)
+    untouched = np.ones(3, np.float32), np.zeros(3, np.float32)
+    return ForwardPass(x, model.network, store, backend, untouched, len(x), frozen=True).outputs()
 
 
 def timm_forward(tensors, x):
@@ -51,24 +60,20 @@ def timm_forward(tensors, x):
     return functional.linear(x.mean((2, 3)), w["fc.weight"], w["fc.bias"]).numpy()
 
 
-@pytest.mark.parametrize("name", PRETRAINED)
+@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
 def test_logits_on_the_tuned_kernels_are_pytorchs(name, samples):
     pytest.importorskip("torch")
     from PIL import Image
 
     model = or_skip(load_pretrained, name)
-    tensors = safetensors.numpy.load(or_skip(pretrained._fetch, PRETRAINED[name], name))
+    tensors = safetensors.numpy.load(or_skip(pretrained._fetch, PRETRAINED[name].weights, name))
     photos = [
         Image.open(samples / file).convert("RGB").resize((224, 224))
         for file in ("chelsea.png", "coffee.png")
     ]
     x = ((np.array(photos) / 255 - 0.45) / 0.225).astype(np.float32)
-    backend = CpuBackend(2, ignore)
-    store = to_store(model.network, model.weights, backend)
-    untouched = np.ones(3, np.float32), np.zeros(3, np.float32)
-    ours = ForwardPass(x, model.network, store, backend, untouched, 2, frozen=True).outputs()
     theirs = timm_forward(tensors, x.transpose(0, 3, 1, 2))
-    np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-3)
+    np.testing.assert_allclose(outputs(model, x), theirs, rtol=0, atol=1e-3)
 
 
 def test_resnet18_names_a_cat_and_no_two_classes_alike(cnn, samples):
@@ -105,10 +110,35 @@ def test_a_failed_fetch_is_one_line_and_sends_no_token(
 def test_a_damaged_copy_in_the_cache_is_replaced(tmp_path, monkeypatch):
     stored, fetched = Path(__file__).parents[1] / "stored/format-1/crop.safetensors", []
     monkeypatch.setattr(pretrained, "cache_root", lambda: tmp_path)
-    monkeypatch.setattr(pretrained, "_fetch", lambda published, *_: fetched.append(published))
-    monkeypatch.setattr(pretrained, "_convert", lambda *_: pretrained.load_model(stored))
+    model = pretrained.load_model(stored)
+    monkeypatch.setattr(pretrained, "_convert", lambda name, _: fetched.append(name) or model)
     (path := pretrained.cache_file("resnet18")).parent.mkdir()
     path.write_bytes(stored.read_bytes()[:-4] + b"junk")
     for _ in range(2):
         assert pretrained.load_pretrained("resnet18", print).preprocessing.framing == "crop"
-    assert (len(fetched), list(path.parent.iterdir())) == (2, [path])
+    assert (len(fetched), list(path.parent.iterdir())) == (1, [path])
+
+
+@pytest.mark.parametrize(("index", "case"), enumerate(published_outputs.CASES))
+def test_outputs_are_those_of_timm_and_transformers(index, case):
+    name, *extent = case
+    model = or_skip(lambda notify: load_pretrained(name, notify, tuple(extent)))
+    ours = outputs(model, published_outputs.picture(*extent))[0, :: published_outputs.EVERY]
+    theirs = json.loads(published_outputs.FILE.read_text())[index]
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-3)
+
+
+def test_dinov2_has_no_classes_until_a_head_is_trained(cnn, samples, tmp_path):
+    or_skip(load_pretrained, "dinov2_small")
+    refused = cnn("predict", samples / "chelsea.png", "-m", "dinov2_small")
+    assert (refused.status, refused.out) == (1, "")
+    assert "Train a head" in refused.err
+    rng, data, model = np.random.default_rng(0), tmp_path / "data.npz", tmp_path / "m.safetensors"
+    labels = np.arange(24) % 2
+    images = rng.integers(0, 100, (24, 28, 28, 3)) + 150 * np.eye(3)[labels, None, None]
+    np.savez(data, x=images.astype(np.uint8), y=labels)
+    line = "train", data, "--from", "dinov2_small", "--epochs", 1, "-o", model, "--size"
+    assert "14x14 patches do not divide 30x30" in cnn(*line, 30).err
+    assert cnn(*line, 28).status == 0
+    scored = cnn("eval", data, "-m", model, "--split", "all", "--json")
+    assert json.loads(scored.out)["accuracy"] == 1

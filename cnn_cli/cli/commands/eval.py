@@ -56,6 +56,7 @@ def eval(
         check_destination(report)
     with ProgressView() as view:
         model = open_model(model_name, view.notify, onnx.overrides(labels))
+        model.task.check_can_answer()
         found = find_dataset(data, view.notify, for_training=False, label_column=label_column)
         chosen = "validation" if split == "val" else split
         evaluation = evaluate(model, found, chosen, gpu=gpu, threads=threads, notify=view.notify)

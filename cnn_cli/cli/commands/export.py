@@ -73,7 +73,7 @@ def export(
         height, width, channels = model.network.input.shape
         notice(
             f"Wrote {target}: Nx{format_shape((channels, height, width))} pixels in 0-1 to "
-            f"Nx{len(model.labels)} probabilities."
+            f"Nx{len(model.labels)} {model.task.output_name}."
         )
     if as_json:
         print_json({"input": name, "output": str(target), "error": None})

@@ -87,6 +87,7 @@ def predict(
     failures = unsure = done = 0
     with ProgressView() as view:
         model = team.leader_first(lambda: open_model(model_name, view.notify, overrides))
+        model.task.check_can_answer()
         results = label(model, found.files, settings, notice, team)
         if on_terminal():
             notice(

@@ -52,6 +52,7 @@ def shape(
       cnn shape --h 32 --f 3 --out 32 --solve p     # 1
       cnn shape --h 56 --c 96 --window 7            # 64x49x96
       cnn shape --arch lenet5 --input 28x28x1       # a table
+      cnn shape mobilenet_v2                        # the same, for a preset
       cnn shape model.safetensors                   # the same; ONNX files too
 
     Defaults are in brackets. Sizes are height first.
@@ -60,11 +61,14 @@ def shape(
     if note := channels_first_note(sizes):
         notice(f"note: {note}")
     if model is not None:
-        _check_is_model(model)
-        _allow_only(context, "a model", {"model", "input_size"})
-        from cnn_cli.models.sources import open_network
+        from cnn_cli.models.sources import is_preset, open_network, preset_network
 
         given = None if input_size is None else parse_input_size("--input", input_size)
+        if is_preset(model):
+            _allow_only(context, "a preset", {"model", "input_size", "classes"})
+            return _show_network(preset_network(model, given, network.classes), explain, as_json)
+        _check_is_model(model)
+        _allow_only(context, "a model", {"model", "input_size"})
         return _show_network(open_network(model, given, "--input"), explain, as_json)
     if input_size is not None:
         if height or width or channels:
@@ -99,11 +103,10 @@ def shape(
 
 
 def _check_is_model(name: str) -> None:
-    """Refuse sizes typed without --input, and layers or a preset typed without --arch."""
-    from cnn_cli.models.pretrained import PRETRAINED
+    """Refuse sizes typed without --input, and layers typed without --arch."""
     from cnn_cli.nn.presets import PRESET_NAMES
 
-    if name in PRETRAINED or os.path.exists(name):
+    if os.path.exists(name):
         return
     if re.fullmatch(r"[\dx]+", name):
         raise UsageError(f"{name} is not a model file", f"Try cnn shape --input {name} --f 3.")
