@@ -65,10 +65,8 @@ class Chain(NamedTuple):
     @property
     def stride(self) -> Pair:
         """How many input pixels lie between two of the result's."""
-        steps = [
-            pair(it.kernel.stride if isinstance(it, Convolution) else it.stride or it.size or 1)
-            for it in self.stages
-        ]
+        steps = [pair(it.stride) for it in self.kernels]
+        steps += [it.stride or it.size or (1, 1) for it in self.stages if isinstance(it, Pooling)]
         return prod(down for down, _ in steps), prod(across for _, across in steps)
 
     def refuse_volumes(self, frames: list[Frame]) -> None:

@@ -1,9 +1,10 @@
-"""Where each result goes, settled before anything is written."""
+"""Deciding where each result goes, and in which format, before anything is written."""
 
 import os
 import sys
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -14,8 +15,10 @@ from cnn_cli.errors import CnnError, UsageError, suggest
 from cnn_cli.filtering.reading import PICTURE_FORMATS, SUFFIX_FORMATS, TYPED, sniff
 from cnn_cli.filtering.settings import FilterSettings
 from cnn_cli.io.files.atomic import is_special, names_folder
+from cnn_cli.io.files.contents import contents
 from cnn_cli.io.files.inputs import STDIN, Input, Inputs, gather
 from cnn_cli.io.files.results import mark_if_inside
+from cnn_cli.io.images.formats import HEADER_BYTES
 from cnn_cli.io.images.streams import Piped
 from cnn_cli.io.matrices.notation import looks_typed
 from cnn_cli.io.matrices.text import SEPARATORS
@@ -36,6 +39,7 @@ class Target(NamedTuple):
     path: Path | None
     """None for stdout."""
     derived: bool = False
+    """Whether cnn made up the name from the input's."""
 
 
 class WorkItem(NamedTuple):
@@ -64,7 +68,8 @@ def plan(
     if folder and len(items) > 1:
         _check_writable(folder, items, settings)
     items = _protect_inputs(items, settings)
-    if folder and (sources := _source_folders(items)):
+    files = (it.input.name for it in items if it.data is None and not it.input.problem)
+    if folder and (sources := {os.path.dirname(it) for it in files if os.path.isfile(it)}):
         mark_if_inside(folder, {*sources, *inputs.folders, *filter(None, [settings.relative_to])})
     return items, inputs
 
@@ -75,20 +80,14 @@ def output_folder(settings: FilterSettings) -> Path | None:
     return Path(settings.output) if names_folder(settings.output) else None
 
 
-def _source_folders(items: list[WorkItem]) -> set[str]:
-    """Those that hold the files to be filtered."""
-    names = (it.input.name for it in items if it.data is None and not it.input.problem)
-    return {os.path.dirname(name) for name in names if os.path.isfile(name)}
-
-
 def _work_item(input: Input, settings: FilterSettings, folder: Path | None) -> WorkItem:
     input, data, input_format = _identify(input)
     stream = data is not None
-    if folder is None and settings.output is not None and settings.output != STDIN:
-        path = Path(settings.output)
-        format = _format(settings, _named_format(path, settings) or input_format)
-        return WorkItem(input, data, input_format, format, [Target(path)])
-    format = _format(settings, input_format)
+    output = settings.output or STDIN
+    file = None if folder or output == STDIN else Path(output)
+    format = _format(input_format, file, settings)
+    if file:
+        return WorkItem(input, data, input_format, format, [Target(file)])
     printed = input_format in SEPARATORS and format in SEPARATORS
     if folder is None and (settings.output == STDIN or stream or printed):
         format = "txt" if printed and not settings.format else format
@@ -99,15 +98,9 @@ def _work_item(input: Input, settings: FilterSettings, folder: Path | None) -> W
         input = input._replace(relative=_below(input.path, settings.relative_to))
     base = input.path if folder is None else folder / input.relative
     assert base is not None
-    # One layer's maps are one array, as they are in a network.
-    stacked = len(settings.chains) == 1 and format not in PICTURE_FORMATS
-    names = (
-        ["sheet"]
-        if settings.sheet
-        else [settings.chains[0].name]
-        if stacked
-        else settings.map_names
-    )
+    names = ["sheet"] if settings.sheet else settings.map_names
+    if len(settings.chains) == 1 and format not in PICTURE_FORMATS:
+        names = [settings.chains[0].name]  # One layer's maps are stacked into one array.
     tags = [""] if folder and len(names) == 1 else [f"_{name}" for name in names]
     suffix = _suffix(base, format, settings)
     targets = [Target(base.with_name(f"{base.stem}{tag}{suffix}"), True) for tag in tags]
@@ -115,7 +108,7 @@ def _work_item(input: Input, settings: FilterSettings, folder: Path | None) -> W
 
 
 def _below(path: Path, top: str) -> Path:
-    """Links are not followed, so that the result lies where the name that was given says."""
+    """`path` relative to `top`. Links are not followed, so results mirror the names as typed."""
     place = Path(os.path.abspath(path))
     if Path(os.path.abspath(top)) not in place.parents:
         raise UsageError(f"{path} is not below {top}", "Give --relative-to a folder that holds it.")
@@ -123,7 +116,7 @@ def _below(path: Path, top: str) -> Path:
 
 
 def _identify(input: Input) -> tuple[Input, bytes | Piped | None, str]:
-    """The format that an input seems to have, and its bytes if they had to be taken now."""
+    """The input, its data if that had to be read already, and the format that it seems to have."""
     path = input.path
     if path and looks_typed(input.name):
         return input._replace(relative=Path("matrix")), os.fsencode(input.name), TYPED
@@ -134,44 +127,35 @@ def _identify(input: Input) -> tuple[Input, bytes | Piped | None, str]:
         return input, piped, sniff(piped.first)
     if format := SUFFIX_FORMATS.get(path.suffix.lower()):
         return input, None, format
-    try:
-        with path.open("rb") as stream:
-            return input, None, sniff(stream.read(64))
-    except OSError:
-        # Reading it will fail again, and be reported in its turn.
-        return input, None, "png"
+    # If this fails, so will reading it later, which reports the error.
+    with suppress(OSError):
+        return input, None, sniff(contents(path, HEADER_BYTES))
+    return input, None, "png"
 
 
-def _named_format(path: Path, settings: FilterSettings) -> str | None:
-    """The format that -o's extension picks; None for a device, a pipe, or under --format."""
-    extension = path.suffix.lower()[1:]
-    if settings.format or (extension not in _WRITTEN and path.exists() and not path.is_file()):
-        return None
-    if not extension:
-        if str(path).startswith("/dev/"):
-            return None
-        hint = f"Add one such as .png, or write {path}/ for a folder."
-        raise UsageError(f"-o {path} has no extension", hint)
-    return _known_format(extension)
-
-
-def _known_format(name: str) -> str:
-    name = name.lower().removeprefix(".")
-    if name not in _WRITTEN:
-        raise UsageError(f"cnn does not write '{name}' files", suggest(name, _USUAL))
-    return _WRITTEN[name]
-
-
-def _format(settings: FilterSettings, default: str) -> str:
-    format = _known_format(settings.format) if settings.format else default
-    format = {"heic": "jpeg", TYPED: "txt"}.get(format, format)
+def _format(input_format: str, file: Path | None, settings: FilterSettings) -> str:
+    """The format to write: that of --format, or else of -o's file, or else of the input."""
+    format = {"heic": "jpeg", TYPED: "txt"}.get(input_format, input_format)
+    if name := settings.format or (file and _extension(file)):
+        if (name := name.lower().removeprefix(".")) not in _WRITTEN:
+            raise UsageError(f"cnn does not write '{name}' files", suggest(name, _USUAL))
+        format = _WRITTEN[name]
     if not settings.sheet or format in PICTURE_FORMATS:
         return format
-    if settings.format or (
-        settings.output and settings.output != STDIN and not output_folder(settings)
-    ):
+    if settings.format or file:
         raise UsageError(f"--sheet draws a picture, which .{format} cannot hold", "Write a .png.")
     return "png"
+
+
+def _extension(path: Path) -> str:
+    """It may be empty only for a device or a pipe."""
+    extension = path.suffix.lower()[1:]
+    if extension not in _WRITTEN and is_special(path):
+        return ""
+    if not extension and not str(path).startswith("/dev/"):
+        hint = f"Add one such as .png, or write {path}/ for a folder."
+        raise UsageError(f"-o {path} has no extension", hint)
+    return extension
 
 
 def _suffix(input: Path, format: str, settings: FilterSettings) -> str:
@@ -190,7 +174,7 @@ def _check_names(items: list[WorkItem], settings: FilterSettings) -> None:
     real_folder = cache(os.path.realpath)
 
     def real_path(path: Path) -> str:
-        """A batch has many files in few folders."""
+        """As os.path.realpath, but each folder is resolved only once."""
         if os.path.islink(path):
             return os.path.realpath(path)
         folder, name = os.path.split(path)
@@ -209,13 +193,11 @@ def _check_names(items: list[WorkItem], settings: FilterSettings) -> None:
             if _FOLDS_NAMES:
                 key = unicodedata.normalize("NFD", key).casefold()
             if key in owners:
-                raise _clash(owners[key], item, target, settings)
+                raise _clash(owners[key], item, target, bool(output_folder(settings)))
             owners[key] = item
 
 
-def _clash(
-    first: WorkItem, second: WorkItem, target: Target, settings: FilterSettings
-) -> UsageError:
+def _clash(first: WorkItem, second: WorkItem, target: Target, to_folder: bool) -> UsageError:
     both, hint = f"{first.input.label} and {second.input.label}", "Give each its own -o."
     if first is second:
         both = "two kernels"
@@ -224,15 +206,13 @@ def _clash(
         return UsageError(f"{first.input.label} is given twice, by name or within a folder")
     elif not target.derived:
         hint = "Give -o a folder/."
-    elif (
-        output_folder(settings) and Path(first.input.name).parent != Path(second.input.name).parent
-    ):
+    elif to_folder and Path(first.input.name).parent != Path(second.input.name).parent:
         hint = "To keep their subfolders, add --relative-to DIR, a folder above them."
     return UsageError(f"{both} would both be written to {target.path or 'stdout'}", hint)
 
 
 def _check_writable(folder: Path, items: list[WorkItem], settings: FilterSettings) -> None:
-    """If no result could be written, that is said once instead of for every input."""
+    """If no result can be written, report that once instead of once for every input."""
     problem = None
     for target in (each for item in items for each in item.targets if not is_done(each, settings)):
         assert target.path is not None
@@ -249,7 +229,7 @@ def _check_writable(folder: Path, items: list[WorkItem], settings: FilterSetting
 
 
 def _identity(path: Path | int | None) -> tuple[int, int | str] | None:
-    """What two names of one file share. Some network drives number every file 0."""
+    """Equal for two names of one file. Some network drives number every file 0."""
     if path is None or not os.path.isfile(path):
         return None
     status = os.stat(path)
@@ -257,18 +237,15 @@ def _identity(path: Path | int | None) -> tuple[int, int | str] | None:
 
 
 def _protect_inputs(items: list[WorkItem], settings: FilterSettings) -> list[WorkItem]:
-    """The tasks, with those that would overwrite an input or a kernel marked as failed."""
+    """The items, with those that would overwrite an input or a kernel marked as failed."""
     kernels = [path for chain in settings.chains for path in chain.files]
     inputs = [item.input.path or _STDIN_DESCRIPTOR for item in items]
     read = {_identity(path) for path in (*kernels, *inputs)} - {None}
     checked = []
     for item in items:
-        if clash := next(
-            (each.path for each in item.targets if _identity(each.path) in read), None
-        ):
-            problem = CnnError(
-                f"{clash} is an input, so it is not overwritten", "Choose another -o."
-            )
+        if clashes := [each.path for each in item.targets if _identity(each.path) in read]:
+            message = f"{clashes[0]} is an input, so it is not overwritten"
+            problem = CnnError(message, "Choose another -o.")
             item = item._replace(input=item.input._replace(problem=problem), data=None)
         checked.append(item)
     return checked
@@ -279,5 +256,5 @@ def is_done(target: Target, settings: FilterSettings) -> bool:
 
 
 def is_stream(target: Target) -> bool:
-    """Whether it is stdout, a device or a pipe, where nothing can be taken back."""
+    """Whether it is stdout, a device or a pipe, where what is written cannot be undone."""
     return target.path is None or is_special(target.path)

@@ -1,4 +1,4 @@
-"""A stage worked by hand: the padded input, then the first windows."""
+"""The text of --explain: a stage's padded input, then the arithmetic of its first windows."""
 
 from collections.abc import Iterator
 from itertools import islice, product
@@ -15,7 +15,7 @@ from cnn_cli.geometry import Axis, Window, format_shape, side
 from cnn_cli.io.matrices.text import aligned
 
 MOST_SIDE, MOST_CHANNELS, MOST_TERMS = 12, 4, 49
-# Every result is worked if there are this few; otherwise only the first ones.
+# Every result is shown if there are this few; otherwise only the first ones.
 ALL_RESULTS, FIRST_RESULTS = 64, 4
 
 
@@ -73,7 +73,7 @@ def _cells(values: np.ndarray) -> list[list[list[str]]]:
 
 
 def _input(padded: PaddedFrame, frame: Frame, dotted: bool = False) -> Iterator[str]:
-    """All of it, read or not. Where padding holds no value it is `dotted`."""
+    """The padded input, including cells that no window reads. `dotted` shows padding as dots."""
     top, bottom, left, right = padding = padded.window.padding
     margins = f", padded by {top} above, {bottom} below, {left} left, {right} right"
     yield f"input {_size(frame)}{margins if any(padding) else ''}:"
@@ -133,7 +133,7 @@ def _total(terms: np.ndarray) -> float:
 
 
 def _products(stage: Convolution, kernel: Kernel, patch: np.ndarray, channel: int) -> list[str]:
-    """One result's working, then the sums that it is made of, if there are several."""
+    """A line of arithmetic for one result, then one for each partial sum if there are several."""
     if kernel.kind == "layer":
         sums = list(map(_sum, patch.transpose(2, 0, 1), kernel.weights[channel]))
     else:

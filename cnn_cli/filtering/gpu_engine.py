@@ -20,7 +20,7 @@ _CHECKS = ("small filter", TunedTaps, (3, 5)), ("large filter", TunedBands, (7, 
 
 
 def gpu_engine(threads: int, notify: Callable[[str], None]) -> Engine:
-    """On the calling thread's card."""
+    """An engine for the GPU that the calling thread has selected."""
     cupy = array_module(gpu=True)
     start = _launcher(cupy, notify)
     tuned = is_approved(cupy, "filter", lambda: all(it.ok for it in examine(cupy, start)), notify)
@@ -35,7 +35,7 @@ def findings(notify: Callable[[str], None]) -> Iterator[Finding]:
 
 
 def examine(xp: Any, start: Start) -> Iterator[Finding]:
-    """Against float64 on the CPU, over several tiles with ragged ends."""
+    """Compare each kernel with float64 on the CPU, over several tiles, some of them partial."""
     rng = np.random.default_rng(0)
     for name, kind, size in _CHECKS:
         weights, window = rng.normal(size=size), Window.over((1, 1), size, (1, 2), 0, (2, 1))

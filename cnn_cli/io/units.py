@@ -14,17 +14,17 @@ import numpy as np
 from cnn_cli.errors import CnnError, UsageError
 
 KINDS = ("8-bit", "whole", "real", "signed")
-"""Each can hold the values of those before it."""
+"""Kinds of values. Each includes the kinds before it."""
 
 _USUAL_WHITES = (1.0, 255.0, 65535.0)
 _OVERSHOOT = 0.25
-"""Resampling overshoots, so values this share past black or white are still on their scale."""
+"""Values may pass black or white by this share and be on the same scale, as after resampling."""
 _STRAY_SHARE, _STRAY_VALUES = 0.01, 4
-"""The highest values that say nothing of a picture's scale: this share, or else one pixel's."""
+"""How many of a picture's highest values are ignored as outliers: 1%, or at least one pixel's."""
 _JUDGED_VALUES, _JUDGED_PICTURES = 65_536, 256
 _USUAL_DIMMEST = 0.25
 _FILLED = 0.3
-"""Training values that stay under this share of white may have nothing to do with it."""
+"""If training values stay under this share of white, that white was probably a wrong guess."""
 _FAR = 8
 """Values this many times brighter or dimmer than any in training are not like them."""
 _LARGEST = float(np.finfo(np.float32).max)
@@ -63,7 +63,7 @@ EIGHT_BIT = PixelRange(0.0, 255.0)
 
 
 class Levels(NamedTuple):
-    """How far the values of one picture, or of several, reach. Stray pixels are left out."""
+    """The range of the values in one picture or in several, without outliers."""
 
     kind: str
     lowest: float
@@ -71,7 +71,7 @@ class Levels(NamedTuple):
     dimmest: float
     bright: float
     brightest: float
-    """The least of the pictures' highest values, one that nine in ten stay within, and the most."""
+    """The minimum, 90th percentile and maximum of the pictures' highest values."""
 
     @property
     def usual_white(self) -> float | None:
@@ -83,11 +83,11 @@ class Levels(NamedTuple):
 
 
 def levels_of(pixels: np.ndarray, name: str = "it") -> Levels:
-    """Of one picture. NaN and infinity are an error that names `name`."""
+    """Measure one picture. NaN and infinity are an error that names `name`."""
     low, high = float(pixels.min()), float(pixels.max())
     _check_finite(low, high, name)
     values = pixels.ravel()
-    # A step that 2 and 3 do not divide meets every colour channel.
+    # A step that neither 2 nor 3 divides samples every colour channel.
     sample = values[:: len(values) // _JUDGED_VALUES // 6 * 6 + 1]
     if np.count_nonzero(sample) < _STRAY_VALUES / _STRAY_SHARE:
         sample = values
@@ -102,7 +102,7 @@ def levels_of(pixels: np.ndarray, name: str = "it") -> Levels:
 
 
 def levels_of_many(images: np.ndarray, name: str = "it", rows: np.ndarray | None = None) -> Levels:
-    """Of the pictures along the first axis, or those `rows`, from the darkest to the brightest."""
+    """Measure a sample, from darkest to brightest, of the pictures or of those in `rows`."""
     highs = images.max(axis=tuple(range(1, images.ndim)))
     _check_finite(float(images.min()) if images.dtype.kind == "f" else 0, float(highs.max()), name)
     rows = np.arange(len(images)) if rows is None else rows
@@ -112,7 +112,7 @@ def levels_of_many(images: np.ndarray, name: str = "it", rows: np.ndarray | None
 
 
 def combined(pictures: Sequence[Levels]) -> Levels:
-    """Neither the dimmest picture nor the brightest decides the scale of the rest."""
+    """The levels of several pictures together. No single dim or bright one decides the scale."""
     shown = [it for it in pictures if it.bright or it.lowest] or pictures
     at = max(min(len(shown) * 9 // 10, len(shown) - 2), len(shown) // 2)
     highs = sorted(it.bright for it in shown)
@@ -164,11 +164,11 @@ class Units(NamedTuple):
     stated: PixelRange | None = None
     """What --pixel-range says of the values to be read."""
     settled: str = ""
-    """NumPy's letters for the types that are in these units whatever they hold, as in training."""
+    """The `dtype.kind` letters of arrays that are taken to be in these units without a check."""
 
     @classmethod
     def measured(cls, levels: Levels, known: PixelRange | None = None) -> "Units":
-        """Those of training data, whose range is the usual one that holds it unless `known`."""
+        """The units of training data. Its range is `known`, or else the usual one that holds it."""
         black, white = known or (0.0, levels.usual_white or 1.0)
         lowest, dimmest, brightest = (
             (it - black) / (white - black)
@@ -182,7 +182,7 @@ class Units(NamedTuple):
         return PixelRange(self.values.black, self.values.black + self.scale)
 
     def range_of(self, pixels: np.ndarray, is_picture: bool = False) -> PixelRange:
-        """For one array, or the pixels of one picture file."""
+        """Black and white for one array, or for the pixels of one picture file."""
         if is_picture and pixels.dtype == np.uint8:
             if self.settled or self._takes_pictures:
                 return EIGHT_BIT
@@ -192,7 +192,7 @@ class Units(NamedTuple):
         return self.range_for(levels_of(pixels), pixels.dtype, is_picture)
 
     def range_for(self, levels: Levels, dtype: np.dtype, is_picture: bool = False) -> PixelRange:
-        """For values of those levels, which are stored as `dtype`."""
+        """Black and white for values that have those levels and are stored as `dtype`."""
         is_eight_bit_file = is_picture and dtype == np.uint8
         if is_eight_bit_file:
             found = EIGHT_BIT if self._takes_pictures else self._if_likely(255, levels)
@@ -211,30 +211,30 @@ class Units(NamedTuple):
         raise self._unknown(levels, is_eight_bit_file)
 
     def _is_other_uint8(self, levels: Levels) -> bool:
-        """Whether these are 8-bit values and the model had none as small, or none as large."""
+        """Whether these are 8-bit values, and the model trained on much larger or smaller ones."""
         if levels.kind != "8-bit" or self.values.kind == "signed":
             return False
         are_alike = self.values.dimmest * self.scale <= 255 and not self.values.black
         return not are_alike or levels.bright > self.scale * (1 + _OVERSHOOT)
 
     def _is_too_bright(self, levels: Levels) -> bool:
-        """A range that was stated, or signed values, leave less reason to suspect other units."""
+        """The margin is wider if the model's range was stated, or its values were signed."""
         trained = self.values
         is_usual = trained.kind != "signed" and not trained.black and self.scale in _USUAL_WHITES
         share = (levels.bright - trained.black) / self.scale
         return share > max(trained.brightest, 1) * (2 if is_usual else _FAR)
 
     def _deeper(self, levels: Levels, is_16_bit_file: bool) -> PixelRange | None:
-        """0-255 or 0-65535, unless the values might as well fill a range such as 12 bits."""
+        """0-255 or 0-65535; None if the values are so dim that they may be, say, 12-bit."""
         if (white := levels.usual_white) is None or white not in _USUAL_WHITES:
             return None
-        # The file's own word is the best there is, for a model that knows no such values.
+        # A 16-bit file is taken at face value, unless the model trained on deep integers itself.
         is_stated = is_16_bit_file and white == 65535 and self.values.kind != "whole"
         is_filled = levels.bright / white >= self._dimmest / 3
         return self._if_likely(white, levels) if is_stated or is_filled else None
 
     def _own_or_unit(self, levels: Levels) -> PixelRange | None:
-        """Floats, for a model of larger values, are dim pictures or else are in 0-1."""
+        """For a model of 0-255 or more, decide whether floats are in 0-1 or are a dim picture."""
         level = levels.bright
         is_dim = 0 < level < self.scale * self._dimmest / _FAR
         is_other_kind = levels.kind in ("real", "signed") and self.values.kind != "real"
@@ -289,7 +289,7 @@ class Units(NamedTuple):
         return np.rint(((shares - low) / (high - low or 1)).clip(0, 1) * 255).astype(np.uint8)
 
     def are_described_by(self, stated: PixelRange) -> bool:
-        """Whether that is the range of training values whose own black and white were a guess."""
+        """Whether `stated` fits the training values better than the range that was guessed."""
         trained = self.values
         if trained.kind == "signed":
             return stated.black < 0

@@ -1,14 +1,13 @@
-"""Labelled pictures: a module a format, and one place that tells them apart."""
+"""Finding labelled pictures. Each format has a module, and this one chooses among them."""
 
 import os
 from dataclasses import replace
 from pathlib import Path
 
 from cnn_cli.data.datasets import table
-from cnn_cli.data.datasets.arrays import SplitArrays, assemble
+from cnn_cli.data.datasets.arrays import SplitArrays, assemble, emnist_upright
 from cnn_cli.data.datasets.cifar import read_cifar_folder
 from cnn_cli.data.datasets.dataset import Dataset, Files, Listing, Split
-from cnn_cli.data.datasets.emnist import upright
 from cnn_cli.data.datasets.file_table import list_table
 from cnn_cli.data.datasets.folders import list_folders
 from cnn_cli.data.datasets.idx import read_idx_folder
@@ -71,7 +70,7 @@ def _find_path(
     if path.is_dir():
         root = read_tree(str(path))
         if len(root.filled) < 2 and (splits := _read_arrays(root)):
-            return assemble(name, upright(splits, notify), for_training)
+            return assemble(name, emnist_upright(splits, notify), for_training)
         return list_folders(name, root, for_training, notify)
     if suffix == ".npz":
         return assemble(name, read_npz(path), for_training)
@@ -79,7 +78,7 @@ def _find_path(
         rows = table.read_table(path)
         if holds_pixels(rows):
             splits = read_pixel_table(rows, label_column, notify)
-            return assemble(name, upright(splits, notify, path.name), for_training)
+            return assemble(name, emnist_upright(splits, notify, path.name), for_training)
         return list_table(path, rows, label_column, for_training, notify)
     raise CnnError("not a kind of data that cnn reads", _REMEDIES.get(suffix, _ACCEPTED))
 

@@ -1,6 +1,7 @@
 """Arrays as people save them, checked and put into the one form that training reads."""
 
 import math
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -12,24 +13,25 @@ from cnn_cli.data.datasets.dataset import SPLITS, Dataset, Split
 from cnn_cli.errors import CnnError
 from cnn_cli.geometry import format_shape
 from cnn_cli.io.units import Units, UnknownUnitsError, levels_of_many
+from cnn_cli.progress import Notify
 
 MAX_PICTURES = 10_000_000
 MAX_BYTES = 32_000_000_000
-"""Of one array, or of a split's CIFAR batches."""
+"""The limit on one array, or on all the CIFAR batches of a split."""
 
 _FEW_CHANNELS = 4
 
 
 class NamedArray(NamedTuple):
-    """An array as it was found, with the name by which its owner knows it."""
+    """An array as it was found, with the name that messages call it by."""
 
     name: str
     array: np.ndarray
 
 
 SplitArrays = dict[str, tuple[NamedArray, NamedArray]]
-"""Images and labels under "train", "validation" or "test". Names may be objects of type str,
-which, unlike NumPy's own strings, do not each take the room of the longest."""
+"""Images and labels under "train", "validation" or "test". Labels may be an object array of str,
+which saves memory: in NumPy's own string type, every label is as long as the longest."""
 
 
 def check_size(name: str, shape: Sequence[int], itemsize: int) -> None:
@@ -45,10 +47,22 @@ def check_size(name: str, shape: Sequence[int], itemsize: int) -> None:
         )
 
 
+def emnist_upright(splits: SplitArrays, notify: Notify, file: str | None = None) -> SplitArrays:
+    """EMNIST's pictures are transposed. Only the name of the array, or of its `file`, shows it."""
+    turned = {
+        split: (x._replace(array=x.array.swapaxes(1, 2)), y)
+        for split, (x, y) in splits.items()
+        if re.match(r"(?i)emnist[-_]", file or x.name) and x.array.ndim > 2
+    }
+    if turned:
+        notify("Turning the pictures upright: files named emnist-* hold them transposed.")
+    return splits | turned
+
+
 def assemble(name: str, arrays: SplitArrays, for_training: bool = True) -> Dataset:
     arrays = {split: arrays[split] for split in SPLITS if split in arrays}
-    images = {split: NamedArray(x.name, _channels_last(x)) for split, (x, _) in arrays.items()}
-    labels = {split: _label_names(y) for split, (_, y) in arrays.items()}
+    images = {split: NamedArray(x.name, _channels_last(*x)) for split, (x, _) in arrays.items()}
+    labels = {split: _label_names(*y) for split, (_, y) in arrays.items()}
     named = {split: (arrays[split][1].name, names) for split, (names, _) in labels.items()}
     classes = choose_classes(named, for_training)
     first = next(iter(images.values()))
@@ -79,8 +93,7 @@ def assemble(name: str, arrays: SplitArrays, for_training: bool = True) -> Datas
     return Dataset(name, classes, train, *held_out, units.scale, "resize", units.values, saved_as)
 
 
-def _channels_last(arrays: NamedArray) -> np.ndarray:
-    name, x = arrays
+def _channels_last(name: str, x: np.ndarray) -> np.ndarray:
     if x.dtype.kind not in "buif":
         raise CnnError(f"{name} holds {x.dtype.name} values, not pixels")
     if not x.size:
@@ -104,7 +117,7 @@ def _channels_last(arrays: NamedArray) -> np.ndarray:
 
 
 def _common_units(train: NamedArray, images: dict[str, NamedArray]) -> Units:
-    """Those of the training pictures, which the other splits must not contradict."""
+    """The units of the training pictures, which the other splits must not contradict."""
     units = Units.measured(levels_of_many(train.array, train.name))
     for name, array in (it for it in images.values() if it is not train):
         levels = levels_of_many(array, name)
@@ -125,9 +138,8 @@ def is_eight_bit(x: np.ndarray) -> bool:
     return bool(x.min() >= 0 and x.max() <= 255 and np.array_equal(x, x.astype(np.uint8)))
 
 
-def _label_names(arrays: NamedArray) -> tuple[list[str], np.ndarray]:
+def _label_names(name: str, y: np.ndarray) -> tuple[list[str], np.ndarray]:
     """The distinct labels as text, and which of them each picture has."""
-    name, y = arrays
     if not y.size:
         raise CnnError(f"{name} is empty")
     if y.ndim == 2 and 1 in y.shape:

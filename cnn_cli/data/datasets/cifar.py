@@ -1,4 +1,4 @@
-"""CIFAR-10 and CIFAR-100 in their binary form: a label or two, then three planes, a record."""
+"""CIFAR-10 and CIFAR-100 in binary form. Each record is one or two labels, then three planes."""
 
 import re
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ import numpy as np
 
 from cnn_cli.data.datasets.arrays import NamedArray, SplitArrays, check_size
 from cnn_cli.errors import CnnError
-from cnn_cli.io.files.contents import contents
+from cnn_cli.io.files.contents import FileOrBytes, contents
 from cnn_cli.io.matrices import text
 
 _SHAPE, _PIXEL_BYTES = (3, 32, 32), 3072
@@ -25,13 +25,14 @@ def read_cifar_folder(folder: Path) -> SplitArrays:
     return read_cifar({path.name: path for path in found if path.is_file()})
 
 
-def read_cifar(files: Mapping[str, Path | bytes]) -> SplitArrays:
+def read_cifar(files: Mapping[str, FileOrBytes]) -> SplitArrays:
     for patterns, label_bytes, names_file, classes in _KINDS:
         splits = {}
         for split, pattern in patterns.items():
             if not (names := sorted(name for name in files if re.fullmatch(pattern, name))):
                 continue
-            size = sum(_size(files[it]) for it in names)
+            batches = [files[it] for it in names]
+            size = sum(len(it) if isinstance(it, bytes) else it.stat().st_size for it in batches)
             check_size(f"the {split} split", (size // (label_bytes + _PIXEL_BYTES), *_SHAPE), 1)
             records = np.concatenate(
                 [_records(files[it], it, label_bytes, classes) for it in names]
@@ -46,11 +47,7 @@ def read_cifar(files: Mapping[str, Path | bytes]) -> SplitArrays:
     return {}
 
 
-def _size(file: Path | bytes) -> int:
-    return len(file) if isinstance(file, bytes) else file.stat().st_size
-
-
-def _records(file: Path | bytes, name: str, label_bytes: int, classes: int) -> np.ndarray:
+def _records(file: FileOrBytes, name: str, label_bytes: int, classes: int) -> np.ndarray:
     data, length = contents(file), label_bytes + _PIXEL_BYTES
     if not data or len(data) % length:
         raise CnnError(f"{name} is cut short, or not a CIFAR batch", "Fetch it again.")
@@ -60,7 +57,7 @@ def _records(file: Path | bytes, name: str, label_bytes: int, classes: int) -> n
     return records
 
 
-def _class_names(file: Path | bytes, name: str, highest: int) -> np.ndarray:
+def _class_names(file: FileOrBytes, name: str, highest: int) -> np.ndarray:
     lines = text.decode(contents(file), name).splitlines()
     names = [line.strip() for line in lines if line.strip()]
     if len(names) <= highest:

@@ -1,4 +1,4 @@
-"""Classes and splits by their names, the same for every form of data."""
+"""The rules for the names of classes and splits, which every form of data shares."""
 
 import math
 import re
@@ -42,7 +42,7 @@ def check_classes(count: int) -> None:
 def choose_classes(
     named: Mapping[str, tuple[str, Collection[str]]], for_training: bool
 ) -> tuple[str, ...]:
-    """Every label in order, given what each split is called and the labels that it has."""
+    """All the labels, sorted. `named` gives each split's name in messages, and its labels."""
     distinct = {label for _, labels in named.values() for label in labels}
     check_classes(len(distinct))
     classes = sorted(distinct, key=_numbers_first)
@@ -71,11 +71,8 @@ def choose_classes(
 def make_listing(
     name: str, splits: Mapping[str, tuple[str, LabelledPaths]], for_training: bool
 ) -> Listing:
-    """From what each split is called and its files."""
-    named = {
-        split: (place, {label for _, label in labelled})
-        for split, (place, labelled) in splits.items()
-    }
+    """`splits` gives each split's name in messages, and its files."""
+    named = {split: (place, {it for _, it in paths}) for split, (place, paths) in splits.items()}
     classes = choose_classes(named, for_training)
     index_of = {label: index for index, label in enumerate(classes)}
 

@@ -19,7 +19,7 @@ _MAYBE_SPLIT = re.compile(r"(sub)?set|usage|datasets?|fold")
 _NO_LABEL = re.compile(r"|NA|N/A|n/a|NaN|nan|<NA>|NULL|\\N|#N/A|#NV|#[A-Z/0]+[!?]")
 """What R, pandas, databases and spreadsheets write for a missing value."""
 _MOST_DECIMALS = 20
-"""A few may be grades, such as 1.5 and 2.5."""
+"""Up to this many decimal labels may be grades, such as 1.5 and 2.5, and not measurements."""
 _MOST_NAMED = 8
 
 
@@ -72,11 +72,10 @@ def undecided(header: Row, columns: Sequence[int]) -> CnnError:
 def read_labels(
     rows: list[Row], header: Row, columns: list[int], chosen: int | None, notify: Notify
 ) -> list[Label | None]:
-    """Each row's, if it has one. `columns` are all but the pictures' own."""
+    """Each row's label, or None. `columns` are those that hold neither pixels nor file names."""
     values = {it: [row.cell(it) for row in rows] for it in columns}
-    split = _split_column(
-        {it: values[it] for it in columns if it != chosen}, header, chosen, notify
-    )
+    others = {it: values[it] for it in columns if it != chosen}
+    split = _split_column(others, header, chosen, notify)
     if chosen is None:
         chosen = _label_column({it: values[it] for it in columns if it != split}, header)
     elif chosen not in columns:
@@ -86,8 +85,7 @@ def read_labels(
         raise CnnError("its column of labels is empty", "Fill it in.")
     labels: list[Label | None] = []
     for row, cell in zip(rows, values[chosen], strict=True):
-        if "\n" in cell:
-            raise CnnError(f"line {row.line} has a quote that is not closed")
+        row.check_closed(cell)
         labels.append(Label(_split(row, split), names[cell]) if cell in names else None)
     _refuse_measurements(set(names.values()), len(labels), listed(header, [chosen]))
     _report_spellings(set(names.values()), notify)
@@ -130,14 +128,14 @@ def _split(row: Row, column: int | None) -> str:
 
 
 def _label_column(values: dict[int, list[str]], header: Row) -> int:
-    """One that is headed as such, or else the only one that could hold labels."""
+    """The column with a heading such as `label`, or else the only one that could hold labels."""
     keys = {it: heading_key(header.cell(it)) for it in values}
     filled = [it for it in values if any(values[it])]
     headed = [it for it in keys if _LABEL.fullmatch(keys[it])]
     columns = (
         [it for it in filled if keys[it] == "label"]
         or [it for it in headed if it in filled]
-        # An empty column of labels must not hand its job to another.
+        # If the column of labels is empty, that is an error; no other column takes its place.
         or headed
         or [it for it in filled if not _cannot_be_labels(header.cell(it), values[it])]
         or filled
@@ -154,7 +152,7 @@ def _label_column(values: dict[int, list[str]], header: Row) -> int:
 
 
 def _cannot_be_labels(heading: str, cells: list[str]) -> bool:
-    """Row numbers, ids and notes. Measurements also differ in each row, but may be meant."""
+    """True of row numbers, ids and notes. Other numbers that never repeat may still be labels."""
     if _NOTES.fullmatch(heading_key(heading)):
         return True
     if len(set(cells)) < len(cells):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, cast
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from cnn_cli.io.units import Levels, TrainingValues, levels_of_many
 from cnn_cli.tasks.metrics import Pictures
 from cnn_cli.tasks.task import Classification, Task
 
+T = TypeVar("T")
 SPLITS = ("train", "validation", "test")
 UNSURE = "_unsure"
 """Where sorting puts the pictures that it gives no label."""
@@ -28,7 +29,7 @@ class Split:
     targets: np.ndarray
     """In the form that the data set's task gives them."""
     digests: np.ndarray
-    """Uint64, of the pictures' pixels before any resizing."""
+    """Uint64 hashes of the pictures' pixels before any resizing."""
     files: np.ndarray | None = None
     """The paths, as objects of type str, if the pictures came from files."""
     file_digests: np.ndarray | None = None
@@ -52,7 +53,7 @@ class Split:
         return Split(self.images, *picked)
 
     def stored_digests(self) -> np.ndarray:
-        """Of each file's bytes, or each array's as it is held, which is how format 1 knew them."""
+        """The digests that format 1 stored: of each file's bytes, or of each array unchanged."""
         if self.file_digests is not None:
             return self.file_digests[:, 1]
         return np.fromiter((digest(self.images[row]) for row in self.rows), np.uint64, len(self))
@@ -67,23 +68,28 @@ class Split:
         return np.column_stack([self.fingerprinted(), self.stored_digests()])
 
 
-@dataclass(frozen=True)
-class Dataset:
+@dataclass(frozen=True, eq=False)
+class _Splits(Generic[T]):
     name: str
     labels: tuple[str, ...]
-    train: Split
-    validation: Split | None
-    test: Split | None
+    train: T
+    """Empty only if the data was not found for training."""
+    validation: T | None
+    test: T | None
+
+    @property
+    def task(self) -> Task:
+        return Classification(self.labels)
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset(_Splits[Split]):
     scale: float
     """What to divide the stored pixels by to reach 0-1."""
     framing: str
     values: TrainingValues = TrainingValues()  # noqa: RUF009
     saved_as: str = "uint8"
     """The arrays' type before they were made uint8 or float32."""
-
-    @property
-    def task(self) -> Task:
-        return Classification(self.labels)
 
     @property
     def splits(self) -> list[Split]:
@@ -96,7 +102,7 @@ class Dataset:
         return replace(self, train=cast(Split, train), validation=validation, test=test)
 
     def levels(self, split: Split) -> Levels:
-        """Of a split of arrays, as they were saved."""
+        """The levels of a split that came from arrays, for the type that those were saved in."""
         levels = levels_of_many(split.images, rows=split.rows)
         is_narrowed = levels.kind == "8-bit" and self.saved_as != "uint8"
         return levels._replace(kind="whole") if is_narrowed else levels
@@ -107,17 +113,5 @@ class Files(NamedTuple):
     targets: np.ndarray
 
 
-@dataclass(frozen=True, eq=False)
-class Listing:
+class Listing(_Splits[Files]):
     """Labelled picture files, none of them read yet."""
-
-    name: str
-    labels: tuple[str, ...]
-    train: Files
-    """Empty only if the data was not found for training; so is a Dataset's."""
-    validation: Files | None
-    test: Files | None
-
-    @property
-    def task(self) -> Task:
-        return Classification(self.labels)

@@ -17,9 +17,9 @@ from cnn_cli.progress import Notify
 MAX_COLUMNS = 1_000
 
 _MOST_COLUMNS = 20
-"""File names are sought in only so many."""
+"""File names are looked for only in the first columns, up to this many."""
 _FILE_HEADINGS = "file", r"(image|img|photo|picture|file|path)+(name|id)?|name", "id"
-"""Patterns, the surest first."""
+"""Patterns for the heading of the column of files, the most reliable first."""
 
 
 def list_table(
@@ -60,8 +60,7 @@ def list_table(
 
 
 def _check_row(row: Row, header: Row, column: int, separator: str) -> None:
-    if "\n" in row.cell(column):
-        raise CnnError(f"line {row.line} has a quote that is not closed")
+    row.check_closed(row.cell(column))
     if header.cells and len(row.cells) > len(header.cells):
         raise CnnError(
             f"line {row.line} has {len(row.cells)} cells, but the header has {len(header.cells)}",
@@ -70,10 +69,8 @@ def _check_row(row: Row, header: Row, column: int, separator: str) -> None:
     try:
         os.fsencode(row.cell(column))
     except UnicodeEncodeError as error:
-        raise CnnError(
-            f"line {row.line} names a file that {error.encoding} cannot spell",
-            "Use a UTF-8 locale.",
-        ) from error
+        message = f"line {row.line} names a file that {error.encoding} cannot spell"
+        raise CnnError(message, "Use a UTF-8 locale.") from error
 
 
 def _naming_files(rows: list[Row], finder: Finder) -> list[int]:
@@ -101,7 +98,7 @@ def _naming_files(rows: list[Row], finder: Finder) -> list[int]:
             f"the pictures that it names, such as {example}, are not there",
             "Write their paths from the CSV's own folder.",
         )
-    # In a sample, the numbers of many classes differ as often as ids do.
+    # Distinct values are counted in all rows: in a sample, class numbers can look as unique as ids.
     counts = {
         it: count / len(columns[it]) * len({row.cell(it) for row in rows})
         for it, count in found.items()
@@ -111,24 +108,19 @@ def _naming_files(rows: list[Row], finder: Finder) -> list[int]:
 
 
 def _file_column(columns: list[int], header: Row, rows: list[Row]) -> int:
-    """Row numbers can name files too, and so can a column of masks."""
+    """Choose among columns that all name files, as row numbers or a column of masks may."""
     for pattern in _FILE_HEADINGS:
         if headed := [it for it in columns if re.fullmatch(pattern, heading_key(header.cell(it)))]:
             columns = headed
             break
-    # A name beside its own path is no rival.
+    # If the others only repeat the end of one column's paths, that column is used.
     longest = max(columns, key=lambda it: len(rows[0].cell(it)))
-    if all(
-        row.cell(it) in _tails(row.cell(longest)) for it in {*columns} - {longest} for row in rows
-    ):
+    pairs = ((row.cell(it), row.cell(longest)) for it in {*columns} - {longest} for row in rows)
+    if all(name in (path, re.split(r"[/\\]", path)[-1]) for name, path in pairs):
         return longest
     raise CnnError(
         f"any of {listed(header, columns)} could name the pictures", "Head the right one 'file'."
     )
-
-
-def _tails(path: str) -> tuple[str, str]:
-    return path, re.split(r"[/\\]", path)[-1]
 
 
 def _take_header(rows: list[Row], columns: list[int], finder: Finder) -> tuple[Row, list[Row]]:
@@ -138,7 +130,7 @@ def _take_header(rows: list[Row], columns: list[int], finder: Finder) -> tuple[R
         for at, row in enumerate(rows)
         if any(names_picture(row.cell(it)) or finder.has(row.cell(it)) for it in columns)
     )
-    # A row whose file is missing shares its label with others, as a header does not.
+    # A row above that shares a value with those below is no header: its file is just missing.
     values = {(at, cell) for row in rows[start:] for at, cell in enumerate(row.cells) if cell}
     repeated = {tuple(row.cells) for row in rows[start:]}
     while start and tuple((above := rows[start - 1]).cells) not in repeated:

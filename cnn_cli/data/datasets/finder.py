@@ -1,4 +1,4 @@
-"""Files by the names that people write for them in a table."""
+"""Finding the files that a table names, however loosely it spells them."""
 
 import filecmp
 import os
@@ -21,6 +21,7 @@ _MOST_FOLDERS = 1_000
 _MOST_COMPARED = 10
 _WHOLE = re.compile(r"([0-9]+)(\.0+)?")
 _OTHER_SPLIT, _ANY, _OWN, _HOME = range(4)
+"""How well a folder suits the rows, from another split's folder up to the table's own."""
 
 
 def names_picture(cell: str) -> bool:
@@ -43,7 +44,7 @@ class Finder:
     def locate(self, names: Sequence[str], split: str | None, table: str) -> list[str]:
         """Each name's file, or where it would be. They may lie in several folders.
 
-        `split` is the one that the rows are known to be of, and `table` is the table's name.
+        `split` is the rows' split, if that is known, and `table` is the table's name.
         """
         at_home = list(takewhile(bool, (self._find_in(self._home, name) for name in names)))
         if len(at_home) == len(names):
@@ -54,7 +55,7 @@ class Finder:
             for folder, path in self._places(name):
                 found[folder][name] = path
         fit = {folder: self._fit(folder, split, table) for folder in found}
-        # A test picture must not stand in for a missing training picture of its number.
+        # If train/7.png is missing, test/7.png must not be used in its place.
         if split and _OWN in fit.values():
             fit = {folder: each for folder, each in fit.items() if each != _OTHER_SPLIT}
         most = max((len(found[it]) for it in fit), default=0)
@@ -86,16 +87,16 @@ class Finder:
         return _OTHER_SPLIT if splits else _ANY
 
     def _places(self, name: str) -> Iterator[tuple[str, str]]:
-        """Each folder that a name leads from to a picture, and that picture."""
+        """Each folder in which the name is a picture, and that picture's path."""
         start = unguarded(name).replace("\\", "/").removeprefix("./").partition("/")[0]
-        # No listing shows the root, a hidden folder or the way up.
+        # A name that starts with /, .. or a hidden folder appears in no listing.
         unlisted = [self._home, self._above] if start[:1] == "." else [self._home]
         folders = self._holders.get(_key(start), unlisted)
         return ((it, path) for it in folders if (path := self._find_in(it, name)))
 
     @cached_property
     def _holders(self) -> dict[str, list[str]]:
-        """For each name, the folders that have an entry of it."""
+        """For each name, the folders that contain it."""
         inner = self._folders(self._home, 1)[:_MOST_FOLDERS]
         deeper = (folder for each in inner for folder in self._folders(each, 2))
         holders = defaultdict(list)

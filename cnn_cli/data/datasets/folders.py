@@ -1,4 +1,4 @@
-"""Pictures in a folder a class, alone or under a folder a split."""
+"""Pictures with a folder for each class. Those may be inside a folder for each split."""
 
 import os
 from collections import Counter
@@ -47,17 +47,16 @@ def list_folders(name: str, root: Folder, for_training: bool, notify: Notify) ->
 
 
 def _is_wrapper(folder: Folder) -> bool:
-    """Whether it only holds another folder, as unpacking leaves it, and no class yet to fill."""
-    if len(folder.filled) != 1 or any(
-        not (it.others or it.folders or it.count) for it in folder.folders
-    ):
+    """Whether it merely holds another folder, as after unpacking. An empty folder is a class."""
+    has_empty = any(not (it.others or it.folders or it.count) for it in folder.folders)
+    if has_empty or len(folder.filled) != 1:
         return False
     inner = folder.filled[0]
     return len(inner.filled) > bool(inner.pictures)
 
 
 def _split_folders(top: Folder, notify: Notify) -> dict[str, Folder]:
-    """Each split's folder in order, or nothing if the folders are classes. A train may be one."""
+    """Each split's folder, in order. Empty if the folders are classes, as `train` may be."""
     called = {
         split: [it for it in top.filled if split_called(it.name) == split] for split in SPLITS
     }

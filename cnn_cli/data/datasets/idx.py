@@ -10,7 +10,7 @@ from isal import igzip, isal_zlib
 
 from cnn_cli.data.datasets.arrays import NamedArray, SplitArrays, check_size
 from cnn_cli.errors import CnnError
-from cnn_cli.io.files.contents import PIECE_BYTES
+from cnn_cli.io.files.contents import PIECE_BYTES, contents
 
 _NAME = re.compile(
     r"(?!\.)(?P<set>.*?)(?P<split>train|t10k|test|val)[a-z]*[-_.](?P<role>image|label)s?"
@@ -58,9 +58,8 @@ def _find(folder: Path) -> dict[tuple[str, str], Path]:
 
 
 def read_idx(path: Path) -> NamedArray:
-    # Browsers unpack a download and leave its name, so the name does not tell.
-    with path.open("rb") as stream:
-        packed = stream.read(2) == _GZIP_MAGIC
+    # A browser may unpack a download and keep .gz in its name.
+    packed = contents(path, 2) == _GZIP_MAGIC
     try:
         with igzip.open(path) if packed else path.open("rb") as source:
             zero, code, rank = struct.unpack(">HBB", source.read(4))

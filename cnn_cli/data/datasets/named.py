@@ -22,7 +22,7 @@ class Download(NamedTuple):
     checksums: Mapping[str, str]
     """The published checksum of each file."""
     classes: tuple[str, ...] = ()
-    """Names for IDX files' numbers."""
+    """The class names for the label numbers in IDX files."""
 
 
 _IDX = {
@@ -75,7 +75,9 @@ def read_named(name: str, notify: Notify) -> SplitArrays:
     folder = cache_root() / "datasets" / name
     _download(source, folder, notify)
     if len(source.checksums) == 1:
-        return _read_archive(folder / next(iter(source.checksums)))
+        with tarfile.open(folder / next(iter(source.checksums))) as archive:
+            streams = ((Path(it.name).name, archive.extractfile(it)) for it in archive)
+            return read_cifar({file: stream.read() for file, stream in streams if stream})
     splits = {}
     for split, files in _IDX.items():
         images, labels = (read_idx(folder / file) for file in files)
@@ -83,12 +85,6 @@ def read_named(name: str, notify: Notify) -> SplitArrays:
             labels = NamedArray(labels.name, np.array(source.classes)[labels.array])
         splits[split] = images, labels
     return splits
-
-
-def _read_archive(path: Path) -> SplitArrays:
-    with tarfile.open(path) as archive:
-        streams = ((member.name, archive.extractfile(member)) for member in archive)
-        return read_cifar({Path(name).name: stream.read() for name, stream in streams if stream})
 
 
 def _download(source: Download, folder: Path, notify: Notify) -> None:

@@ -73,5 +73,5 @@ def _read(archive: ZipFile, name: str) -> NamedArray:
         raise
     except MemoryError as error:
         raise CnnError(f"{name} is damaged, or too large for this machine's memory") from error
-    except Exception as error:  # So does damage to a header, which is Python source.
+    except Exception as error:  # A damaged header, which is Python source, raises many types.
         raise CnnError(f"{name} is cut short or damaged") from error

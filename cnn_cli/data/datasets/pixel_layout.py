@@ -21,7 +21,7 @@ from cnn_cli.progress import Notify
 
 _FEWEST_PIXELS = 9
 _MOST_ATTRIBUTES = 63
-"""Columns. A narrower table may be of files and what is known about them."""
+"""A table of up to this many columns may list files and their attributes, and not pixels."""
 _JUDGED_ROWS = 500
 TO_SPACES = str.maketrans("[](),;\n", " " * 7)
 
@@ -36,7 +36,7 @@ class PixelLayout(NamedTuple):
     size: int
     """How many values a picture has."""
     label: int | None
-    """None leaves it to the headings."""
+    """The column of labels, or None to choose it by the headings."""
 
 
 def holds_pixels(table: Table) -> bool:
@@ -69,7 +69,7 @@ def find_layout(table: Table, label_column: str | None, notify: Notify) -> Pixel
     packed = _packed(row)
     header = above if len(above.cells) >= max(len(row.cells) - 1, 2) else NO_HEADER
     first, width = row.line - 1, max(len(row.cells), len(header.cells))
-    # A faulty first row must not pass for a title or a header.
+    # A faulty first row of pixels must not be skipped as a title or a header.
     for each in sample[:start]:
         cells = each.cells if packed is None else _unpacked(" ".join(each.cells))
         if 2 * _count_numbers(cells) > max(len(cells), 3) and not _is_header(each):
@@ -89,7 +89,7 @@ def find_layout(table: Table, label_column: str | None, notify: Notify) -> Pixel
 
 
 def _numbered_columns(header: Row, width: int) -> range:
-    """Those headed pixel0, pixel1 and so on, if they make a picture and leave a column over."""
+    """The columns headed pixel0, pixel1 and so on, if they make a picture and there are others."""
     start = 0
     for stem, group in groupby(re.sub(r"\d+", "0", cell) for cell in header.cells):
         count = len(list(group))
@@ -108,7 +108,12 @@ def _beside_label(
     """The pixels' columns and the label's, which is at one end."""
     first, last = _index_columns(rows, header.cells), len(rows[0].cells) - 1
     if not square_side(last - first):
-        raise _wrong_width(last + 1 - first)
+        if square_side(width := last + 1 - first):
+            raise CnnError(f"its {width:,} columns are a picture's pixels, so it has no labels")
+        raise CnnError(
+            f"its {width:,} columns are not a label and the pixels of a square picture",
+            "Remove other columns, or save an .npz, which has a shape.",
+        )
     headed = [it for it in range(first, last + 1) if is_label_heading(header.cell(it))]
     if label is None and len(headed) == 1:
         label = headed[0]
@@ -172,27 +177,18 @@ def _index_columns(rows: list[Row], headings: list[str]) -> int:
 
 
 def square_side(count: int) -> int:
-    """That of a grey or colour square of so many values, or 0."""
+    """The side of a square grey or colour picture with that many values; 0 if there is none."""
     return next((s for n in (1, 3) if n * (s := math.isqrt(max(count, 0) // n)) ** 2 == count), 0)
 
 
-def _wrong_width(width: int) -> CnnError:
-    if square_side(width):
-        return CnnError(f"its {width:,} columns are a picture's pixels, so it has no labels")
-    return CnnError(
-        f"its {width:,} columns are not a label and the pixels of a square picture",
-        "Remove other columns, or save an .npz, which has a shape.",
-    )
-
-
 def _label_end(table: Table, start: int, first: int, last: int) -> int | None:
-    """The end that is less like the pixel beside it, or None if the values do not tell."""
+    """Whichever of the two end columns is less like its neighbour; None if that is unclear."""
     lines = table.lines[start:]
     sample = Random(0).sample(lines, min(len(lines), _JUDGED_ROWS))
     rows = list(Table(sample, table.separator).rows())
 
     def like_pixels(column: int, beside: int) -> tuple[bool, ...]:
-        """The surest signs come first."""
+        """Signs that the column holds pixels, the most reliable first."""
         cells, neighbours = ([row.cell(it) for row in rows] for it in (column, beside))
         as_neighbour = sum(a == b for a, b in zip(cells, neighbours, strict=True))
         fewer, more = sorted(len(set(it)) for it in (cells, neighbours))

@@ -1,4 +1,4 @@
-"""A CSV of a label and a picture's pixels a row."""
+"""A CSV in which each row has a label and the pixels of one picture."""
 
 import re
 from collections import defaultdict
@@ -8,9 +8,7 @@ from string import digits
 import numpy as np
 
 from cnn_cli.data.datasets.arrays import NamedArray, SplitArrays, is_eight_bit
-from cnn_cli.data.datasets.columns import (
-    read_labels,
-)
+from cnn_cli.data.datasets.columns import read_labels
 from cnn_cli.data.datasets.pixel_layout import TO_SPACES, PixelLayout, find_layout, square_side
 from cnn_cli.data.datasets.table import Row, Table
 from cnn_cli.errors import CnnError
@@ -18,6 +16,8 @@ from cnn_cli.io.matrices import text
 from cnn_cli.progress import Notify, Progress
 
 _BLOCK_VALUES = 400_000
+_Block = tuple[list[Row], np.ndarray]
+"""Rows without their pixels, and an array of those pixels."""
 
 
 def read_pixel_table(table: Table, label_column: str | None, notify: Notify) -> SplitArrays:
@@ -40,44 +40,35 @@ def read_pixel_table(table: Table, label_column: str | None, notify: Notify) -> 
     chosen = None if layout.label is None else others.index(layout.label)
     labels = read_labels(rows, Row(header.line, titles), [*range(len(others))], chosen, notify)
     members, names = defaultdict(list), np.empty(len(rows), object)
-    for at, label in enumerate(labels):
-        # It cannot be told from a row that lacks a pixel.
+    for index, label in enumerate(labels):
+        # The row is not skipped, because it may lack a pixel instead.
         if label is None:
-            raise CnnError(f"line {rows[at].line} has no label", "Fill it in, or delete the row.")
-        members[label.split].append(at)
-        names[at] = label.name
-    if len(members) == 1:
-        return {
-            split: (NamedArray("the file", images), NamedArray("the file", names))
-            for split in members
-        }
-    return {
-        split: (
-            NamedArray(f"its {split} split", images[at]),
-            NamedArray(f"its {split} split", names[at]),
-        )
-        for split, at in members.items()
-    }
+            raise CnnError(
+                f"line {rows[index].line} has no label", "Fill it in, or delete the row."
+            )
+        members[label.split].append(index)
+        names[index] = label.name
+    splits = {}
+    for split, at in members.items():
+        # A slice does not copy the pictures.
+        name, picks = (f"its {split} split", at) if len(members) > 1 else ("the file", slice(None))
+        splits[split] = NamedArray(name, images[picks]), NamedArray(name, names[picks])
+    return splits
 
 
 def _order(headings: list[str], count: int) -> np.ndarray | slice:
     """Columns sorted by name go pixel1, pixel10, pixel100, which would scramble the picture."""
     stems = {heading.rstrip(digits) for heading in headings}
     numbers = [heading[len(heading.rstrip(digits)) :] for heading in headings]
-    if (
-        len(stems) != 1
-        or len(numbers) != count
-        or not all(0 < len(number) < 9 for number in numbers)
-    ):
+    are_numbered = len(numbers) == count and all(0 < len(number) < 9 for number in numbers)
+    if len(stems) != 1 or not are_numbered:
         return slice(None)
     places = np.array(numbers, int)
     return slice(None) if (np.diff(places) >= 0).all() else places.argsort(kind="stable")
 
 
-def _read_columns(
-    table: Table, start: int, stop: int, layout: PixelLayout
-) -> tuple[list[Row], np.ndarray]:
-    """The rows in a range of lines, without their pixels; and those."""
+def _read_columns(table: Table, start: int, stop: int, layout: PixelLayout) -> _Block:
+    """Read a range of lines in which each pixel has a column."""
     columns, width, ends = layout.pixels, layout.width, table.separator + " "
     numbered = enumerate(table.lines[start:stop], start + 1)
     lines = {number: line for number, it in numbered if (line := it.rstrip(ends))}
@@ -87,7 +78,7 @@ def _read_columns(
         ("pixels", kind, (len(columns),)),
         ("after", object, (width - columns.stop,)),
     ]
-    # NumPy's parser is many times faster; what it refuses is read again, to allow it or name it.
+    # NumPy's parser is many times faster. If it fails, ours reads the lines or names the fault.
     with suppress(ValueError):
         if texts := list(lines.values()):
             parsed = np.loadtxt(texts, fields, None, table.separator, quotechar='"', ndmin=1)
@@ -100,10 +91,8 @@ def _read_columns(
     return [_without_pixels(row, columns) for row in rows], _floats(values)
 
 
-def _read_cells(
-    table: Table, start: int, stop: int, layout: PixelLayout
-) -> tuple[list[Row], np.ndarray]:
-    """The same, where one cell holds a picture."""
+def _read_cells(table: Table, start: int, stop: int, layout: PixelLayout) -> _Block:
+    """Read a range of lines in which one cell holds a whole picture."""
     rows, column = _checked_rows(table, start, stop, layout), layout.pixels.start
     bare = [_without_pixels(row, layout.pixels) for row in rows]
     cells = [row.cells[column].translate(TO_SPACES) for row in rows]
@@ -122,11 +111,10 @@ def _read_cells(
 
 
 def _checked_rows(table: Table, start: int, stop: int, layout: PixelLayout) -> list[Row]:
-    """Tables that were joined repeat their header."""
+    """The rows in a range of lines, without the repeated headers that joined tables have."""
     rows = [row for row in table.rows(start, stop) if row.cells != layout.header.cells]
     for row in rows:
-        if any("\n" in cell for cell in (row.cells[0], row.cells[-1])):
-            raise CnnError(f"line {row.line} has a quote that is not closed")
+        row.check_closed(row.cells[0] + row.cells[-1])
         if not layout.pixels.stop <= len(row.cells) <= layout.width:
             raise CnnError(f"line {row.line} has {len(row.cells):,} values, not {layout.width:,}")
     return rows
@@ -137,7 +125,7 @@ def _without_pixels(row: Row, columns: range) -> Row:
 
 
 def _floats(values: list[list[float]]) -> np.ndarray:
-    # What is too large becomes infinite, and is refused as that.
+    # A value that is too large becomes infinity, which is refused later.
     with np.errstate(over="ignore"):
         return np.array(values, np.float32)
 
@@ -160,6 +148,6 @@ def _as_pictures(rows: np.ndarray) -> np.ndarray:
         sample = images[:: len(images) // 200 + 1].astype(np.float32)
         return sum(np.abs(np.diff(sample, axis=axis)).mean() for axis in (1, 2))
 
-    # Colours come a pixel at a time or a plane at a time, and the wrong reading scrambles them.
+    # Colours may be interleaved or in planes. The right reading gives the smoother pictures.
     planar = rows.reshape(-1, 3, side, side).transpose(0, 2, 3, 1)
     return min(rows.reshape(-1, side, side, 3), planar, key=roughness)

@@ -27,6 +27,11 @@ class Row(NamedTuple):
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
 
+    def check_closed(self, cell: str) -> None:
+        """A quote that is not closed takes the following lines into its cell."""
+        if "\n" in cell:
+            raise CnnError(f"line {self.line} has a quote that is not closed")
+
 
 NO_HEADER = Row(0, [])
 
@@ -36,7 +41,7 @@ class Table(NamedTuple):
     separator: str
 
     def rows(self, start: int = 0, stop: int | None = None) -> Iterator[Row]:
-        """Those in a range of lines that are not blank."""
+        """The rows in a range of lines, without blank ones."""
         lines = (f"{line}\n" for line in self.lines[start:stop])
         reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=False)
         line = start + 1
@@ -49,9 +54,8 @@ class Table(NamedTuple):
                     yield Row(line, cells)
                 line = start + reader.line_num + 1
         except csv.Error as error:
-            raise CnnError(
-                f"line {line} cannot be read ({error})", "Is a quote left open?"
-            ) from error
+            message = f"line {line} cannot be read ({error})"
+            raise CnnError(message, "Is a quote left open?") from error
 
 
 def read_table(path: Path) -> Table:
@@ -87,5 +91,5 @@ def _agreement(lines: Iterable[str], separator: str) -> int:
 
 
 def unguarded(cell: str) -> str:
-    """Without the apostrophe that keeps a spreadsheet from running it, as in `predict --csv`."""
+    """Remove the apostrophe that `predict --csv` adds so that a cell is not run as a formula."""
     return cell[1:] if re.match(r"'\s*[=+@-]", cell) else cell

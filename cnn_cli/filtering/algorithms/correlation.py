@@ -1,6 +1,7 @@
 """Ways to cross-correlate a padded strip, each written once for NumPy and CuPy.
 
-Each has a `cost` for an output value, in passes over a float32 strip that is in the cache.
+A tap is one position in the kernel. Each algorithm estimates its `cost` for one output value, where
+1 is a single NumPy pass over a float32 strip that is in the cache.
 """
 
 from collections.abc import Iterable
@@ -23,7 +24,7 @@ class Algorithm:
     cost: float
     least_rows = 1
     planar = False
-    """Whether it is quicker when each channel lies apart in memory."""
+    """Whether it is faster when each channel is contiguous in memory."""
 
     def __call__(self, xp: Any, block: Array) -> Array:
         raise NotImplementedError
@@ -38,7 +39,7 @@ class Taps(Algorithm):
 
     @cached_property
     def _terms(self) -> list[tuple[int, int, float]]:
-        """Ones come last, since the first term takes a pass of its own whatever its weight."""
+        """Weights of 1 and -1 come last: they save a multiplication, except in the first term."""
         terms = [(y, x, float(self.weights[y, x])) for y, x in np.argwhere(self.weights).tolist()]
         return sorted(terms, key=lambda term: abs(term[2]) == 1)
 
@@ -49,7 +50,7 @@ class Taps(Algorithm):
             return _weighted_sum(
                 xp, ((tap(block, self.window, y, x), w) for y, x, w in self._terms)
             )
-        # As one long row, a tap is one unbroken pass. The sums that straddle two rows are left out.
+        # Flattened, each tap is one contiguous pass. The sums that straddle two rows are dropped.
         _, width, channels = block.shape
         line, (down, across) = block.reshape(-1), self.window.dilation
         starts = [(y * down * width + x * across) * channels for y, x, _ in self._terms]
@@ -61,7 +62,7 @@ class Taps(Algorithm):
 
 
 class RowProducts(Algorithm):
-    """A dot product for each row of weights, for long strides, where a tap's pass is too short."""
+    """A dot product for each row of weights. It suits long strides, which leave few outputs."""
 
     planar = True
 
@@ -123,7 +124,7 @@ class Bands(Algorithm):
         height, width, channels = block.shape
         total: Array = None
         for term in range(len(self.factors)):
-            # Each pass runs down its input and turns it, so the second runs along the rows.
+            # Each pass filters the columns and transposes, so the second one filters the rows.
             turned = self._down(xp, block.reshape(height, -1), term, 0)
             planes = self._down(xp, turned.reshape(width, -1), term, 1)
             total = planes if total is None else xp.add(total, planes, out=total)
@@ -155,7 +156,7 @@ class Products(Algorithm):
     def __call__(self, xp: Any, block: Array) -> Array:
         matrices = xp.asarray(np.ascontiguousarray(self.matrices, block.dtype))
         height, width, channels = tap(block, self.window, 0, 0).shape
-        # Taps of few channels are set side by side, since a product over three values is slow.
+        # With few channels, several taps share a product, since one over three values is slow.
         places, at_once = list(np.ndindex(self.window.size)), max(32 // channels, 1)
         matrices = matrices.reshape(len(places), channels, -1)
         total = xp.zeros((height * width, matrices.shape[2]), block.dtype)

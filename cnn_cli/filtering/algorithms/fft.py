@@ -1,4 +1,4 @@
-"""Dense kernels as products of spectra."""
+"""Cross-correlating with large dense kernels by Fourier transforms."""
 
 from math import prod
 from typing import Any
@@ -15,7 +15,7 @@ _CACHED_VALUES = 300_000
 
 
 class ColumnSpectra(Algorithm):
-    """Transforms only the columns, after which each frequency needs one row of weights.
+    """Transforms only the columns. Each frequency is then a 1-D correlation along the rows.
 
     Every step is a matrix product, which on short columns beats an FFT.
     """
@@ -34,7 +34,7 @@ class ColumnSpectra(Algorithm):
         each_row = (length + 2 * self._parts * self._tile) * across.stride + self.least_rows
         work = length * each_row / self.least_rows
         self.cost = work / MULTIPLY_ADDS_A_PASS + (3 * self._parts + 4) * across.stride
-        self._matrices: dict[tuple[int, np.dtype], tuple[Array, Array, Array]] = {}
+        self._matrices: dict[tuple[int, np.dtype], list[Array]] = {}
 
     def __call__(self, xp: Any, block: Array) -> Array:
         (height, width, channels), (down, across) = block.shape, self.window
@@ -52,9 +52,8 @@ class ColumnSpectra(Algorithm):
         for top in range(0, count, step):
             rows = result[top : top + step]
             band = lines[top * down.stride :][: down.reach(len(rows))]
-            at_once = (
-                max(_CACHED_VALUES // (len(band) * self._input_tile), 16) if xp is np else tiles
-            )
+            cached = max(_CACHED_VALUES // (len(band) * self._input_tile), 16)
+            at_once = cached if xp is np else tiles
             for first in range(0, tiles, at_once):
                 part = rows[:, first * self._tile :][:, : at_once * self._tile]
                 read = (at_once + self._parts - 1) * self._input_tile
@@ -64,10 +63,8 @@ class ColumnSpectra(Algorithm):
 
     def _correlate(self, xp: Any, lines: Array, result: Array) -> None:
         if (key := (len(lines), lines.dtype)) not in self._matrices:
-            made = (
-                xp.asarray(np.ascontiguousarray(m, lines.dtype)) for m in self._make(len(lines))
-            )
-            self._matrices[key] = next(made), next(made), next(made)
+            made = self._make(len(lines))
+            self._matrices[key] = [xp.asarray(np.ascontiguousarray(m, lines.dtype)) for m in made]
         forward, weights, backward = self._matrices[key]
         tile, frequencies = self._tile, len(forward) // 2
         tiles = result.shape[1] // tile
@@ -84,7 +81,7 @@ class ColumnSpectra(Algorithm):
         xp.matmul(backward, total.reshape(tiles, -1, tile), out=places)
 
     def _make(self, length: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The transform, each part's weights and the way back, with complex numbers as pairs."""
+        """The transform, each part's weights and the inverse. A complex number is two reals."""
         down, across = self.window
         waves = np.fft.rfft(np.eye(length), axis=0)
         forward = np.stack([waves.real, waves.imag], axis=1).reshape(-1, length)
@@ -127,7 +124,8 @@ class Fourier(Algorithm):
             spread[:: down.dilation, :: across.dilation] = self.weights
             spectra = xp.fft.rfft2(self._phases(xp, xp.asarray(spread), shape, np.float64)).conj()
             spectra = spectra.astype(np.result_type(real, np.complex64))
-            self._spectra = _with_newest(self._spectra, shape, spectra)
+            # Only the newest are kept: one picture's strips have few shapes, but a batch's many.
+            self._spectra = dict([*self._spectra.items()][-3:]) | {shape: spectra}
         kept = tap(block, self.window, 0, 0).shape
         result = xp.empty((channels, *kept[:2]), block.dtype)
         for channel in range(channels):
@@ -141,17 +139,12 @@ class Fourier(Algorithm):
         return result.transpose(1, 2, 0)
 
     def _phases(self, xp: Any, plane: Array, shape: Pair, dtype: Any) -> Array:
-        """For each offset within a stride that a weight may have, the values there, as `shape`."""
+        """Split a plane into one subsampled plane of `shape` for each offset within the stride."""
         down, across = self.window
         padded = xp.zeros((shape[0] * down.stride, shape[1] * across.stride), dtype)
         padded[: len(plane), : plane.shape[1]] = plane
         phases = padded.reshape(shape[0], down.stride, shape[1], across.stride)
         return phases.transpose(1, 3, 0, 2)[: down.span, : across.span]
-
-
-def _with_newest(known: dict[Pair, Array], shape: Pair, spectra: Array) -> dict[Pair, Array]:
-    """A picture's strips have a few shapes, but a batch's have no end of them."""
-    return dict([*known.items()][-3:]) | {shape: spectra}
 
 
 def _quick_length(least: int) -> int:

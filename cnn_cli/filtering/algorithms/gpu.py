@@ -10,7 +10,7 @@ from cnn_cli.filtering.algorithms.correlation import Algorithm, Taps, banded
 from cnn_cli.filtering.strips import Start, tap
 from cnn_cli.geometry import Axis, Window
 
-# Estimates from counts of loads and products; benchmarks.gpu.filtering times either side of them.
+# Estimates from counts of loads and products; benchmarks.gpu.filtering measures around them.
 MOST_TAPS = 81
 MOST_BAND_SPAN = 65
 _MOST_VALUES = 1 << 30
@@ -90,16 +90,3 @@ class TunedSeparable(Algorithm):
 
     def __call__(self, xp: Any, block: Array) -> Array:
         return self._across(xp, self._down(xp, block))
-
-
-def tuned_algorithm(
-    weights: np.ndarray, factors: list[tuple[np.ndarray, np.ndarray]], window: Window, start: Start
-) -> Algorithm | None:
-    """None where a Fourier transform should do better."""
-    taps = np.count_nonzero(weights)
-    if len(factors) == 1 and taps > 2 * sum(weights.shape):
-        return TunedSeparable(*factors[0], window, start)
-    if taps <= MOST_TAPS:
-        return TunedTaps(weights, window, start)
-    fits = max(window.span) <= MOST_BAND_SPAN and window.columns.stride <= window.columns.span
-    return TunedBands(weights, window, start) if fits else None

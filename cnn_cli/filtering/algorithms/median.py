@@ -1,4 +1,4 @@
-"""The median of each window: by a network of swaps on whole planes, or by sorting each."""
+"""The median of each window: by a sorting network on whole planes, or by sorting each window."""
 
 from functools import cache
 from itertools import product
@@ -12,7 +12,7 @@ from cnn_cli.filtering.strips import tap
 from cnn_cli.geometry import Window
 
 _MOST_SWAPPED = {1: 81, 2: 49}
-"""By the bytes in a value: the narrower they are, the more of them a swap moves at once."""
+"""The largest window for the sorting network, by bytes a value. It is faster on narrow types."""
 _SORTED_AT_ONCE = 1 << 21
 
 
@@ -57,7 +57,7 @@ def _middle(xp: Any, windows: Array, real: np.dtype, counted: Array | None = Non
     values = windows.astype(real, order="C").reshape(*windows.shape[:-2], taps)
     counts = xp.full((*values.shape[:-1], 1), taps)
     if counted is not None:
-        # What does not count is sorted to the end, where only NaN comes after it.
+        # Ignored values become infinity, which sorts after everything but NaN.
         counted = counted.reshape(*counted.shape[:-2], taps)
         values = xp.where(counted, values, np.inf)
         counts[...] = counted.sum(axis=-1, keepdims=True)

@@ -11,14 +11,14 @@ _LONG = 32
 
 
 def reduce_windows(xp: Any, how: str, block: Array, window: Window) -> Array:
-    """`how` is sum, max or min: down each window's columns, then along what is left."""
+    """`how` is sum, max or min: it is applied down the columns, and then along the rows."""
     for axis in window:
         block = _reduce_runs(xp, how, block, axis).swapaxes(0, 1)
     return block
 
 
 def passes(axis: Axis) -> int:
-    """A doubling covers every place, so with a stride it may be quicker to take each tap."""
+    """The cost along one axis. Doubling cannot skip by the stride, so single taps may be faster."""
     doubling = int(log2(axis.size)) * axis.stride + axis.size.bit_count() - 1
     return min(doubling, axis.size - 1)
 

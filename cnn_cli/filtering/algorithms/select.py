@@ -23,12 +23,12 @@ INT16_PASS = 0.4
 LEAST_WORK = 1 << 22
 """Below this many values times passes, the simplest algorithm is quick enough."""
 LARGEST_SAFE = 1 << 24
-"""Spectra and matrix products spread a NaN, or a huge value's rounding, beyond its windows."""
+"""FFTs and matrix products spread a NaN, or a larger value's rounding error, to other windows."""
 MOST_RANK = 8
 
 
 class Guarded(Algorithm):
-    """A quick algorithm, except on a strip with a value that it would spread."""
+    """Uses `quick`, or `safe` on a strip that has a NaN or a value past LARGEST_SAFE."""
 
     def __init__(self, quick: Algorithm, safe: Algorithm) -> None:
         self.quick, self.safe = quick, safe
@@ -39,11 +39,11 @@ class Guarded(Algorithm):
 
 
 class Workload(NamedTuple):
-    """All about a frame that the choice depends on."""
+    """The facts about a frame that the choice of algorithm depends on."""
 
     window: Window
     outputs: int
-    """Roughly."""
+    """Rounded down to a power of two, so that similar frames share one choice."""
     largest: float
     has_alpha: bool
     is_whole: bool
@@ -52,7 +52,7 @@ class Workload(NamedTuple):
 
 
 def algorithms_for(kernel: Kernel, workload: Workload) -> tuple[list[Algorithm], float | None]:
-    """One for each part of the kernel; and if they work in int16, what a 1 of theirs is worth."""
+    """An algorithm for each part of the kernel, and their results' scale if they use int16."""
     (window, outputs, largest, has_alpha, is_whole, start), weights = workload, kernel.weights[:, 0]
     if kernel.kind == "layer":
         return [Products(kernel.weights, window)], None
@@ -70,7 +70,7 @@ def algorithms_for(kernel: Kernel, workload: Workload) -> tuple[list[Algorithm],
 
 
 def _unit(weights: np.ndarray, largest: float) -> float | None:
-    """What the weights are whole multiples of, if the sums of those multiples fit in int16."""
+    """A number that all the weights are whole multiples of, such that the sums fit in int16."""
     sizes = abs(weights)
     for unit in (1.0, float(sizes[sizes > 0].min(initial=np.inf))):
         multiples = sizes / unit
@@ -85,7 +85,7 @@ def cheapest(
 ) -> Algorithm:
     """The algorithm for HxW weights, on values no larger than `largest`.
 
-    Small jobs take a pass for each weight, so that a 0 is exactly 0.
+    Small inputs take a pass for each weight, which gives exact zeros.
     """
     taps = Taps(weights, window)
     if outputs * taps.cost < LEAST_WORK:
@@ -110,15 +110,21 @@ def cheapest(
 def tuned_for_gpu(
     weights: np.ndarray, window: Window, outputs: int, largest: float, start: Start
 ) -> Algorithm | None:
-    """None where no tuned kernel suits, or the job would not repay compiling one."""
-    from cnn_cli.filtering.algorithms.gpu import TunedBands, TunedTaps, tuned_algorithm
+    """None if a Fourier transform should be faster, or the work would not repay compiling."""
+    from cnn_cli.filtering.algorithms import gpu
 
     if outputs * Taps(weights, window).cost < LEAST_WORK:
         return None
-    tuned = tuned_algorithm(weights, factorise(weights), window, start)
-    if isinstance(tuned, TunedBands) and not largest < LARGEST_SAFE:
-        return Guarded(tuned, TunedTaps(weights, window, start))
-    return tuned
+    taps, factors = np.count_nonzero(weights), factorise(weights)
+    if len(factors) == 1 and taps > 2 * sum(weights.shape):
+        return gpu.TunedSeparable(*factors[0], window, start)
+    safe = gpu.TunedTaps(weights, window, start)
+    if taps <= gpu.MOST_TAPS:
+        return safe
+    if max(window.span) > gpu.MOST_BAND_SPAN or window.columns.stride > window.columns.span:
+        return None
+    bands = gpu.TunedBands(weights, window, start)
+    return bands if largest < LARGEST_SAFE else Guarded(bands, safe)
 
 
 def factorise(weights: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:

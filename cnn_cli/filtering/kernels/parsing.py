@@ -59,7 +59,7 @@ class Kernel:
 
     @cached_property
     def masses(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each filter, the sum of its positive weights and the size of the rest's sum."""
+        """For each filter, the sums of its positive and of its negative weights, both positive."""
         flat = self.weights.reshape(len(self.weights), -1)
         return flat.clip(min=0).sum(axis=1), -flat.clip(max=0).sum(axis=1)
 
@@ -82,7 +82,7 @@ def _check_layer(shape: tuple[int, ...]) -> None:
         raise UsageError(f"a kernel may have {text.MOST_VALUES:,} weights, not {prod(shape):,}")
 
 
-# Weights that overflow are refused by name.
+# Weights that overflow get an error of our own, so NumPy need not warn.
 @np.errstate(all="ignore")
 def parse_kernel(spec: str, layout: str = "oihw", seed: int = 0) -> Kernel:
     name, *arguments = spec.strip().lower().replace("_", "-").split(":")
@@ -102,7 +102,7 @@ def parse_kernel(spec: str, layout: str = "oihw", seed: int = 0) -> Kernel:
 
 
 def _nearest(name: str) -> str:
-    """What a name from another textbook, or one written as a call, is here."""
+    """A hint for an unknown name, which may be a synonym or be written as a call: box(3)."""
     word = re.split(r"[\s(=]", name)[0]
     word = _OTHER_NAMES.get(word, word)
     if word in NAMED and NAMED[word].parameters:
@@ -127,7 +127,7 @@ def _by_name(name: str, arguments: list[str], seed: int) -> Kernel:
 
 @dataclass(frozen=True)
 class RandomKernel(Kernel):
-    """An untrained layer, whose weights wait for the input's number of channels."""
+    """An untrained layer. Its weights are drawn again once the input's channels are known."""
 
     seed: int = 0
 
@@ -161,7 +161,7 @@ def _typed(spec: str) -> Kernel | None:
 
 
 def _imagemagick(height: int, width: int, body: str) -> np.ndarray:
-    # There, - and nan mark a place that is not part of the kernel.
+    # In ImageMagick, - and nan mark a place that is not part of the kernel.
     words = re.findall(r"[^\s,;]+", body)
     values = [0.0 if word.lower() in ("-", "nan") else text.number(word, _TYPED) for word in words]
     if not values or len(values) != height * width:

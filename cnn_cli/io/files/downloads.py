@@ -1,4 +1,4 @@
-"""The one downloader, for files whose checksum is known beforehand."""
+"""Downloading a file whose checksum is known beforehand."""
 
 import hashlib
 import re
@@ -30,7 +30,7 @@ def matches(data: bytes, checksum: str) -> bool:
 def download(
     address: str, checksum: str, hint: str, notify: Notify, patience: float = PATIENCE_SECONDS
 ) -> bytes:
-    """The file's contents. A broken transfer is tried again, but no network fails at once."""
+    """The file's contents. A broken transfer is retried; having no connection fails at once."""
     import httpx2 as http
 
     timeout = http.Timeout(patience, connect=_CONNECT_SECONDS)
@@ -64,7 +64,7 @@ def download(
                 cause = "the connection broke"
     except http.TimeoutException:
         cause = "the server did not answer in time"
-    # The last three come from a proxy's or a certificate's variable that cannot be used.
+    # The last three come from a bad environment variable for a proxy or for certificates.
     except (http.HTTPError, http.InvalidURL, ImportError, OSError, ValueError) as error:
         cause = f"no connection ({str(error).rstrip('.')})"
     finally:

@@ -1,4 +1,4 @@
-"""An array or a Pillow image as the file that would hold it, so that one reader serves both."""
+"""Arrays and Pillow images as inputs. They are encoded, and then read just as files are."""
 
 import os
 from io import BytesIO
@@ -34,7 +34,7 @@ class InMemoryInput(Input):
 
 
 def as_input(value: Any, name: str) -> Input:
-    """A path keeps its own name."""
+    """`name` is what messages call an array or an image; a path is called by itself."""
     if isinstance(value, str | os.PathLike):
         return Input(os.fspath(value), Path(value), Path(Path(value).name))
     held = InMemoryInput(name, Path(name), Path(name))

@@ -1,4 +1,4 @@
-"""Folders of cnn's own results, marked so that a walk does not take them for originals."""
+"""Marking folders of cnn's own results, so that a later run does not read them as inputs."""
 
 import os
 from collections.abc import Collection
@@ -9,7 +9,7 @@ from cnn_cli.errors import CnnError
 from cnn_cli.io.files.atomic import make_folder
 
 MARK = ".cnn-results"
-"""It holds the way up to the originals, such as `../..`; if it is empty, they are beside it."""
+"""This file holds the path up to the originals, such as `../..`. Empty means the same level."""
 
 _LITTER = ("Thumbs.db", "desktop.ini", "@eaDir")
 """What a system may put in a folder that its user sees as empty."""
@@ -18,7 +18,7 @@ _LITTER = ("Thumbs.db", "desktop.ini", "@eaDir")
 def make_results_folder(folder: Path, levels: int = 0) -> None:
     """A folder that holds anything already is the user's, and gets no mark."""
     make_folder(folder)
-    # If it cannot be written, the first result says so.
+    # If the folder is not writable, saving the first result reports that.
     with suppress(OSError), os.scandir(folder) as entries:
         if all(it.name[0] == "." or it.name in _LITTER for it in entries):
             with (folder / MARK).open("x") as mark:
@@ -43,7 +43,7 @@ def mark_if_inside(folder: Path, sources: Collection[str]) -> None:
 def holds_results(folder: str | Path, depth: int) -> bool:
     """Whether a walk that began `depth` levels above `folder` should leave it out.
 
-    One that began below the originals does not: `data/` may have been filled from the files by it.
+    A walk that began below the originals reads it: the user then wants the results as inputs.
     """
     try:
         with open(os.path.join(folder, MARK), "rb") as mark:

@@ -1,4 +1,4 @@
-"""The one folder walk: the pictures under a folder, found without opening any."""
+"""Listing the pictures under a folder, without opening any."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from cnn_cli.io.images.formats import SUFFIXES
 MAX_FILES = 5_000_000
 MAX_DEPTH = 100
 MAX_VISITS = 1_000
-"""Of one folder. Links that part and meet again double the count at each level."""
+"""Visits to one folder. Links that branch and rejoin can double them at each level."""
 
 # Case counts, since `recycler` may be a class.
 SYSTEM_NAMES = frozenset({
@@ -94,7 +94,7 @@ def read_tree(path: str, suffixes: Collection[str] = SUFFIXES) -> Folder:
             is_link = entry.is_symlink()
             if os.path.isdir(entry) if is_link else entry.is_dir():
                 enter(folder, entry.path, ancestors)
-            # A broken link is kept, so that reading it names it. A pipe would never end.
+            # A broken link is kept, so that reading it gives an error. A pipe would never end.
             elif suffix_of(entry.name) in suffixes and (is_link or entry.is_file()):
                 folder.pictures.append(entry.path)
                 folder.entries.append(entry.path)

@@ -1,8 +1,8 @@
-"""Importing pyvips, whose install can go wrong without a word.
+"""Importing pyvips, with a clear error if it was installed wrongly.
 
 Where pkg-config finds a libvips, pip builds pyvips against it, over pyvips-binary's module of the
 same name. That library may be too old, or out of the loader's reach. Both are an ImportError,
-which ends the job; other errors would be blamed on each picture in turn.
+which ends the run; other errors would be blamed on each picture in turn.
 """
 
 _OLDEST = 8, 16

@@ -15,7 +15,7 @@ class Prefetch(NamedTuple):
     image: Any
     step: int
     strips: dict[int, Callable[[], Any]]
-    """For the top row of each of the first strips, what waits for its bytes."""
+    """By top row, a function that waits for that strip and returns its bytes."""
 
 
 _begun: dict[Path, Prefetch] = {}
@@ -24,7 +24,7 @@ _begun: dict[Path, Prefetch] = {}
 @contextmanager
 def prefetch_png(path: Path) -> Iterator[None]:
     with ExitStack() as stack:
-        # The reader will meet the same fault, and report it.
+        # The real read will fail in the same way, and report it.
         with suppress(OSError, ValueError):
             if path.suffix.lower() == ".png" and os.path.getsize(path) > PIECE_BYTES:
                 _begin(path, stack)

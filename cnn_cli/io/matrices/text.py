@@ -22,10 +22,10 @@ LONGEST_ROW = LONGEST_TYPED = 10_000_000
 """In characters. What is typed may come from a file too, as a printout in brackets does."""
 
 TextRow = tuple[str, str]
-"""Where it is, for messages, and its text."""
+"""A row's place, such as "a.csv, line 3", and its text."""
 
 Splitter = Callable[[str, str], list[str]]
-"""Gives the cells of a Line."""
+"""Splits a `TextRow` into cells."""
 
 _PLAIN = str.maketrans(
     dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-")
@@ -178,7 +178,7 @@ def _with_point(cell: str) -> str:
 
 
 def _separator(lines: list[str]) -> str | None:
-    """None where commas and white space alike separate cells."""
+    """The character between cells, or None if both commas and white space separate them."""
     # A semicolon that only ends rows, as in MATLAB, separates nothing.
     inner = "\n".join(line.strip().rstrip(";") for line in lines)
     if ";" in inner:
@@ -186,7 +186,7 @@ def _separator(lines: list[str]) -> str | None:
     if '"' in inner:
         return "\t" if "\t" in inner else ","
     if "\t\t" in inner or any(line.startswith("\t") or line.endswith("\t") for line in lines):
-        # A spreadsheet's rectangle with gaps in it, which white space would close up.
+        # A spreadsheet's range with empty cells, which splitting at white space would lose.
         gaps = {tuple(not cell for cell in line.split("\t")) for line in lines}
         if len(gaps) > 1 and len(set(map(len, gaps))) == 1:
             return "\t"
@@ -233,7 +233,8 @@ def _refuse_thousands(lines: list[TextRow], split: Splitter, separator: str) -> 
     elif next(cells(","), None):
         doubtful = cells(",")
     elif not has_decimal(".") and any(cell.lstrip("-").isdigit() for _, cell in cells("")):
-        # Semicolons go with decimal commas, and what writes 2 for 2.000 would write 1.1 for 1.100.
+        # Points may group thousands: semicolons suggest decimal commas, and a program that drops
+        # the zeros of 2.000 would also have dropped those of 1.100.
         doubtful = (it for it in cells(".") if separator == ";" or it[1].endswith("0"))
     else:
         return
@@ -247,9 +248,7 @@ def _refuse_thousands(lines: list[TextRow], split: Splitter, separator: str) -> 
 
 def _matrix(channels: list[list[TextRow]], split: Splitter, name: str) -> np.ndarray:
     if not all(channels):
-        raise CnnError(
-            f"{name} has an empty channel" if any(channels) else f"{name} has no numbers"
-        )
+        raise CnnError(f"{name} has {'an empty channel' if any(channels) else 'no numbers'}")
     height, width = len(channels[0]), len(split(*channels[0][0]))
     check_limit(name, len(channels) * height * width, MOST_VALUES, "numbers")
     values = array("d")

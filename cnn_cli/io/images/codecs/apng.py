@@ -1,4 +1,4 @@
-"""Animated PNG, put together here because Pillow cuts its 16 bits to 8."""
+"""Animated PNG. Its frames are composited here, because Pillow would cut 16 bits to 8."""
 
 import struct
 from dataclasses import replace
@@ -17,7 +17,7 @@ _CLEAR, _RESTORE = 1, 2
 
 
 class Control(NamedTuple):
-    """An fcTL chunk: where a frame goes, for how long, and what becomes of it."""
+    """An fcTL chunk: a frame's position and delay, and how it is blended and then removed."""
 
     sequence: int
     width: int
@@ -34,7 +34,7 @@ class Control(NamedTuple):
 
 
 def animate(still: Picture, file: FileOrBytes, max_pixels: int, first_only: bool) -> Picture:
-    """`still` is the file as a decoder sees it that knows nothing of animation."""
+    """`still` is the same file, decoded as an ordinary PNG."""
     shared: dict[bytes, bytes] = {}
     patches: list[tuple[Control, list[bytes]]] = []
     for kind, body in read_chunks(file):

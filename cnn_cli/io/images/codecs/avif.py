@@ -36,7 +36,7 @@ def _stills(data: bytes, max_pixels: int, first_only: bool) -> Picture:
     pages = pages[:1] if first_only else pages
     stills = [via_vips.read(data, max_pixels, "heifload", page=page) for page in pages]
     check_size(sum(len(s.pixels) * s.pixels.shape[1] for s in stills), 1, 1, max_pixels)
-    # The container's own boxes have turned it, so EXIF's orientation does not count.
+    # libvips has applied the container's own rotation, so EXIF's orientation is ignored.
     return described(joined(stills), read_tags(field(header, "exif-data") or b""))
 
 

@@ -1,7 +1,6 @@
-"""JPEG, through simplejpeg: Pillow and libvips accept some files with a piece missing.
+"""JPEG, through simplejpeg, because Pillow and libvips accept some files with a piece missing.
 
-Strips are encoded apart, on every core, and joined by restart markers, at which a decoder forgets
-all that came before.
+Strips are encoded in parallel and joined by restart markers, which reset the decoder's state.
 """
 
 import re
@@ -14,50 +13,32 @@ import numpy as np
 from simplejpeg import decode_jpeg, decode_jpeg_header, encode_jpeg
 
 from cnn_cli.io.files.contents import FileOrBytes, contents
-from cnn_cli.io.images.codecs import exif
-from cnn_cli.io.images.codecs.jpeg_segments import (
-    END,
-    EXIF,
-    FRAME,
-    JFIF,
-    PROFILE,
-    SCAN,
-    Segment,
-    bodies,
-    check_supported,
-    header_segments,
-    packed,
-    tidied,
-)
+from cnn_cli.io.images.codecs import exif, jpeg_segments
+from cnn_cli.io.images.codecs.jpeg_segments import END, bodies, header_segments, tidied
 from cnn_cli.io.images.picture import MILLIMETRES_PER_INCH, Encoding, Picture, check_size, upright
 from cnn_cli.io.images.rows import HELD_BYTES, each_strip, interleaved, step_of
 
-_RESTART, _INTERVAL = 0xD0, 0xDD
-_JFIF_LABEL, _PROFILE_LABEL = b"JFIF\0", b"ICC_PROFILE\0"
+_RESTART = 0xD0
 _LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0x(..)")
 _MOST_PADDINGS = 32
 _WIPED = bytes(512)
-_LARGEST_FIELD = 65535
-_PROFILE_PIECE = 65519
 _ROUGH_QUALITIES = range(91, 96)
 """Below 96 simplejpeg always takes the fast DCT, whose error matters more as the quality rises."""
 
 
 def read(file: FileOrBytes, max_pixels: int, enough: int = 0) -> Picture:
-    """If `enough` pixels a side will do, the finer frequencies are never worked out."""
+    """If `enough` pixels a side will do, a large picture is decoded at a reduced size."""
     data = contents(file)
     segments, _ = header_segments(data)
-    check_supported(segments)
-    # Each piece starts with its number and the count.
-    pieces = sorted(bodies(segments, PROFILE, _PROFILE_LABEL))
-    profile = b"".join(piece[2:] for piece in pieces) or None
+    jpeg_segments.check_supported(segments)
+    profile = jpeg_segments.icc_profile(segments)
     try:
         picture = _pixels(data, max_pixels, enough, profile)
     except ValueError:
         picture = _pixels(tidied(data), max_pixels, enough, profile)
-    tags = exif.read_tags(next(bodies(segments, EXIF, exif.LABEL), b""))
+    tags = exif.read_tags(next(bodies(segments, jpeg_segments.EXIF, exif.LABEL), b""))
     picture = exif.described(picture, tags)
-    for body in bodies(segments, JFIF, _JFIF_LABEL):
+    for body in bodies(segments, jpeg_segments.JFIF, jpeg_segments.JFIF_LABEL):
         unit, across, down = struct.unpack_from(">2xBHH", body.ljust(7, b"\0"))
         if not picture.dpi and unit in (1, 2) and across and down:
             per_inch = 1 if unit == 1 else MILLIMETRES_PER_INCH / 10
@@ -94,7 +75,7 @@ def _through_vips(data: bytes, max_pixels: int, profile: bytes | None, **options
 
 
 def _decode(data: bytes, space: str, tries: int = _MOST_PADDINGS, **size: int) -> np.ndarray:
-    """Bytes left over after the pixels may be padding, or the sign that decoding lost its place."""
+    """Decode, allowing extra bytes after the pixels if they are padding and not signs of damage."""
     try:
         return decode_jpeg(data, space, **size)
     except ValueError as error:
@@ -103,12 +84,12 @@ def _decode(data: bytes, space: str, tries: int = _MOST_PADDINGS, **size: int) -
         count, marker = int(left[1]), bytes.fromhex("ff" + left[2])
         start = header_segments(data)[1]
         if marker == END:
-            # Some cameras leave anything there, but a wiped stretch before it tells of damage.
+            # Some cameras leave anything there, but a long run of zeros before it means damage.
             end = data.find(END, start)
             if _WIPED in data[start:end].rstrip(b"\0"):
                 raise
             return decode_jpeg(data, space, strict=False, **size)
-        # A later fault would go unreported, so zeros between scans are taken out.
+        # Ignoring this warning would hide later ones, so zeros between scans are removed instead.
         if not tries or (place := data.find(bytes(count) + marker, start)) < 0:
             raise
     return _decode(data[:place] + data[place + count :], space, tries - 1, **size)
@@ -121,7 +102,7 @@ def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
     space = "GRAY" if channels == 1 else "RGB"
     side = 16 if sampling == "420" else 8
     blocks_across = -(-width // side)
-    blocks_down = min(-(-step_of(picture.pixels) // side), _LARGEST_FIELD // blocks_across)
+    blocks_down = min(-(-step_of(picture.pixels) // side), 0xFFFF // blocks_across)
 
     def encode(top: int, rows: np.ndarray) -> bytes:
         if quality in _ROUGH_QUALITIES:
@@ -135,7 +116,7 @@ def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
             stream.write(bytes([0xFF, _RESTART + (index - 1) % 8]))
         else:
             interval = blocks_down * blocks_across if blocks_down * side < height else 0
-            stream.write(_header(picture, segments, interval))
+            stream.write(jpeg_segments.header(picture, segments, interval))
         stream.write(memoryview(strip)[scan : -len(END)])
     stream.write(END)
 
@@ -147,23 +128,3 @@ def _encode_accurately(rows: np.ndarray, quality: int) -> bytes:
     image = Image.fromarray(rows[..., 0] if rows.shape[2] == 1 else rows)
     image.save(stream := BytesIO(), "JPEG", quality=quality, subsampling="4:4:4")
     return stream.getvalue()
-
-
-def _header(picture: Picture, first_strips: list[Segment], interval: int) -> bytes:
-    down, across = (min(max(round(dots), 1), _LARGEST_FIELD) for dots in picture.dpi or (1, 1))
-    segments = [
-        (JFIF, struct.pack(">5s3B2H2x", _JFIF_LABEL, 1, 1, bool(picture.dpi), across, down))
-    ]
-    profile = picture.profile or b""
-    starts = range(0, len(profile), _PROFILE_PIECE)
-    for number, start in enumerate(starts, 1):
-        label = _PROFILE_LABEL + bytes([number, len(starts)])
-        segments.append((PROFILE, label + profile[start : start + _PROFILE_PIECE]))
-    for marker, body in first_strips:
-        if marker == FRAME:
-            body = body[:1] + len(picture.pixels).to_bytes(2) + body[3:]
-        if marker == SCAN and interval:
-            segments.append((_INTERVAL, interval.to_bytes(2)))
-        if marker != JFIF:
-            segments.append((marker, body))
-    return packed(segments)

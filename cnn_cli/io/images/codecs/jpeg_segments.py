@@ -1,14 +1,18 @@
-"""The segments of a JPEG file, and repairs to those flaws in them that do not affect the pixels."""
+"""Reading and writing the segments of a JPEG's header, and repairing harmless flaws in them."""
 
 import re
 import struct
 from collections.abc import Iterable, Iterator
 
+from cnn_cli.io.images.picture import Picture
+
 START, END = b"\xff\xd8", b"\xff\xd9"
 FRAME, SCAN, JFIF, EXIF, PROFILE, COMMENT = 0xC0, 0xDA, 0xE0, 0xE1, 0xE2, 0xFE
 FRAMES = {*range(0xC0, 0xD0)} - {0xC4, 0xC8, 0xCC}
+JFIF_LABEL, _PROFILE_LABEL = b"JFIF\0", b"ICC_PROFILE\0"
 
-_ADOBE = 0xEE
+_PROFILE_PIECE = 65519
+_INTERVAL, _ADOBE = 0xDD, 0xEE
 _SEQUENTIAL_FRAMES = (FRAME, 0xC1)
 _HIERARCHICAL = 4
 """The bit that is set in the marker of a hierarchical frame."""
@@ -39,6 +43,30 @@ def packed(segments: Iterable[Segment]) -> bytes:
 
 def bodies(segments: list[Segment], marker: int, label: bytes) -> Iterator[bytes]:
     return (b[len(label) :] for m, b in segments if m == marker and b.startswith(label))
+
+
+def icc_profile(segments: list[Segment]) -> bytes | None:
+    # Each piece starts with its number and the count.
+    return b"".join(it[2:] for it in sorted(bodies(segments, PROFILE, _PROFILE_LABEL))) or None
+
+
+def header(picture: Picture, first_strip: list[Segment], restart_interval: int) -> bytes:
+    """The header for a whole picture, made from that of its first strip."""
+    down, across = (min(max(round(dots), 1), 0xFFFF) for dots in picture.dpi or (1, 1))
+    segments = [(JFIF, struct.pack(">5s3B2H2x", JFIF_LABEL, 1, 1, bool(picture.dpi), across, down))]
+    profile = picture.profile or b""
+    starts = range(0, len(profile), _PROFILE_PIECE)
+    for number, start in enumerate(starts, 1):
+        label = _PROFILE_LABEL + bytes([number, len(starts)])
+        segments.append((PROFILE, label + profile[start : start + _PROFILE_PIECE]))
+    for marker, body in first_strip:
+        if marker == FRAME:
+            body = body[:1] + len(picture.pixels).to_bytes(2) + body[3:]
+        if marker == SCAN and restart_interval:
+            segments.append((_INTERVAL, restart_interval.to_bytes(2)))
+        if marker != JFIF:
+            segments.append((marker, body))
+    return packed(segments)
 
 
 def check_supported(segments: list[Segment]) -> None:
@@ -77,7 +105,7 @@ def tidied(data: bytes) -> bytes:
 
 def _known(marker: int, body: bytes, components: int) -> Segment:
     """Replace a version or colour transform that libjpeg warns about by the one that it assumes."""
-    if marker == JFIF and body.startswith(b"JFIF\0"):
+    if marker == JFIF and body.startswith(JFIF_LABEL):
         body = b"JFIF\0\1" + body[6:]
     if marker == _ADOBE and any(body[11:12]):
         body = body[:11] + (b"\2" if components == 4 else b"\1")

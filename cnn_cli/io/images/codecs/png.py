@@ -1,4 +1,4 @@
-"""PNG: mostly read by libvips, and written here, since deflating costs most."""
+"""PNG: mostly read by libvips, but written here, so that strips are deflated in parallel."""
 
 import struct
 import zlib
@@ -139,7 +139,7 @@ def _animation(picture: Picture, threads: int) -> Iterator[bytes]:
 
 
 def _deflate(pixels: Pixels, threads: int) -> Iterator[bytes]:
-    """One zlib stream, of strips that are deflated apart and end on a whole byte."""
+    """One zlib stream, joined from strips that are each deflated alone and end on a whole byte."""
     pixel_bytes = pixels.shape[2] * pixels.itemsize
 
     def strip(top: int, values: np.ndarray) -> tuple[np.ndarray, bytes, bool]:
@@ -171,7 +171,7 @@ def _best_filter(rows: np.ndarray, pixel_bytes: int) -> int:
 
 
 def _filtered(rows: np.ndarray, kind: int, pixel_bytes: int) -> np.ndarray:
-    """Each row after its filter's number. The row above the first belongs to another strip."""
+    """Each row, after a byte for its filter. The first cannot refer to the strip above."""
     lines = np.empty((len(rows), rows.shape[1] + 1), np.uint8)
     lines[:, 0] = kind
     if kind == _NONE:

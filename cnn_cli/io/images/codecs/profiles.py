@@ -28,6 +28,8 @@ ADOBE_RGB = (0.640, 0.330, 0.210, 0.710, 0.150, 0.060, *_D65), 563 / 256
 """Its chromaticities and gamma."""
 _GAMMAS = {4: 2.2, 5: 2.8, 8: 1.0, 17: 2.6}
 _SRGB, _PQ, _HLG = 13, 16, 18
+_SIGNAL = np.linspace(0, 1, 1024)
+"""The inputs at which a tone curve is tabulated."""
 _D50 = np.array([0.9642, 1, 0.8249])
 _BRADFORD = np.array(
     [[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0389, -0.0685, 1.0296]]
@@ -38,7 +40,7 @@ _BRADFORD = np.array(
 def profile_for(
     primaries: int, transfer: int, is_grey: bool = False, is_narrow: bool = False
 ) -> bytes | None:
-    """From H.273's codes; None where they say sRGB or nothing.
+    """A profile from H.273's codes; None if they mean sRGB or are unspecified.
 
     Viewers show video's curves as sRGB's. A narrow range has black at 16 and white at 235.
     """
@@ -46,7 +48,7 @@ def profile_for(
     transfer = transfer if transfer in (*_GAMMAS, _PQ, _HLG) else _SRGB
     if (primaries, transfer, is_narrow) == (_BT709, _SRGB, False):
         return None
-    signal = ((_signal() * 255 - 16) / 219).clip(0, 1) if is_narrow else _signal()
+    signal = ((_SIGNAL * 255 - 16) / 219).clip(0, 1) if is_narrow else _SIGNAL
     codes = {b"cicp": _tag(b"cicp", bytes([primaries, transfer, 0, not is_narrow]))}
     name, points = f"H.273 primaries {primaries}, transfer {transfer}", _PRIMARIES[primaries]
     light = _light(signal, transfer)
@@ -70,7 +72,7 @@ def profile_of_chromaticities(
     if not (0 <= corners.min() <= corners.max() <= 1 and corners[3].min() > 0.1 and area > 0.01):
         return None
     name = "Compatible with Adobe RGB (1998)" if (points, gamma) == ADOBE_RGB else "Calibrated"
-    light = _signal() ** gamma if gamma else _light(_signal(), _SRGB)
+    light = _SIGNAL**gamma if gamma else _light(_SIGNAL, _SRGB)
     return _display(name, None if is_grey else corners, light)
 
 
@@ -84,10 +86,6 @@ def srgb_of_lab(lightness: np.ndarray, opponents: np.ndarray, white_point: Any) 
         to_d50 = _colorants((*_PRIMARIES[_BT709][:3], (x, y)))[1] * [x / y, 1, (1 - x - y) / y]
     light = (relative @ np.linalg.solve(_colorants(_PRIMARIES[_BT709])[0], to_d50).T).clip(0, 1)
     return np.where(light <= 0.0031308, light * 12.92, 1.055 * light ** (1 / 2.4) - 0.055)
-
-
-def _signal() -> np.ndarray:
-    return np.linspace(0, 1, 1024)
 
 
 def _colorants(points: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -116,7 +114,7 @@ def _display(
 
 
 def _light(signal: np.ndarray, transfer: int) -> np.ndarray:
-    """In 0-1. A viewer that shows HDR reads the cicp tag instead; for the rest, it is squeezed."""
+    """Linear light in 0-1. HDR is compressed into that range; HDR viewers use the cicp tag."""
     if transfer in _GAMMAS:
         return signal ** _GAMMAS[transfer]
     if transfer == _SRGB:
@@ -150,7 +148,7 @@ def _text(text: str) -> bytes:
 
 
 def _profile(space: bytes, tags: dict[bytes, bytes]) -> bytes:
-    """Of version 4.4."""
+    """An ICC file of version 4.4."""
     table, end = b"", 132 + 12 * len(tags)
     for name, body in tags.items():
         table += struct.pack(">4sII", name, end, len(body))

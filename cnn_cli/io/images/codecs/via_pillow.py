@@ -18,7 +18,7 @@ from cnn_cli.io.images.rows import whole
 def read(
     file: FileOrBytes, max_pixels: int, plugin: type[ImageFile], first_only: bool = False
 ) -> Picture:
-    """Not through `Image.open`, whose limit on size is the calling program's to set, not ours."""
+    """Avoids `Image.open`, whose size limit is a global that belongs to the calling program."""
     with opened(file) as stream, plugin(stream) as image:
         count = 1 if first_only else getattr(image, "n_frames", 1)
         check_size(image.height, image.width, count, max_pixels)

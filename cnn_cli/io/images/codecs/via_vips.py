@@ -53,7 +53,7 @@ def read(
 
 
 def from_inks(inks: np.ndarray, profile: bytes | None = None) -> np.ndarray:
-    """CMYK as RGB, with any further channels."""
+    """Convert CMYK to RGB, keeping any further channels."""
     if _describes_inks(profile, inks.dtype):
         return in_srgb(inks, profile, "cmyk")
     top = np.float32(white(inks.dtype))
@@ -96,7 +96,7 @@ def _with_profile(image: Any, profile: bytes | None) -> Any:
 
 
 def encode(picture: Picture, threads: int, saver: str, **options: Any) -> bytes:
-    """Frames of one size, with their profile."""
+    """The bytes of a file with the picture's profile and its frames, which must be of one size."""
     pixels = np.concatenate([whole(each, threads) for each in picture.frames])
     image = _with_profile(_image(pixels), picture.profile)
     options["page_height"] = len(picture.pixels)

@@ -8,9 +8,9 @@ from typing import Any
 from cnn_cli.io.files.contents import FileOrBytes
 from cnn_cli.io.images.libvips import pyvips
 
-# pyvips logs warnings in Python, where the collector may free another damaged picture. That one
-# warns as it goes, and GLib answers a warning within a warning by aborting the process.
-# So warnings go to a C function that reads no argument; those that matter are errors too.
+# pyvips logs warnings from Python, where the garbage collector may free another damaged picture,
+# which warns too. GLib aborts the process on a warning within a warning. So warnings go to a
+# harmless C function that ignores its arguments; those that matter are also raised as errors.
 _IGNORE = pyvips.ffi.cast("GLogFunc", pyvips.ffi.addressof(pyvips.vips_lib, "vips_cache_get_max"))
 pyvips.glib_lib.g_log_set_handler(
     b"VIPS", pyvips.GLogLevelFlags.LEVEL_WARNING, _IGNORE, pyvips.ffi.NULL
@@ -21,7 +21,7 @@ _emptying = Lock()
 def empty_cache() -> None:
     """Nothing is decoded twice, so libvips's cache would only hold on to whole files.
 
-    Its size is the calling program's to set, so that is put back.
+    The cache's size is restored, since a program that imports cnn may have set it.
     """
     if pyvips.cache_get_size():
         with _emptying:
@@ -35,7 +35,7 @@ def decoding() -> Iterator[None]:
     try:
         yield
     except pyvips.Error as error:
-        # libvips keeps one list of errors for all threads, so its words may be about another file.
+        # libvips keeps one list of errors for all threads, so its message may be another file's.
         raise ValueError("some of its pixels cannot be decoded") from error
     finally:
         empty_cache()

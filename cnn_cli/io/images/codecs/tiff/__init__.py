@@ -74,7 +74,7 @@ def _opened(file: FileOrBytes) -> Iterator[Any]:
 def _pictures(tiff: Any) -> Iterator[Any]:
     """The pages, without thumbnails, the smaller levels of a pyramid, and masks."""
     first = tiff.pages.first
-    # A slide scanner's other pages are such, though it does not mark them.
+    # A slide scanner's later pages are all of those kinds, though it does not mark them.
     if first.is_svs or first.is_ndpi:
         yield first
         return
@@ -107,7 +107,7 @@ def _check_extents(pages: list[Any]) -> None:
         raise ValueError("its end is missing")
     if any((0, 0) in own for own in places):
         raise NotImplementedError("some of its strips or tiles are left out")
-    # They are copied before they are decoded, so those that share bytes could fill the memory.
+    # Strips are copied before they are decoded, so overlapping ones could fill the memory.
     copied = sum(length for own in places for _, length in own)
     if copied > size + 32 * sum(map(_pixel_count, pages)):
         raise ValueError("its strips overlap")

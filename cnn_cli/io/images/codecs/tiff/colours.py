@@ -22,7 +22,7 @@ _SMOOTH_STEP = 10 * 257
 
 
 def model_of(page: Any, is_microscopy: bool) -> int:
-    """The page's PhotometricInterpretation, mended where that is missing or cannot be right."""
+    """The page's PhotometricInterpretation, corrected where that is missing or cannot be right."""
     model, samples = page.tags.valueof("PhotometricInterpretation"), page.samplesperpixel
     if model is None:
         model = PHOTOMETRIC.MINISWHITE if page.compression in FAX else PHOTOMETRIC.RGB
@@ -34,7 +34,7 @@ def model_of(page: Any, is_microscopy: bool) -> int:
 
 
 def _ramp(page: Any) -> bool:
-    """Whether the colour table only shows measurements, which ImageJ saves as it does a palette."""
+    """Whether the palette is a smooth display table, as ImageJ saves with measurements."""
     table = page.colormap.astype(int)
     used = table[:, : len(np.trim_zeros(table.max(axis=0), "b"))]
     return used.shape[1] > 1 and abs(np.diff(used)).max(axis=0).mean() < _SMOOTH_STEP

@@ -1,4 +1,4 @@
-"""Decoding the pages of a TIFF, each by the library that can."""
+"""Decoding the pages of a TIFF, each with whichever library supports it."""
 
 from contextlib import suppress
 from itertools import groupby
@@ -23,7 +23,7 @@ _CHECKED_BYTES = 1 << 16
 
 
 def decode_pages(pages: list[Any], file: FileOrBytes, max_pixels: int) -> list[Picture]:
-    """Like neighbours are decoded at once, since libvips is slow to start."""
+    """Consecutive pages of one layout are decoded together, since libvips is slow to start."""
     first = pages[0].parent.pages.first
     is_microscopy = first.is_imagej or first.is_ome or first.is_lsm
     pictures = []
@@ -38,7 +38,7 @@ def decode_pages(pages: list[Any], file: FileOrBytes, max_pixels: int) -> list[P
             frames = [_unpacked(each, model, extras, max_pixels) for each in run]
         else:
             lone_file = file if len(pages) == 1 else None
-            frames = _through_vips(run, model, extras, max_pixels, lone_file)
+            frames = _through_vips(run, model, max_pixels, lone_file)
         pictures += [_described(*each, model, extras) for each in zip(frames, run, strict=True)]
     return pictures
 
@@ -61,9 +61,7 @@ def _check_supported(page: Any, model: int) -> None:
         reason = f"JPEG compression at {bits} bits"
     elif _is_subsampled(page, model) and _in_planes(page):
         reason = "subsampled YCbCr in separate planes"
-    elif (
-        page.compression not in BYTEWISE and _in_planes(page) and not _planes_suit_vips(page, model)
-    ):
+    elif page.compression not in BYTEWISE and not _planes_suit_vips(page, model):
         reason = f"separate planes with {page.compression.name} compression"
     elif plain.predictor(page) > 3 or page.imagedepth > 1:
         reason = "3-D tiles" if page.imagedepth > 1 else f"predictor {int(page.predictor)}"
@@ -83,8 +81,9 @@ def _is_subsampled(page: Any, model: int) -> bool:
 
 
 def _planes_suit_vips(page: Any, model: int) -> bool:
-    """It refuses tiled planes, and scrambles those of a grey page."""
-    return not page.is_tiled and model in (PHOTOMETRIC.RGB, PHOTOMETRIC.SEPARATED)
+    """libvips refuses separate planes that are tiled, and scrambles those of a grey page."""
+    is_colour = model in (PHOTOMETRIC.RGB, PHOTOMETRIC.SEPARATED)
+    return not _in_planes(page) or (is_colour and not page.is_tiled)
 
 
 def _suits_vips(page: Any, model: int, extras: tuple[int, ...]) -> bool:
@@ -95,35 +94,29 @@ def _suits_vips(page: Any, model: int, extras: tuple[int, ...]) -> bool:
         sizes = (8, 16) if page.sampleformat == SAMPLEFORMAT.UINT else ()
     return (
         page.bitspersample in sizes
-        and (not _in_planes(page) or _planes_suit_vips(page, model))
+        and _planes_suit_vips(page, model)
         and page.tilewidth % 16 == page.tilelength % 16 == 0
         and vips_decompresses(page)
     )
 
 
 def _through_vips(
-    run: list[Any],
-    model: int,
-    extras: tuple[int, ...],
-    max_pixels: int,
-    lone_file: FileOrBytes | None,
+    run: list[Any], model: int, max_pixels: int, file: FileOrBytes | None
 ) -> list[Pixels]:
-    """A lone page is read in strips from its own file, unless its tags call for a plain copy."""
-    page, pixels = run[0], None
+    """Given its `file`, a lone page is read in strips, unless its tags call for a plain copy."""
+    page, extras, pixels = run[0], extras_of(run[0], model), None
     is_upright = plain.orientation(page) == 1
-    if lone_file and is_upright and page is page.parent.pages.first and model == page.photometric:
+    if file and is_upright and page is page.parent.pages.first and model == page.photometric:
         with suppress(ValueError):
-            trial = via_vips.read(lone_file, max_pixels, "tiffload").pixels
+            trial = via_vips.read(file, max_pixels, "tiffload").pixels
             # A warning about a tag fails the first row.
             pixels = trial if len(trial[:1]) else None
     if pixels is None:
         meaning: plain.Tags = {"PhotometricInterpretation": model}
         meaning |= {"ExtraSamples": extras} if extras else {}
         copies = ((plain.decoding_tags(p) | meaning, plain.segments(p)) for p in run)
-        plain_copy = plain.plain_file(copies, page.parent.byteorder)
-        pixels = via_vips.read(
-            plain_copy, max_pixels, "tiffload", page.iccprofile, n=len(run)
-        ).pixels
+        copy = plain.plain_file(copies, page.parent.byteorder)
+        pixels = via_vips.read(copy, max_pixels, "tiffload", page.iccprofile, n=len(run)).pixels
     if model == PHOTOMETRIC.YCBCR and pixels.shape[2] > 3 + len(extras):
         # libtiff adds an opaque alpha as it converts.
         pixels = mapped(pixels, lambda rows: rows[..., :3], channels=3)
@@ -160,7 +153,7 @@ def _described(pixels: Pixels, page: Any, model: int, extras: tuple[int, ...]) -
     is_converted = model in (PHOTOMETRIC.SEPARATED, PHOTOMETRIC.CIELAB)
     profile = page.iccprofile if isinstance(page.iccprofile, bytes) and not is_converted else None
     picture = Picture([pixels], bool(extras and extras[-1]), profile, dpi if all(dpi) else None)
-    # Pillow has turned what it read.
+    # Pillow has already applied the orientation to what it read.
     is_turned = page.compression == COMPRESSION.OJPEG
     return picture if is_turned else upright(picture, plain.orientation(page))
 

@@ -51,7 +51,7 @@ def _encoded(value: Any, order: str) -> tuple[int, int, bytes]:
 
 
 def decoding_tags(page: Any) -> Tags:
-    """All but those that say what the samples mean."""
+    """The tags needed to decompress a page, without those that say what its samples mean."""
     tags = {
         "ImageWidth": page.imagewidth,
         "ImageLength": page.imagelength,

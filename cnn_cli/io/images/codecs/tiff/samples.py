@@ -17,7 +17,7 @@ from cnn_cli.io.images.rows import whole
 DEFLATE = (COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE, COMPRESSION.PIXTIFF)
 _ONLY_IN_PILLOW = (COMPRESSION.LZMA, COMPRESSION.ZSTD)
 BYTEWISE = (COMPRESSION.NONE, COMPRESSION.LZW, COMPRESSION.PACKBITS, *DEFLATE, *_ONLY_IN_PILLOW)
-"""The compressions that know nothing of pixels."""
+"""The compressions that work on bytes, whatever the layout of the pixels."""
 _BATCH_BYTES = 1 << 24
 _DIFFERENCES, _BYTE_DIFFERENCES = 2, 3
 
