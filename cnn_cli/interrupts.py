@@ -5,7 +5,9 @@ import atexit
 import os
 import signal
 import sys
+import threading
 import time
+from contextlib import ExitStack
 from types import FrameType
 from typing import Any
 
@@ -14,6 +16,8 @@ INTERRUPTED = 130
 _LOCKING = ("threading", "queue", "concurrent", "multiprocessing")
 _WAITING = ("wait", "join", "_wait_for_tstate_lock")
 _DELAY_SECONDS = 0.01
+_ECHO_SECONDS = 1.0
+"""A second signal this soon is an MPI launcher passing on the one that the terminal sent."""
 
 received: set[int] = set()
 """The signals that have asked this process to stop."""
@@ -28,7 +32,7 @@ def handle_interrupts() -> None:
 
 
 def die_after_ctrl_c() -> None:
-    """At exit, die by any Ctrl-C received. A shell stops its loop for that, not for a status.
+    """At exit, re-raise any SIGINT received: a shell ends a loop only if the signal killed us.
 
     Call it early, since exit handlers run last to first.
     """
@@ -44,12 +48,31 @@ def die_after_ctrl_c() -> None:
 
 
 def interrupt(number: int, frame: FrameType | None) -> None:
-    """An exception amid the standard library's locking leaves a lock held, and a pool hangs."""
+    """Waits if the standard library is handling a lock, since raising there hangs a pool."""
     received.add(number)
     package = frame.f_globals.get("__name__", "").partition(".")[0] if frame else ""
     if not frame or package not in _LOCKING or frame.f_code.co_name in _WAITING:
         raise KeyboardInterrupt
     _thread.start_new_thread(_send_again, ())
+
+
+class StopRequest(ExitStack):
+    """From `listen` to the end of the block, a first signal only asks for an orderly stop."""
+
+    made_at: float | None = None
+
+    def listen(self) -> None:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) in (signal.default_int_handler, interrupt):
+                    self.callback(signal.signal, number, signal.signal(number, self._note))
+
+    def _note(self, number: int, _frame: FrameType | None) -> None:
+        received.add(number)
+        if self.made_at is None:
+            self.made_at = time.monotonic()
+        elif time.monotonic() - self.made_at > _ECHO_SECONDS:
+            raise KeyboardInterrupt
 
 
 def _repeat_if_lost(unraisable: Any) -> None:

@@ -63,17 +63,17 @@ def decode(paths: Sequence[str], sizes: Sequence[int], readers: Readers) -> Iter
     # In whole rounds, so that the caller may stop early and leave no helper in mid-message.
     each = _CHUNKS_A_ROUND * readers.threads * team.size
     for start in range(0, len(chunks), each):
-        yield from list(team.in_turn(team.leaders(chunks[start : start + each]), readers.read))
+        yield from list(team.in_turn(team.broadcast(chunks[start : start + each]), readers.read))
 
 
 def help_decode(readers: Readers) -> None:
     """Take a share of whatever the leader decodes, until it calls `dismiss`."""
-    while chunks := readers.team.leaders(None):
+    while chunks := readers.team.broadcast(None):
         list(readers.team.in_turn(chunks, readers.read))
 
 
 def dismiss(team: Team) -> None:
-    team.leaders(None)
+    team.broadcast(None)
 
 
 def decode_chunk(paths: Sequence[str], form: Form) -> DecodedChunk:

@@ -48,7 +48,8 @@ def hold_out(
     report_duplicates(dataset, copies.groups, notify)
     digests = np.concatenate([split.digests for split in splits])
     seen = start.has_seen(digests) if start else np.zeros(len(digests), bool)
-    dataset = _unscored(dataset, np.isin(copies.groups, copies.groups[seen]) & ~seen, notify)
+    alike = np.isin(copies.groups, copies.groups[seen])
+    dataset = _without_seen(dataset, seen, alike, notify)
     if not is_wanted:
         return dataset
     wanted = np.minimum((counts * (fraction or USUAL_HELD_OUT) + 0.5).astype(int), counts - 1)
@@ -62,14 +63,19 @@ def hold_out(
     return replace(dataset, train=train.subset(~held), validation=train.subset(held))
 
 
-def _unscored(dataset: Dataset, is_known: np.ndarray, notify: Notify) -> Dataset:
-    """Without the validation and test pictures that a mask over all the splits picks."""
-    start, changed = len(dataset.train), dict[str, Any]()
+def _without_seen(dataset: Dataset, seen: np.ndarray, alike: np.ndarray, notify: Notify) -> Dataset:
+    """Without the validation and test pictures that would flatter the starting model.
+
+    The masks cover all the splits: what it trained on, and those together with their near copies.
+    """
+    end, changed = len(dataset.train), dict[str, Any]()
     for name, split in ("validation", dataset.validation), ("test", dataset.test):
-        if split and (known := is_known[start : (start := start + len(split))]).any():
-            copies = f"{known.sum():,} {name} pictures that are near copies"
-            notify(f"Not scoring {copies} of those that the first model trained on.")
-            changed[name] = split.subset(~known) or None
+        own = slice(end, end := end + len(split or ()))
+        for mask, what in (alike & ~seen, "are near copies of those that the"), (seen, "the"):
+            if count := mask[own].sum():
+                notify(f"Not scoring {count:,} {name} pictures that {what} first model trained on.")
+        if split and alike[own].any():
+            changed[name] = split.subset(~alike[own]) or None
     return replace(dataset, **changed)
 
 

@@ -43,7 +43,7 @@ def _nccl_sum(team: Team, cupy: Any) -> Callable[[Array], None] | None:
     cards = team.gather(card if nccl and nccl.available else None)
     if None in cards or len(set(cards)) < team.size:
         return None
-    name = team.leaders(nccl.get_unique_id() if team.leads else None)
+    name = team.broadcast(nccl.get_unique_id() if team.leads else None)
     communicator = nccl.NcclCommunicator(team.size, name, team.rank)
     team.on_failure(communicator.abort)
 

@@ -46,7 +46,7 @@ class Team:
         """This worker's part of `count` things."""
         return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
 
-    def leaders(self, value: Any) -> Any:
+    def broadcast(self, value: Any) -> Any:
         """The leader's value, for all."""
         return self.gather(value if self.leads else None)[0]
 
@@ -60,7 +60,7 @@ class Team:
         except CnnError as error:
             result = error
         # Threads would otherwise share one object.
-        result = copy.deepcopy(self.leaders(result))
+        result = copy.deepcopy(self.broadcast(result))
         if isinstance(result, CnnError):
             raise result
         return result

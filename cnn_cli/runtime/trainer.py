@@ -1,4 +1,4 @@
-"""Training steps on a back end, and the arrays that steer them."""
+"""Training steps on a back end, and the arrays that they read and write."""
 
 from collections.abc import Callable
 from typing import Literal, NamedTuple
@@ -13,9 +13,9 @@ from cnn_cli.runtime.forward import Scaling
 
 
 class OptimizerConfig(NamedTuple):
-    """How a gradient is applied."""
+    """How a gradient updates the weights."""
 
-    optimizer: Literal["sgd", "adamw"]
+    name: Literal["sgd", "adamw"]
     weight_decay: float
     second_decay: float
 
@@ -29,7 +29,7 @@ class Epoch(NamedTuple):
 
 
 class Trainer:
-    """Takes steps through epochs that all have the length and kind of `first`."""
+    """Takes training steps. Every epoch must be as long as `first`, and have warps if it does."""
 
     def __init__(
         self,
@@ -40,7 +40,7 @@ class Trainer:
         backend: Backend,
         scaling: Scaling,
         loss: Loss,
-        rule: OptimizerConfig,
+        optimizer: OptimizerConfig,
         first: Epoch,
         combine: Callable[[Array], None] | None = None,
     ) -> None:
@@ -61,7 +61,9 @@ class Trainer:
             first_moments=zeros(store.trained),
             second_moments=zeros(store.trained),
             combine=combine,
-            **rule._asdict(),
+            optimizer=optimizer.name,
+            weight_decay=optimizer.weight_decay,
+            second_decay=optimizer.second_decay,
         )
         warps = None if first.warps is None else zeros(samples, 6)
         feed = Feed(backend.hold(images), *scaling, xp.zeros(samples, np.int32), warps)

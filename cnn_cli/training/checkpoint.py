@@ -5,6 +5,7 @@ import math
 import os
 import time
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 from zipfile import ZIP_STORED, ZipFile
@@ -12,23 +13,39 @@ from zipfile import ZIP_STORED, ZipFile
 import numpy as np
 
 from cnn_cli import __version__
+from cnn_cli.data.datasets import Dataset
+from cnn_cli.data.digests import digest
 from cnn_cli.errors import CnnError
-from cnn_cli.io.files.atomic import keep_numbered, write_whole
+from cnn_cli.geometry import format_shape
+from cnn_cli.graph.graph import Graph
+from cnn_cli.graph.serialization import to_records
+from cnn_cli.io.files.atomic import is_special, keep_numbered, write_whole
+from cnn_cli.io.units import PixelRange
 from cnn_cli.models.file import check_format
 from cnn_cli.progress import Notify
+from cnn_cli.runtime.weights import Weights
 from cnn_cli.tasks.score import Score
+from cnn_cli.training import format_1
 from cnn_cli.training.events import EpochEnded
+from cnn_cli.training.settings import TrainSettings
 from cnn_cli.training.state import Best, Position, State
+from cnn_cli.training.workers import Worker
 
 FORMAT_VERSION = 2
 """docs/model-file.md says when to raise it, and what must go on working."""
 MAX_RECORD_BYTES = 100_000_000
 
+Identity = dict[str, Any]
+"""All that decides the weights, so a resumed run may not change it. Errors quote its keys."""
+
 _SECONDS_APART = 30.0
-"""Within an epoch."""
+"""The least time between two checkpoints within an epoch."""
 _WORK_PER_WRITE = 30
 """Training gets at least this many times as long as writing does."""
-_UNSET_IN_FORMAT_1 = ("--pixel-range", "--bgr")
+_FREE_TO_CHANGE = (
+    *("data", "label_column", "from_", "resume", "assess"),
+    *("precision", "gpu", "devices", "threads"),
+)
 _BEST = "best/"
 _FLAT = ("values", "first_moments", "second_moments")
 
@@ -37,24 +54,60 @@ def checkpoint_path(model: Path) -> Path:
     return model.with_name(f"{model.name.removesuffix('.safetensors')}.checkpoint.npz")
 
 
-def first_format(model: Path) -> int:
-    """The format in which the run that left this model's checkpoint began."""
-    # Reading it in earnest will say what is wrong with it.
+def began_in_format_1(model: Path) -> bool:
+    """Whether version 1.0 began the run that left this model's checkpoint."""
+    # If the checkpoint is damaged, `Checkpoint.read` says so later.
     with suppress(Exception), ZipFile(checkpoint_path(model)) as archive:
         record = _read_record(archive)
-        return int(record.get("first_format", record["format"]))
-    return FORMAT_VERSION
+        return record.get("first_format", record["format"]) == 1
+    return False
+
+
+def run_identity(
+    settings: TrainSettings,
+    dataset: Dataset,
+    digests: list[np.ndarray],
+    network: Graph,
+    inherited: Weights | None,
+) -> Identity:
+    """`digests` are those of the training pictures, and of any for validation."""
+    flags = {
+        "--" + name.replace("_", "-"): value
+        for name, value in asdict(settings).items()
+        if name not in _FREE_TO_CHANGE
+    }
+    flags["--size"] = settings.size and format_shape(settings.size)
+    flags["--pixel-range"] = settings.pixel_range and str(PixelRange.parse(settings.pixel_range))
+    targets = [split.targets for split in (dataset.train, dataset.validation) if split]
+    data = [digest(it.tobytes()) for pair in zip(digests, targets, strict=True) for it in pair]
+    weights = inherited and [digest(it.tobytes()) for _, it in sorted(inherited.items())]
+    return flags | {
+        "data": [*data, digest(ascii(dataset.labels).encode())],
+        "first weights": weights,
+        "graph": digest(f"{to_records(network)} {format_shape(network.input.shape)}".encode()),
+    }
+
+
+def open_checkpoint(
+    model: Path, identity: Identity, resume: bool, is_format_1: bool, worker: Worker
+) -> tuple["Checkpoint | None", State]:
+    """The checkpoint, which only the leader has, and the state that every worker starts from."""
+    team, checkpoint = worker.team, None
+    if any(other != identity for other in team.gather(identity)):
+        raise CnnError(
+            "the ranks do not all have the same data and settings",
+            "Give every host the same files at the same path.",
+        )
+    if team.leads and not is_special(model):
+        first_format = 1 if is_format_1 else FORMAT_VERSION
+        checkpoint = Checkpoint(model, identity, worker.notify, first_format)
+    earlier = team.from_leader(lambda: checkpoint.read() if checkpoint and resume else None)
+    return checkpoint, earlier or State()
 
 
 class Checkpoint:
-    """`identity` holds all that decides the weights, under names that the user would know."""
-
     def __init__(
-        self,
-        model: Path,
-        identity: dict[str, Any],
-        notify: Notify,
-        first_format: int = FORMAT_VERSION,
+        self, model: Path, identity: Identity, notify: Notify, first_format: int = FORMAT_VERSION
     ) -> None:
         self.path, self._notify, self._first_format = checkpoint_path(model), notify, first_format
         self._identity = json.loads(json.dumps(identity))
@@ -79,7 +132,7 @@ class Checkpoint:
         weights = {_BEST + name: array for name, array in (best.weights if best else {}).items()}
         arrays: dict[str, Any] = state.arrays | weights
         try:
-            with write_whole(self.path, self._make_way, sole_writer=True) as stream:
+            with write_whole(self.path, self._keep_earlier, sole_writer=True) as stream:
                 np.savez(stream, record=np.bytes_(json.dumps(record)), **arrays)
                 stream.flush()
                 os.fsync(stream.fileno())
@@ -99,7 +152,7 @@ class Checkpoint:
             with ZipFile(self.path) as archive:
                 record = _read_record(archive)
                 check_format(record, FORMAT_VERSION, f"{self.path}: checkpoint")
-                self._check(record["identity"])
+                self._check(format_1.upgraded_identity(record, self._identity))
                 state = _state(record, _arrays(archive, self.path.stat().st_size))
         except (CnnError, PermissionError):
             raise
@@ -114,18 +167,15 @@ class Checkpoint:
         if self.is_ours:
             self.path.unlink(missing_ok=True)
 
-    def _make_way(self, _finished: Path) -> None:
+    def _keep_earlier(self, _finished: Path) -> None:
         if not self.is_ours and self.path.is_file():
             kept = keep_numbered(self.path)
             self._notify(f"An unfinished run's {self.path} is now {kept}.")
 
-    def _check(self, identity: dict[str, Any]) -> None:
+    def _check(self, stored: Identity) -> None:
         for name, now in self._identity.items():
             # An option that a later release adds is not in an earlier one's checkpoint.
-            is_free = name.startswith("--") and name not in _UNSET_IN_FORMAT_1
-            # Format 1 kept a digest of the layers' text, which a graph does not have.
-            is_free |= name == "graph" and self._first_format == 1
-            then = identity.get(name, now if is_free else None)
+            then = stored.get(name, now if name.startswith("--") else None)
             if then == now:
                 continue
             if not name.startswith("--"):
@@ -151,7 +201,7 @@ def _array(archive: ZipFile, name: str) -> np.ndarray:
 
 def _arrays(archive: ZipFile, size: int) -> dict[str, np.ndarray]:
     members = [it for it in archive.infolist() if it.filename != "record.npy"]
-    # Then reading takes no more memory than the file has bytes.
+    # These checks ensure that reading takes no more memory than the file's size.
     if any(it.compress_type != ZIP_STORED for it in members):
         raise ValueError("it is compressed")
     if sum(it.file_size for it in members) > size:
@@ -160,54 +210,29 @@ def _arrays(archive: ZipFile, size: int) -> dict[str, np.ndarray]:
     return {name: _array(archive, name) for name in names}
 
 
-# The keys below are the format's. They are spelt out so that the classes are free to change.
-
-
 def _record(state: State) -> dict[str, Any]:
-    def score(it: Score | None) -> dict[str, float] | None:
-        return it and {"loss": it.loss, "right": it.right, "total": it.total}
+    """The format's keys are the names of the classes' fields."""
 
-    at, best = state.position, state.best
+    def fields(item: Any) -> dict[str, Any]:
+        pairs = (pair for pair in item._asdict().items() if pair[0] != "weights")
+        return {name: it._asdict() if isinstance(it, Score) else it for name, it in pairs}
+
     return {
-        "position": {
-            "frozen_layers": at.cut,
-            "epoch": at.epoch,
-            "step": at.step,
-            "loss": at.loss,
-            "right": at.right,
-            "steps_taken": at.taken,
-            "progress": at.progress,
-            "seconds": at.seconds,
-        },
-        "history": [
-            {
-                "epoch": it.epoch,
-                "train": score(it.train),
-                "validation": score(it.validation),
-                "seconds": it.seconds,
-                "images_per_second": it.images_per_second,
-                "gradient_norms": it.gradient_norms,
-            }
-            for it in state.history
-        ],
-        "best": best
-        and {
-            "epoch": best.epoch,
-            "validation": score(best.validation),
-            "balanced_accuracy": best.balanced_accuracy,
-        },
+        "position": asdict(state.position),
+        "history": [fields(it) for it in state.history],
+        "best": state.best and fields(state.best),
     }
 
 
 def _state(record: dict[str, Any], arrays: dict[str, np.ndarray]) -> State:
     at = record["position"]
     position = Position(
-        cut=_count(at["frozen_layers"]),
+        frozen_layers=_count(at["frozen_layers"]),
         epoch=_count(at["epoch"], least=1),
         step=_count(at["step"]),
         loss=float(at["loss"]),
         right=_count(at["right"]),
-        taken=_count(at["steps_taken"]),
+        steps_taken=_count(at["steps_taken"]),
         progress=float(at["progress"]),
         seconds=float(at["seconds"]),
     )
@@ -230,11 +255,12 @@ def _state(record: dict[str, Any], arrays: dict[str, np.ndarray]) -> State:
             epoch=_count(it["epoch"]),
             weights={key.removeprefix(_BEST): arrays[key] for key in arrays if _BEST in key},
             validation=None if it["validation"] is None else _score(it["validation"]),
-            balanced_accuracy=None if (fair := it["balanced_accuracy"]) is None else float(fair),
+            balanced_accuracy=None if (mean := it["balanced_accuracy"]) is None else float(mean),
         )
     if len({arrays[name].shape for name in _FLAT}) > 1 or (best and not best.weights):
         raise ValueError("its arrays do not belong together")
-    return State(position, history, best, {name: arrays[name] for name in (*_FLAT, "statistics")})
+    flat = {name: arrays[name] for name in (*_FLAT, "statistics")}
+    return State(position, history, best, flat, is_resumed=True)
 
 
 def _score(stored: dict[str, Any]) -> Score:

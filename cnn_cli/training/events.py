@@ -1,4 +1,4 @@
-"""What a training run tells whoever is watching."""
+"""What a training run reports as it goes."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +16,7 @@ class Started(NamedTuple):
     dataset: Dataset
     network: Graph
     trained: Graph
-    """The last layers of `network`, or all."""
+    """The layers of `network` that are not frozen."""
     start: str | None
     """The model that it starts from."""
     recipe: Recipe | None
@@ -46,7 +46,7 @@ class EpochEnded(NamedTuple):
 class Finished(NamedTuple):
     path: Path
     epoch: int
-    """Whose weights were saved."""
+    """The epoch whose weights were saved."""
     validation: Score | None
     test: Score | None
     balanced_accuracy: float | None
@@ -54,7 +54,7 @@ class Finished(NamedTuple):
     seconds: float
     model: Model
     evaluation: Evaluation | None
-    """On the test split; or else on validation, if the request asked to `assess`."""
+    """On the test split; or else on validation, if `TrainSettings.assess` is set."""
     history: list[EpochEnded]
 
 

@@ -2,20 +2,18 @@
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from cnn_cli.backends.devices import copy_in, to_host
-from cnn_cli.backends.plan import Backend
 from cnn_cli.data.datasets import Dataset, Split
 from cnn_cli.errors import CnnError
 from cnn_cli.graph.graph import Graph
+from cnn_cli.interrupts import StopRequest
 from cnn_cli.models.model import Preprocessing
 from cnn_cli.parallel.gradients import averaging
-from cnn_cli.parallel.team import Team
 from cnn_cli.runtime.forward import normalisation
 from cnn_cli.runtime.trainer import Epoch, Trainer
 from cnn_cli.runtime.weights import Weights, from_store, layer_norms, to_store
@@ -23,17 +21,17 @@ from cnn_cli.tasks.metrics import Evaluation
 from cnn_cli.tasks.score import Score
 from cnn_cli.training.batches import draw_epoch, steps_in
 from cnn_cli.training.checkpoint import Checkpoint
-from cnn_cli.training.events import EpochEnded, Event, Stepped
+from cnn_cli.training.events import EpochEnded, Stepped
 from cnn_cli.training.recipes import Recipe
 from cnn_cli.training.schedule import schedule_rows
 from cnn_cli.training.state import Best, State
-from cnn_cli.training.stopping import StopRequest
 from cnn_cli.training.validation import Validator
+from cnn_cli.training.workers import Worker
 
 _BURST_SECONDS = 0.15
 """How long the back end runs between reports, and so how long Ctrl-C may have to wait."""
 _DIVERGED_LOSS = 1e4
-"""Guessing among even a million classes loses only 14."""
+"""Even a random guess among a million classes has a loss of only 14."""
 
 
 class TrainSpec(NamedTuple):
@@ -47,12 +45,6 @@ class TrainSpec(NamedTuple):
     seed: int
 
 
-class Worker(NamedTuple):
-    backend: Backend
-    team: Team
-    notify: Callable[[Event], None]
-
-
 class Limits(NamedTuple):
     seconds: float = math.inf
     """For the whole run, as `Position.seconds` counts them."""
@@ -60,7 +52,7 @@ class Limits(NamedTuple):
 
 
 def evaluate(spec: TrainSpec, split: Split, title: str, worker: Worker) -> Evaluation:
-    """How the course's own weights do."""
+    """How `spec.weights` do on a split."""
     network, dataset, backend = spec.network, spec.dataset, worker.backend
     store = to_store(network, spec.weights, backend)
     scaling = normalisation(spec.preprocessing, backend, dataset.scale)
@@ -69,10 +61,10 @@ def evaluate(spec: TrainSpec, split: Split, title: str, worker: Worker) -> Evalu
 
 
 class Run:
-    """Carries `state` on from wherever it stands."""
+    """Trains on from the position in `state`, which it keeps up to date."""
 
     def __init__(self, spec: TrainSpec, worker: Worker, state: State) -> None:
-        self._course, self._state, self._at = spec, state, state.position
+        self._spec, self._state, self._position = spec, state, state.position
         backend, self._team, self._notify = worker
         network, weights, dataset, preprocessing, self._recipe, _ = spec
         train, batch = dataset.train, self._recipe.batch
@@ -84,9 +76,9 @@ class Run:
         combine = averaging(self._team, backend.xp, batch)
         first, loss = self._draw(), dataset.task.loss(self._recipe.smoothing)
         self._trainer = Trainer(
-            train.images, targets, *bound, loss, self._recipe.rule, first, combine
+            train.images, targets, *bound, loss, self._recipe.optimizer, first, combine
         )
-        self._trainer.begin(first, self._at.step)
+        self._trainer.begin(first, self._position.step)
         self._validator = dataset.validation and Validator(
             dataset.validation, *bound, batch, self._team
         )
@@ -100,43 +92,44 @@ class Run:
     ) -> bool:
         """Train until a limit or the last epoch is reached. False if `stop` was asked for first."""
         self._limits, self._checkpoint, self._stop = limits, checkpoint, stop
-        self._started = time.perf_counter() - self._at.seconds
-        self._mark = self._at.seconds, self._at.step
-        if self._state.best and not self._at.taken:
+        self._started = time.perf_counter() - self._position.seconds
+        self._epoch_start = self._position.seconds, self._position.step
+        if self._state.best and not self._position.steps_taken:
             self._write_checkpoint()
-        while self._at.progress < 1:
+        while self._position.progress < 1:
             must_stop = self._take_burst()
-            if self._at.step == self._steps or self._at.progress >= 1:
+            if self._position.step == self._steps or self._position.progress >= 1:
                 self._end_epoch()
-            if must_stop and self._at.progress < 1:
+            if must_stop and self._position.progress < 1:
                 self._write_checkpoint()
-                if self._at.step:
+                if self._position.step:
                     self._validate()
                 return False
         return True
 
     def _draw(self) -> Epoch:
-        spec, extent = self._course, self._course.network.input.shape.extent
-        rng = np.random.default_rng([spec.seed, self._at.epoch])
+        spec, extent = self._spec, self._spec.network.input.shape.extent
+        rng = np.random.default_rng([spec.seed, self._position.epoch])
         return draw_epoch(spec.dataset, spec.recipe, extent, rng, self._team)
 
     def _take_burst(self) -> bool:
         """As many steps as fit between two reports. True if any worker has been asked to stop."""
-        at, recipe, started = self._at, self._recipe, time.perf_counter()
+        at, recipe, started = self._position, self._recipe, time.perf_counter()
         rows = schedule_rows(
             self._plan_burst(),
-            at.taken,
+            at.steps_taken,
             peak_rate=recipe.rate,
             momentum=recipe.momentum,
-            second_decay=recipe.rule.second_decay,
+            second_decay=recipe.optimizer.second_decay,
             steps_per_epoch=self._steps,
         )
         losses, hits = self._trainer.take(rows)
         now, due = time.perf_counter(), self._checkpoint and self._checkpoint.is_due(False)
         sums = losses.reshape(len(rows), -1).sum(axis=1, dtype=np.float64)
         clock = (now - started) / len(rows), now - self._started, due
+        is_asked = self._stop and self._stop.made_at is not None
         all_sums, rights, requests, clocks = zip(
-            *self._team.gather((sums, int(hits.sum()), self._stop and self._stop.made, clock)),
+            *self._team.gather((sums, int(hits.sum()), is_asked, clock)),
             strict=True,
         )
         # All follow the leader's clock, so that they plan the same steps.
@@ -144,7 +137,7 @@ class Run:
         by_step = np.sum(all_sums, axis=0) / recipe.batch
         if not by_step.max() < _DIVERGED_LOSS:
             raise self._diverged()
-        at.step, at.taken = at.step + len(rows), at.taken + len(rows)
+        at.step, at.steps_taken = at.step + len(rows), at.steps_taken + len(rows)
         at.loss, at.right = at.loss + float(by_step.sum()), at.right + sum(rights)
         self._notify(Stepped(at.epoch, at.progress, by_step.tolist()))
         if due and at.step < self._steps and at.progress < 1:
@@ -152,8 +145,8 @@ class Run:
         return any(requests)
 
     def _plan_burst(self) -> np.ndarray:
-        """How far through the run the middle of each of the next steps is. Moves `progress` on."""
-        at, seconds_left = self._at, self._limits.seconds - self._at.seconds
+        """The run's progress at the middle of each of the next steps. Advances the position's."""
+        at, seconds_left = self._position, self._limits.seconds - self._position.seconds
         steps = min(max(int(_BURST_SECONDS / self._step_seconds), 1), self._steps - at.step)
         edges = np.full(steps + 1, float(at.progress))
         if max(seconds_left, self._step_seconds) < math.inf:
@@ -162,32 +155,34 @@ class Run:
             shares = np.arange(min(steps, affordable) + 1) / affordable
             edges = 1 - (1 - at.progress) * (1 - shares)
         if self._recipe.epochs:
-            counted = (at.taken + np.arange(len(edges))) / (self._recipe.epochs * self._steps)
+            counted = (at.steps_taken + np.arange(len(edges))) / (self._recipe.epochs * self._steps)
             edges = np.maximum(edges, counted)
         at.progress = float(edges[-1])
         return (edges[:-1] + edges[1:]) / 2
 
     def _end_epoch(self) -> None:
-        at, batch, (since, first_step) = self._at, self._recipe.batch, self._mark
+        at, batch, (since, first_step) = self._position, self._recipe.batch, self._epoch_start
         train = Score(at.loss / at.step, at.right, at.step * batch)
         speed = (at.step - first_step) * batch / (at.seconds - since)
         validation = self._validate()
         seconds = time.perf_counter() - self._started - since
-        norms = layer_norms(self._course.network, self._store, self._trainer.training.gradients)
+        norms = layer_norms(self._spec.network, self._store, self._trainer.training.gradients)
         ended = EpochEnded(at.epoch, train, validation, seconds, speed, norms)
         self._state.history.append(ended)
         best, patience = self._state.best, self._limits.patience
-        is_stale = best and patience and at.epoch - best.epoch >= patience and at.progress < 1
-        at.progress = 1 if is_stale else at.progress
+        is_out_of_patience = (
+            best and patience and at.epoch - best.epoch >= patience and at.progress < 1
+        )
+        at.progress = 1 if is_out_of_patience else at.progress
         at.epoch, at.step, at.loss, at.right = at.epoch + 1, 0, 0, 0
         due = self._checkpoint and self._checkpoint.is_due(True)
-        if at.progress < 1 and self._team.leaders(due):
+        if at.progress < 1 and self._team.broadcast(due):
             self._write_checkpoint()
         self._notify(ended)
-        if best and is_stale:
+        if best and is_out_of_patience:
             self._notify(f"Stopping: no better validation since epoch {best.epoch}.")
-        at.seconds = self._team.leaders(time.perf_counter() - self._started)
-        self._mark = at.seconds, 0
+        at.seconds = self._team.broadcast(time.perf_counter() - self._started)
+        self._epoch_start = at.seconds, 0
         if at.progress < 1:
             self._trainer.begin(self._draw())
 
@@ -196,11 +191,9 @@ class Run:
         if self._team.size > 1:
             statistics = self._store.values[self._store.trained :]
             copy_in(statistics, np.mean(self._everyones_statistics(), axis=0))
-        weights = from_store(self._course.network, self._store)
-        scored = (
-            self._validator("validation", self._course.dataset.task) if self._validator else None
-        )
-        present = Best.of(self._at.epoch, weights, scored, self._recipe.balanced)
+        weights = from_store(self._spec.network, self._store)
+        scored = self._validator("validation", self._spec.dataset.task) if self._validator else None
+        present = Best.of(self._position.epoch, weights, scored, self._recipe.balanced)
         finite = all(np.isfinite(array).all() for array in weights.values())
         if not finite or (scored and math.isnan(scored.score.loss)):
             raise self._diverged()
@@ -224,7 +217,7 @@ class Run:
         sizes = *arrays["values"].shape, *everyones.shape[1:]
         if (
             sizes != (store.trained, len(store.values) - store.trained)
-            or self._at.step >= self._steps
+            or self._position.step >= self._steps
         ):
             raise CnnError(
                 "the checkpoint does not fit this run", "Leave out --resume to start again."
@@ -244,6 +237,6 @@ class Run:
 
     def _diverged(self) -> CnnError:
         return CnnError(
-            f"training diverged in epoch {self._at.epoch}, and no model was written",
+            f"training diverged in epoch {self._position.epoch}, and no model was written",
             f"Use a smaller --lr than {self._recipe.rate:g}.",
         )

@@ -1,4 +1,4 @@
-"""The learning rate and its companions, step by step."""
+"""The schedule: each step's learning rate, momentum and bias corrections."""
 
 import numpy as np
 
@@ -18,7 +18,7 @@ def schedule_rows(
     second_decay: float,
     steps_per_epoch: int,
 ) -> np.ndarray:
-    """`Learning.schedule` for steps that lie at `progress`, from 0 to 1, through the run.
+    """`TrainBuffers.schedule` for steps that lie at `progress`, from 0 to 1, through the run.
 
     The rate rises in a straight line to its peak, then falls in one to nearly nothing.
     """

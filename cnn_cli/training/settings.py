@@ -67,12 +67,10 @@ class TrainSettings:
     """Whether each validation picture's result is wanted, where there is no test split."""
 
     @property
-    def is_auto(self) -> bool:
-        return self.arch.strip().lower() == "auto"
-
-    @property
-    def is_scratch(self) -> bool:
-        return self.arch.strip().lower() == "scratch"
+    def arch_name(self) -> str:
+        """`arch`, with "auto" and "scratch" in lower case and without spaces around them."""
+        word = self.arch.strip().lower()
+        return word if word in ("auto", "scratch") else self.arch
 
 
 class TrainOutputs(NamedTuple):

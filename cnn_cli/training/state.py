@@ -1,4 +1,4 @@
-"""All that changes as a run goes on."""
+"""The state of a run: its position, its history and its best weights so far."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -20,32 +20,31 @@ class Best(NamedTuple):
 
     @classmethod
     def of(cls, epoch: int, weights: Weights, scored: Evaluation | None, balanced: bool) -> "Best":
-        fair = scored.balanced_accuracy if scored and balanced else None
-        return cls(epoch, weights, scored.score if scored else None, fair)
+        accuracy = scored.balanced_accuracy if scored and balanced else None
+        return cls(epoch, weights, scored.score if scored else None, accuracy)
 
     def beats(self, rival: "Best | None") -> bool:
-        """Without validation, the later one does."""
+        """Without validation, the later epoch always wins."""
         if not (rival and rival.validation and self.validation):
             return True
-        return (self.balanced_accuracy or 0, self.validation.right, -self.validation.loss) > (
-            rival.balanced_accuracy or 0,
-            rival.validation.right,
-            -rival.validation.loss,
-        )
+        mine = self.balanced_accuracy or 0, self.validation.right, -self.validation.loss
+        return mine > (rival.balanced_accuracy or 0, rival.validation.right, -rival.validation.loss)
 
 
 @dataclass
 class Position:
-    cut: int = 0
-    """How many of the network's first layers are frozen."""
+    """Checkpoints store the fields under these names."""
+
+    frozen_layers: int = 0
+    """Where the frozen layers end, as an index into `Graph.cuts`."""
     epoch: int = 1
     step: int = 0
     """Steps taken in this epoch."""
     loss: float = 0
     right: int = 0
     """Summed over those steps."""
-    taken: int = 0
-    """Steps taken in all."""
+    steps_taken: int = 0
+    """In all epochs."""
     progress: float = 0
     """Through the schedule, from 0 to 1."""
     seconds: float = 0
@@ -59,3 +58,4 @@ class State:
     best: Best | None = None
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     """The weights and the optimiser's moments, on their way to or from a checkpoint."""
+    is_resumed: bool = False

@@ -10,10 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from cnn_cli.cores import usable_cores
-from cnn_cli.data.datasets import Dataset, Split
+from cnn_cli.data.datasets import Split
 from cnn_cli.graph.graph import Graph
 from cnn_cli.graph.ops.dropout import Dropout
-from cnn_cli.graph.ops.linear import Conv, Dense
 from cnn_cli.graph.tensors import Tensor
 from cnn_cli.models.model import Preprocessing
 from cnn_cli.parallel.team import ALONE
@@ -21,23 +20,12 @@ from cnn_cli.progress import Progress
 from cnn_cli.runtime.forward import ForwardPass, normalisation
 from cnn_cli.runtime.predictor import batch_size
 from cnn_cli.runtime.weights import Weights, to_store
-from cnn_cli.tasks.score import Score
-from cnn_cli.training.loop import Limits, Run, TrainSpec, Worker, evaluate
-from cnn_cli.training.recipes import HEAD_DROPOUT, HEAD_SAMPLES
+from cnn_cli.training.events import EpochEnded
+from cnn_cli.training.loop import Limits, Run, TrainSpec, evaluate
 from cnn_cli.training.state import Best, State
+from cnn_cli.training.workers import Worker
 
-MAX_FEATURE_BYTES = 2_000_000_000
-
-
-def possible_cuts(network: Graph, dataset: Dataset) -> list[Tensor]:
-    """Where freezing may end: at the input, or before a block whose input fits in memory."""
-    count, (first, *inner, _) = len(dataset.train) + len(dataset.validation or ()), network.cuts()
-    return [first] + [
-        cut
-        for cut in inner
-        if not (reader := network.sole_reader(cut)) or isinstance(reader.op, Conv | Dense)
-        if 4 * count * cut.shape.size <= MAX_FEATURE_BYTES
-    ]
+_HEAD_DROPOUT, _HEAD_SAMPLES = 0.6, 64_000
 
 
 def forward_speed(spec: TrainSpec, worker: Worker) -> float:
@@ -52,14 +40,14 @@ def forward_speed(spec: TrainSpec, worker: Worker) -> float:
 
 
 def cache_features(spec: TrainSpec, cut: Tensor, worker: Worker) -> TrainSpec:
-    """The course of the layers from `cut` on, whose pictures are the output of those before."""
+    """A spec for the layers after `cut`, whose pictures are the output of the earlier layers."""
     if cut is spec.network.input:
         return spec
     front, back = spec.network.split(cut)
     dataset, channels = spec.dataset, front.output.shape.channels
     total, done = len(dataset.train) + len(dataset.validation or ()), 0
 
-    def through(split: Split) -> Split:
+    def features_of(split: Split) -> Split:
         nonlocal done
         team = worker.team
         each = _batch(front, split, worker)
@@ -74,49 +62,46 @@ def cache_features(spec: TrainSpec, cut: Tensor, worker: Worker) -> TrainSpec:
         rows = np.arange(len(split), dtype=np.int32)
         return replace(split, images=features.reshape(-1, *front.output.shape), rows=rows)
 
-    train, validation = through(dataset.train), dataset.validation and through(dataset.validation)
     return spec._replace(
         network=back,
-        dataset=replace(dataset, train=train, validation=validation, test=None, scale=1.0),
+        dataset=replace(dataset, test=None, scale=1.0).mapped(features_of),
         preprocessing=Preprocessing.unchanged(channels),
     )
 
 
-def fit_head(spec: TrainSpec, worker: Worker) -> tuple[Best, Score, dict[str, float]]:
-    """Train the last layer alone, as epoch 1. Also gives its training score and gradient norm."""
-    spec = cache_features(spec, spec.network.nodes[-1].input, worker)
-    # It takes a moment, so sharing it out would only add messages.
-    quiet = Worker(worker.backend, ALONE, lambda _: None)
-    weights, norms = worker.team.from_leader(lambda: _trained_head(spec, quiet))
-    fitted, dataset = spec._replace(weights=weights), spec.dataset
-    train = evaluate(fitted, dataset.train, "train", worker).score
-    scored = (
-        evaluate(fitted, dataset.validation, "validation", worker) if dataset.validation else None
-    )
-    return Best.of(1, weights, scored, spec.recipe.balanced), train, norms
+def fit_head(spec: TrainSpec, state: State, started: float, worker: Worker) -> Weights:
+    """Train the last layer alone, and record that in `state` as epoch 1. Gives all the weights."""
+    head = cache_features(spec, spec.network.nodes[-1].input, worker)
+    # It takes only a moment, so sharing it among the workers would only add messages.
+    alone = Worker(worker.backend, ALONE, lambda _: None)
+    fitted, norms = worker.team.from_leader(lambda: _trained_head(head, alone))
+    head, validation = head._replace(weights=fitted), head.dataset.validation
+    train = evaluate(head, head.dataset.train, "train", worker).score
+    scored = evaluate(head, validation, "validation", worker) if validation else None
+    weights = {it.name: spec.weights[it.name] for it in spec.network.parameters} | fitted
+    state.best, state.position.epoch = Best.of(1, weights, scored, spec.recipe.balanced), 2
+    seconds = time.perf_counter() - started
+    speed = train.total / seconds
+    state.history.append(EpochEnded(1, train, state.best.validation, seconds, speed, norms))
+    return weights
 
 
 def _trained_head(spec: TrainSpec, worker: Worker) -> tuple[Weights, dict[str, float]]:
-    """It trains on centred features of unit size, and the scaling is then folded into it."""
+    """It trains on standardised features, and that scaling is then folded into its weights."""
     train, (weight, bias) = spec.dataset.train, spec.network.parameters
     shape = spec.network.input.shape
     sample = train.images[train.rows[:: len(train) // 4096 + 1]]
     mean = sample.mean(axis=(0, 1, 2))
     spread = float(np.sqrt(np.square(sample - mean).mean())) or 1.0
     scale = spec.dataset.scale
-    steps = Preprocessing(tuple(mean / scale), (spread / scale,) * shape.channels, scale, "resize")
+    scaling = Preprocessing(tuple(mean / scale), (spread / scale,) * len(mean), scale, "resize")
     network, (dense,) = Graph(spec.network.input), spec.network.nodes
-    network.add(dense.op, network.add(Dropout(HEAD_DROPOUT), network.input), name=dense.name)
-    passes = max(math.ceil(HEAD_SAMPLES / len(train)), 8)
+    network.add(dense.op, network.add(Dropout(_HEAD_DROPOUT), network.input), name=dense.name)
+    passes = max(math.ceil(_HEAD_SAMPLES / len(train)), 8)
     repeated = train.subset(np.tile(np.arange(len(train)), passes))
-    head = TrainSpec(
-        network,
-        {it.name: np.zeros(it.shape, np.float32) for it in network.parameters},
-        replace(spec.dataset, train=repeated, validation=None),
-        steps,
-        spec.recipe,
-        spec.seed,
-    )
+    zeros = {it.name: np.zeros(it.shape, np.float32) for it in network.parameters}
+    dataset = replace(spec.dataset, train=repeated, validation=None)
+    head = TrainSpec(network, zeros, dataset, scaling, spec.recipe, spec.seed)
     state = State()
     Run(head, worker, state).fit(Limits())
     assert state.best
@@ -133,7 +118,7 @@ def _trained_head(spec: TrainSpec, worker: Worker) -> tuple[Weights, dict[str, f
 def _batch(part: Graph, split: Split, worker: Worker) -> int:
     share = -(-len(split) // worker.team.size)
     fitting = batch_size(part.input.shape, share, worker.backend.xp is not np, usable_cores())
-    return worker.team.leaders(min(fitting, share))
+    return worker.team.broadcast(min(fitting, share))
 
 
 def _forward_pass(

@@ -1,46 +1,43 @@
-"""Giving each worker its device, and a voice if it leads."""
+"""Running a job on each device, with a back end for each. Only the leader's notices are shown."""
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
+from cnn_cli.backends.plan import Backend
 from cnn_cli.backends.select import choose_backend
-from cnn_cli.errors import UsageError
 from cnn_cli.parallel.cards import named_cards, take_card
 from cnn_cli.parallel.team import Team, Value
 from cnn_cli.parallel.threads import run_on_threads
 from cnn_cli.runtime.self_check import tuned_step_is_right
 from cnn_cli.training.events import Event
-from cnn_cli.training.loop import Worker
-from cnn_cli.training.settings import TrainSettings
 
 
-def check_devices(request: TrainSettings) -> None:
-    if request.devices and not request.gpu:
-        raise UsageError("--devices needs --gpu")
+class Worker(NamedTuple):
+    backend: Backend
+    team: Team
+    notify: Callable[[Event], None]
 
 
 def on_each_device(
     work: Callable[[Worker], Value],
-    request: TrainSettings,
     team: Team,
     notify: Callable[[Event], None],
+    gpu: bool,
+    devices: str | None,
+    threads: int | None,
+    precision: str,
 ) -> Value:
     """The leader's result. In one process, each of several --devices gets a thread."""
-    cards = named_cards(request.devices) if request.devices else []
+    cards = named_cards(devices) if devices else []
+    choose = partial(choose_backend, gpu=gpu, threads=threads, precision=precision)
 
     def take_part(team: Team) -> Value:
-        voice = notify if team.leads else lambda _: None
-        start = partial(
-            choose_backend,
-            gpu=request.gpu,
-            threads=request.threads,
-            precision=request.precision,
-            check=tuned_step_is_right,
-            notify=voice,
-        )
-        if request.gpu:
-            take_card(team, request.devices)
-        return work(Worker(team.leader_first(start), team, voice))
+        own_notify = notify if team.leads else lambda _: None
+        if gpu:
+            take_card(team, devices)
+        backend = team.leader_first(lambda: choose(check=tuned_step_is_right, notify=own_notify))
+        return work(Worker(backend, team, own_notify))
 
     if team.size == 1 and len(cards) > 1:
         return run_on_threads(take_part, len(cards))

@@ -47,7 +47,7 @@ class TrainingView(ProgressView):
         notice(f"{lead}{part}{network.params:,} parameters on {device}")
         if recipe:
             notice(
-                f"--optimizer {recipe.rule.optimizer} --lr {recipe.rate:g} "
+                f"--optimizer {recipe.optimizer.name} --lr {recipe.rate:g} "
                 f"--batch-size {recipe.batch} --augment {recipe.augmentation}"
             )
             notice(*explain(recipe.doubts, dataset.labels))

@@ -203,7 +203,7 @@ def test_a_folder_gets_the_usual_name(cnn, data, folder):
 def test_what_cannot_work_is_refused_before_the_pictures_are_read(
     cnn, data, monkeypatch, arguments, words
 ):
-    monkeypatch.delattr("cnn_cli.training.preparation.load")
+    monkeypatch.delattr("cnn_cli.training.data.load")
     assert words in cnn("train", data(), *arguments).err
 
 

@@ -12,10 +12,10 @@ from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import build
 from cnn_cli.parallel.launcher import world
 from cnn_cli.runtime.weights import initial_weights
-from cnn_cli.training.loop import Limits, Run, TrainSpec, Worker
-from cnn_cli.training.recipes import choose_recipe
-from cnn_cli.training.settings import TrainSettings
+from cnn_cli.training.loop import Limits, Run, TrainSpec
+from cnn_cli.training.recipes import Overrides, choose_recipe
 from cnn_cli.training.state import State
+from cnn_cli.training.workers import Worker
 from tests.backends.cases import assert_close
 from tests.training.bars import bars
 
@@ -31,7 +31,7 @@ def trained(team, backend, pictures, epochs, arch=PLAIN):
     dataset = Dataset("bars", tuple("abc"), split, None, None, 255.0, "resize")
     network = build(parse(arch), Shape(10, 10, 1), 3)
     recipe = choose_recipe(
-        TrainSettings(epochs=epochs, batch_size=BATCH, augment="shift,rotate"), network, split
+        Overrides(epochs=epochs, batch_size=BATCH, augment="shift,rotate"), network, dataset
     )
     weights = initial_weights(network, np.random.default_rng(0))
     spec = TrainSpec(
@@ -40,7 +40,7 @@ def trained(team, backend, pictures, epochs, arch=PLAIN):
     state = State()
     run = Run(spec, Worker(backend, team, lambda _: None), state)
     run.fit(Limits())
-    assert state.position.taken == epochs * -(-pictures // BATCH)
+    assert state.position.steps_taken == epochs * -(-pictures // BATCH)
     return to_host(run._store.values), to_host(run._trainer.training.gradients)
 
 

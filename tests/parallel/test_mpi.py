@@ -141,7 +141,7 @@ def test_each_file_is_filtered_once(cnn, command):
     files = save_pictures(20)
     setup = """
 from cnn_cli.filtering import workflow
-log_calls(workflow, "_attempt", lambda task, *_: task.input.name)
+log_calls(workflow._Run, "attempt", lambda run: run.item.input.name)
 """
     status, out, err = mpirun(3, *command, "pictures", "-o", "out/", "--json", setup=setup)
     assert [len(share) for share in logged(3)] == [7, 7, 7]
@@ -199,9 +199,9 @@ def test_an_error_on_every_rank_is_told_once(arguments, status):
 @pytest.mark.parametrize("culprit", [0, 1])
 def test_an_error_on_one_rank_ends_the_job(culprit):
     setup = f"""
-from cnn_cli.runtime.trainer import Learner
+from cnn_cli.runtime.trainer import Trainer
 if rank == {culprit}:
-    Learner.take = lambda *_: bytearray(2**60)
+    Trainer.take = lambda *_: bytearray(2**60)
 """
     status, _, err = mpirun(2, *TRAIN, setup=setup)
     assert (status, err.count("out of memory")) == (1, 1)
@@ -240,7 +240,7 @@ def test_ctrl_c_on_one_rank_of_a_batch_does_not_hang_the_other():
 import time
 from cnn_cli.filtering import workflow
 if rank == 1:
-    log_calls(workflow, "_attempt", lambda *_: time.sleep(60))
+    log_calls(workflow._Run, "attempt", lambda *_: time.sleep(60))
 """
     with launch(2, "pool", "pictures", "-o", "out/", setup=setup) as process:
         while not Path("log1").exists() and process.poll() is None:

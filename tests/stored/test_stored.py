@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -18,10 +19,8 @@ from cnn_cli.graph.ops import OPS
 from cnn_cli.models.file import FORMAT_VERSION, load_model
 from cnn_cli.models.model import FRAMINGS
 from cnn_cli.models.sources import open_model
-from cnn_cli.parallel.team import ALONE
-from cnn_cli.training import checkpoint
+from cnn_cli.training import checkpoint, workflow
 from cnn_cli.training.checkpoint import Checkpoint
-from cnn_cli.training.preparation import prepare
 from cnn_cli.training.settings import TrainSettings
 
 HERE = Path(__file__).parent
@@ -181,15 +180,28 @@ def test_a_key_that_a_later_release_adds_is_ignored_yet_checksummed(tmp_path):
     assert list(load_model(tmp_path / "m").labels) == record["labels"]
 
 
-def test_a_run_from_format_1_keeps_its_split_of_a_folder(tmp_path):
+def test_a_run_from_format_1_keeps_its_split_of_a_folder(tmp_path, monkeypatch):
     """Version 1.0 gave this digest, for a split that parts copies which differ in their bytes."""
     for index, pixels in enumerate(np.load(HERE / "format-1" / "stripes.npz")["x_train"]):
         (folder := tmp_path / str(index % 3)).mkdir(exist_ok=True)
         for name, comment in ("a", b""), ("b", b"#\n"):
             header = b"P6\n" + comment + b"8 8\n255\n"
             (folder / f"{index}{name}.ppm").write_bytes(header + pixels.tobytes())
-    request = TrainSettings(data=str(tmp_path), arch="gap, dense")
-    earlier, now = (prepare(request, 1, ALONE, lambda _: None, it) for it in (1, 2))
-    assert earlier.identity()["data"][2] == 13448157125774255114
+    settings = TrainSettings(data=str(tmp_path), arch="gap, dense", resume=True)
+
+    def prepared(is_format_1):
+        run = SimpleNamespace()
+
+        def identity(settings, dataset, *rest):
+            run.dataset, run.identity = dataset, checkpoint.run_identity(settings, dataset, *rest)
+
+        monkeypatch.setattr(workflow, "began_in_format_1", lambda _: is_format_1)
+        monkeypatch.setattr(workflow, "run_identity", identity)
+        monkeypatch.setattr(workflow, "on_each_device", lambda *_: None)
+        workflow.train(settings, tmp_path / "model.safetensors", lambda _: None)
+        return run
+
+    earlier, now = prepared(True), prepared(False)
+    assert earlier.identity["data"][2] == 13448157125774255114
     assert np.isin(earlier.dataset.validation.digests, earlier.dataset.train.digests).any()
     assert not np.isin(now.dataset.validation.digests, now.dataset.train.digests).any()

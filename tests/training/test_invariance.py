@@ -4,15 +4,14 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from cnn_cli.data.datasets import DIGITS, Split
+from cnn_cli.data.datasets import DIGITS, Dataset, Split
 from cnn_cli.graph.tensors import Shape
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import build
 from cnn_cli.training.augmentation.descriptors import separations, thumbnails, warp
 from cnn_cli.training.augmentation.invariance import Doubt, explain
 from cnn_cli.training.augmentation.warps import Augmentation, draw_warps
-from cnn_cli.training.recipes import choose_recipe
-from cnn_cli.training.settings import TrainSettings
+from cnn_cli.training.recipes import Overrides, choose_recipe
 from tests.training.geometric import (
     ARROW,
     HAND,
@@ -32,7 +31,8 @@ FOR_DIGITS = "shift:2,rotate:12,zoom:0.12,shear:0.15"
 def recipe_for(images, labels, augment="auto", **options):
     network = build(parse("dense"), Shape(*images.shape[1:]), int(labels.max()) + 1)
     train = Split.of_arrays(images, labels.astype(np.int32))
-    return choose_recipe(TrainSettings(augment=augment), network, train, **options)
+    dataset = Dataset("set", (), train, None, None, 255, "resize")
+    return choose_recipe(Overrides(augment=augment), network, dataset, **options)
 
 
 def digits(count, seed=0):

@@ -319,7 +319,7 @@ def test_damaged_pictures_are_named_before_the_first_step_and_left_alone(cnn):
 
 def test_a_network_that_does_not_fit_fails_before_the_pictures_are_loaded(cnn, monkeypatch):
     paint("photos", count=2)
-    monkeypatch.setattr("cnn_cli.training.preparation.load", None)
+    monkeypatch.setattr("cnn_cli.training.data.load", None)
     outcome = cnn(
         "train", "photos", "--size", 28, "--arch", "conv(8,3), maxpool(2), " * 4 + "dense"
     )

@@ -11,8 +11,7 @@ from cnn_cli.graph.tensors import Shape
 from cnn_cli.nn.layers import build
 from cnn_cli.nn.presets import resolve
 from cnn_cli.training.augmentation.warps import Augmentation, draw_warps, parse_augmentation
-from cnn_cli.training.recipes import choose_layers, choose_recipe
-from cnn_cli.training.settings import TrainSettings
+from cnn_cli.training.recipes import Overrides, choose_layers, choose_recipe
 
 
 def split_of(values, labels):
@@ -26,7 +25,7 @@ def numbered(labels, values=None, test=None):
     return Dataset("set", names, train, None, test, 255, "resize")
 
 
-THOUSAND = split_of(np.zeros(1000), np.arange(1000) % 7)
+THOUSAND = numbered(np.arange(1000) % 7, np.zeros(1000))
 
 
 def held_out(dataset, fraction, seed=0):
@@ -104,7 +103,7 @@ def test_rotation_zoom_and_shear_keep_the_centre():
 @pytest.mark.parametrize(("shape", "flipped"), [((28, 28, 1), False), ((32, 32, 3), True)])
 def test_small_grey_pictures_are_not_flipped(shape, flipped):
     network = build(resolve("auto", Shape(*shape)), Shape(*shape), 10)
-    recipe = choose_recipe(TrainSettings(), network, THOUSAND, test_augmentation=False)
+    recipe = choose_recipe(Overrides(), network, THOUSAND, test_augmentation=False)
     assert bool(recipe.augmentation.flip) == flipped
 
 
@@ -113,10 +112,10 @@ def test_auto_fits_any_size():
     sizes = [(side, side) for side in range(1, 70)] + rng.integers(1, 600, (60, 2)).tolist()
     for size in sizes:
         for shape in (Shape(*size, 1), Shape(*size, 3)):
-            for request in (TrainSettings(), TrainSettings(time=60)):
-                network = build(choose_layers(request, shape, 1000), shape, 7)
+            for overrides in (Overrides(), Overrides(time=60)):
+                network = build(choose_layers("auto", overrides, shape, 1000), shape, 7)
                 assert network.output.shape == (1, 1, 7)
-                recipe = choose_recipe(request, network, THOUSAND, test_augmentation=False)
+                recipe = choose_recipe(overrides, network, THOUSAND, test_augmentation=False)
                 assert recipe.augmentation.shift <= min(size) / 6
 
 
