@@ -30,6 +30,11 @@ CHECKS = (
     Check("residual", between("res(conv(17,3,pad=1), bn, relu)")),
     Check("concat", between("concat([conv(5,3,pad=1), relu], [], [tanh])")),
     Check("gate", between("gate(tanh), gate(gap, conv(17,1), sigmoid)")),
+    Check("layer norm", between("ln, scale(0.5)")),
+    Check("global max pool", between("gmp")),
+    Check("conv, transposed", between("convt(9,3,stride=2,pad=1,output_pad=1)")),
+    Check("upsample", between("upsample(2), upsample(2,bilinear)", extent=(3, 2))),
+    Check("attention", between("tokens, attention(2), token_pool(both)", 18, (3, 2))),
     Check("dropout", between("dropout(0.3)")),
     Check("augmentation", Case("conv(4,3), dense", (9, 12, 3)), warped=True),
     *(
