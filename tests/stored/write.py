@@ -31,8 +31,8 @@ EVERY_LAYER = (
     "res(conv(8,2,pad=(0,1,1,0)), bn, tanh, skip=[conv(8,1)]), avgpool(3,1,pad=1,count_pad=True), "
     "concat([], [conv(3,1), relu]), "
     "gate(gap, dense(11), sigmoid), "
-    "res(convt(4,2,stride=2), relu6, upsample(2,bilinear), avgpool(4), leakyrelu(0.1), conv(11,1)), "
-    "select([3,1,4,0,5,9,2,6]), gate(gmp, hardsigmoid), hardswish, "
+    "res(convt(4,2,stride=2), relu6, upsample(2,bilinear), avgpool(4), leakyrelu(0.1), "
+    "conv(11,1)), select([3,1,4,0,5,9,2,6]), gate(gmp, hardsigmoid), hardswish, "
     "gate(tokens, res(ln, attention(2), scale(0.5)), token_pool(both), dense(8), sigmoid), "
     "avgpool(2,ceil=True), flatten, dropout(0.1), dense(8), sigmoid, dense"
 )
