@@ -27,7 +27,7 @@ def picture(height, width):
     rows, columns = (
         np.arange(n) * side // n for n, side in zip((height, width), pixels.shape, strict=False)
     )
-    return ((pixels[rows][:, columns][None] / 255 - 0.45) / 0.225).astype(np.float32)
+    return ((pixels[rows][:, columns][None] / 255 - 0.45) / 0.225).astype(np.float32, order="C")
 
 
 def theirs(name, height, width):

@@ -119,7 +119,7 @@ def test_a_damaged_copy_in_the_cache_is_replaced(tmp_path, monkeypatch):
     assert (len(fetched), list(path.parent.iterdir())) == (1, [path])
 
 
-@pytest.mark.parametrize(("index", "case"), enumerate(published_outputs.CASES))
+@pytest.mark.parametrize(("index", "case"), list(enumerate(published_outputs.CASES)))
 def test_outputs_are_those_of_timm_and_transformers(index, case):
     name, *extent = case
     model = or_skip(lambda notify: load_pretrained(name, notify, tuple(extent)))
