@@ -1,10 +1,9 @@
 """Chains of convolutions and poolings, which are applied with no rounding in between."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from math import prod
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +13,9 @@ from cnn_cli.filtering.convolution import Convolution
 from cnn_cli.filtering.display import Display
 from cnn_cli.filtering.kernels.parsing import Kernel
 from cnn_cli.filtering.pooling import Pooling
+from cnn_cli.filtering.settings import ConvolveSettings
 from cnn_cli.filtering.strips import Engine, Frame
-from cnn_cli.geometry import Padding, Pair, format_shape, pair
+from cnn_cli.geometry import Pair, format_shape, pair
 from cnn_cli.io.images.picture import luma
 
 Stage = Convolution | Pooling
@@ -45,10 +45,6 @@ class Chain(NamedTuple):
     @property
     def kernels(self) -> list[Kernel]:
         return [stage.kernel for stage in self.convolutions]
-
-    @property
-    def files(self) -> list[Path]:
-        return [kernel.path for kernel in self.kernels if kernel.path]
 
     @property
     def filters(self) -> int | None:
@@ -116,42 +112,29 @@ class Chain(NamedTuple):
         return display
 
 
-@dataclass(frozen=True)
-class Arithmetic:
-    """The options of `convolve`. Where one is None, the kernel's own value is used."""
+def bank_chains(bank: list[Kernel], then: list[Kernel], settings: ConvolveSettings) -> list[Chain]:
+    """A chain for each kernel of the bank, each followed by all of `then`."""
 
-    stride: Pair | None = None
-    dilation: Pair | None = None
-    padding: Padding | None = None
-    border: str | float | None = None
-    flip: bool = False
-    normalize: bool = False
-    scale: float = 1
-    bias: tuple[float, ...] = ()
-    activation: str | None = None
+    def stage(kernel: Kernel) -> Convolution:
+        padding = kernel.padding if settings.padding is None else settings.padding
+        kernel = replace(kernel, dilation=settings.dilation or kernel.dilation, padding=padding)
+        return Convolution(kernel, settings.border, settings.flip, settings.normalize)
 
-    def chains(self, bank: list[Kernel], then: list[Kernel]) -> list[Chain]:
-        """A chain for each kernel of the bank, each followed by all of `then`."""
-        filters = sum(kernel.filters for kernel in bank)
-        if len(self.bias) not in (0, 1, filters):
-            raise UsageError(
-                f"--bias has {len(self.bias)} values for {filters} filter{'s' * (filters != 1)}",
-                "Give one value, or one a filter.",
-            )
-        biases = self.bias * filters if len(self.bias) == 1 else self.bias
-        chains = []
-        for kernel in bank:
-            bias, biases = biases[: kernel.filters], biases[kernel.filters :]
-            first = replace(kernel, stride=self.stride or kernel.stride, bias=bias or kernel.bias)
-            lead = replace(self._stage(first), scale=self.scale, activation=self.activation)
-            name = "_".join(each.name for each in (kernel, *then))
-            chains.append(Chain(name, (lead, *map(self._stage, then))))
-        return chains
-
-    def _stage(self, kernel: Kernel) -> Convolution:
-        padding = kernel.padding if self.padding is None else self.padding
-        kernel = replace(kernel, dilation=self.dilation or kernel.dilation, padding=padding)
-        return Convolution(kernel, self.border, self.flip, self.normalize)
+    filters = sum(kernel.filters for kernel in bank)
+    if len(settings.bias) not in (0, 1, filters):
+        raise UsageError(
+            f"--bias has {len(settings.bias)} values for {filters} filter{'s' * (filters != 1)}",
+            "Give one value, or one a filter.",
+        )
+    biases = settings.bias * filters if len(settings.bias) == 1 else settings.bias
+    chains = []
+    for kernel in bank:
+        bias, biases = biases[: kernel.filters], biases[kernel.filters :]
+        first = replace(kernel, stride=settings.stride or kernel.stride, bias=bias or kernel.bias)
+        lead = replace(stage(first), scale=settings.scale, activation=settings.activation)
+        name = "_".join(each.name for each in (kernel, *then))
+        chains.append(Chain(name, (lead, *map(stage, then))))
+    return chains
 
 
 def to_gray(frame: Frame) -> Frame:

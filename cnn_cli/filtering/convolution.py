@@ -10,7 +10,7 @@ from cnn_cli.backends.devices import Array
 from cnn_cli.errors import CnnError
 from cnn_cli.filtering.algorithms.correlation import Algorithm
 from cnn_cli.filtering.algorithms.select import Workload, algorithms_for
-from cnn_cli.filtering.kernels.parsing import Kernel, RandomKernel, random_weights
+from cnn_cli.filtering.kernels.parsing import Kernel, random_weights
 from cnn_cli.filtering.strips import Border, Engine, Frame, PaddedFrame, StripOperation, slide, tap
 from cnn_cli.geometry import Window
 from cnn_cli.io.images.picture import check_growth
@@ -55,10 +55,10 @@ class Convolution:
 
     def _weights_for(self, channels: int) -> Kernel:
         kernel = self.kernel
-        if isinstance(kernel, RandomKernel):
+        if kernel.seed is not None:
             weights = random_weights(kernel.filters, channels, kernel.size[0], kernel.seed)
             kernel = replace(kernel, weights=weights)
-        kernel = kernel.flipped() if self.flip else kernel
+        kernel = replace(kernel, weights=kernel.weights[..., ::-1, ::-1]) if self.flip else kernel
         return kernel.normalized() if self.normalize else kernel
 
     def prepare(self, frame: Frame) -> tuple[Kernel, Frame, PaddedFrame]:

@@ -19,7 +19,7 @@ from cnn_cli.io.files.contents import contents
 from cnn_cli.io.files.inputs import STDIN, Input, Inputs, gather
 from cnn_cli.io.files.results import mark_if_inside
 from cnn_cli.io.images.formats import HEADER_BYTES
-from cnn_cli.io.images.streams import Piped
+from cnn_cli.io.images.streams import Piped, split
 from cnn_cli.io.matrices.notation import looks_typed
 from cnn_cli.io.matrices.text import SEPARATORS
 
@@ -123,8 +123,8 @@ def _identify(input: Input) -> tuple[Input, bytes | Piped | None, str]:
     if input.problem:
         return input, None, "png"
     if path is None or is_special(path):
-        piped = Piped.open(input)
-        return input, piped, sniff(piped.first)
+        first = next(pictures := split(input))
+        return input, Piped(first, pictures), sniff(first)
     if format := SUFFIX_FORMATS.get(path.suffix.lower()):
         return input, None, format
     # If this fails, so will reading it later, which reports the error.
@@ -238,7 +238,7 @@ def _identity(path: Path | int | None) -> tuple[int, int | str] | None:
 
 def _protect_inputs(items: list[WorkItem], settings: FilterSettings) -> list[WorkItem]:
     """The items, with those that would overwrite an input or a kernel marked as failed."""
-    kernels = [path for chain in settings.chains for path in chain.files]
+    kernels = [kernel.path for chain in settings.chains for kernel in chain.kernels]
     inputs = [item.input.path or _STDIN_DESCRIPTOR for item in items]
     read = {_identity(path) for path in (*kernels, *inputs)} - {None}
     checked = []

@@ -142,11 +142,9 @@ def choose_quantizer(
 
 def value_span(frames: Sequence[Frame], threads: int) -> tuple[float, float]:
     """The least and greatest finite value that can be seen."""
-    low, high = np.inf, -np.inf
-    for frame in frames:
-        for least, most in each_strip(frame.values, partial(_strip_span, frame), threads):
-            low, high = min(low, least), max(high, most)
-    return low, high
+    spans = [it for f in frames for it in each_strip(f.values, partial(_strip_span, f), threads)]
+    lows, highs = zip((np.inf, -np.inf), *spans, strict=True)
+    return min(lows), max(highs)
 
 
 def rounding_noise(frame: Frame) -> float:

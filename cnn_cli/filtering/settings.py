@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 from cnn_cli.errors import CnnError, UsageError, suggest
@@ -93,10 +93,9 @@ class ConvolveSettings(NamedTuple):
     seed: Seed = 0
 
     def chains(self, bank: "list[Kernel]", then: "list[Kernel]") -> "list[Chain]":
-        from cnn_cli.filtering.chains import Arithmetic
+        from cnn_cli.filtering.chains import bank_chains
 
-        arithmetic = Arithmetic(**{it.name: getattr(self, it.name) for it in fields(Arithmetic)})
-        return arithmetic.chains(bank, then)
+        return bank_chains(bank, then, self)
 
 
 class PoolSettings(NamedTuple):

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cnn_cli.data.datasets.classes import check_classes, choose_classes, composed
-from cnn_cli.data.datasets.dataset import SPLITS, Dataset, Split
+from cnn_cli.data.datasets.classes import MAX_CLASSES, choose_classes, composed
+from cnn_cli.data.datasets.dataset import SPLITS, Dataset, Split, check_count
 from cnn_cli.errors import CnnError
 from cnn_cli.geometry import format_shape
 from cnn_cli.io.units import Units, UnknownUnitsError, levels_of_many
@@ -37,14 +37,11 @@ which saves memory: in NumPy's own string type, every label is as long as the lo
 def check_size(name: str, shape: Sequence[int], itemsize: int) -> None:
     """Call it with what a header claims, before anything is unpacked."""
     hint = "If it is not damaged, use a part of it."
+    problem = f"{name} is {format_shape(shape)}, past the limit of"
     if max(shape, default=0) > MAX_PICTURES:
-        raise CnnError(
-            f"{name} is {format_shape(shape)}, past the limit of {MAX_PICTURES:,} pictures", hint
-        )
+        raise CnnError(f"{problem} {MAX_PICTURES:,} pictures", hint)
     if math.prod(shape) * itemsize > MAX_BYTES:
-        raise CnnError(
-            f"{name} is {format_shape(shape)}, past the limit of {MAX_BYTES / 1e9:g} GB", hint
-        )
+        raise CnnError(f"{problem} {MAX_BYTES / 1e9:g} GB", hint)
 
 
 def emnist_upright(splits: SplitArrays, notify: Notify, file: str | None = None) -> SplitArrays:
@@ -153,7 +150,7 @@ def _label_names(name: str, y: np.ndarray) -> tuple[list[str], np.ndarray]:
     if y.ndim != 1 or y.dtype.kind not in "buifSUO":
         raise CnnError(f"{name} is not a list of labels", "Give each picture a number or a name.")
     distinct, picks = np.unique(y, return_inverse=True)
-    check_classes(len(distinct))
+    check_count(len(distinct), MAX_CLASSES, "classes")
     values = distinct.tolist()
     if y.dtype.kind == "S":
         return [composed(value.decode(errors="backslashreplace")) for value in values], picks

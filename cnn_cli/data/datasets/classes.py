@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from cnn_cli.data.datasets.dataset import SPLITS, Files, Listing
+from cnn_cli.data.datasets.dataset import SPLITS, Files, Listing, check_count
 from cnn_cli.errors import CnnError, suggest
 
 MAX_CLASSES = 100_000
@@ -34,17 +34,12 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def check_classes(count: int) -> None:
-    if count > MAX_CLASSES:
-        raise CnnError(f"it has {count:,} classes, and the limit is {MAX_CLASSES:,}")
-
-
 def choose_classes(
     named: Mapping[str, tuple[str, Collection[str]]], for_training: bool
 ) -> tuple[str, ...]:
     """All the labels, sorted. `named` gives each split's name in messages, and its labels."""
     distinct = {label for _, labels in named.values() for label in labels}
-    check_classes(len(distinct))
+    check_count(len(distinct), MAX_CLASSES, "classes")
     classes = sorted(distinct, key=_numbers_first)
     if not for_training:
         return tuple(classes)

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from cnn_cli.data.datasets.classes import composed, split_called
@@ -20,7 +20,6 @@ _NO_LABEL = re.compile(r"|NA|N/A|n/a|NaN|nan|<NA>|NULL|\\N|#N/A|#NV|#[A-Z/0]+[!?
 """What R, pandas, databases and spreadsheets write for a missing value."""
 _MOST_DECIMALS = 20
 """Up to this many decimal labels may be grades, such as 1.5 and 2.5, and not measurements."""
-_MOST_NAMED = 8
 
 
 class Label(NamedTuple):
@@ -52,21 +51,9 @@ def column_called(name: str, header: Row, width: int) -> int:
         return int(name) - 1
     hint = suggest(name, filter(None, header.cells))
     if not hint.startswith("Did"):
-        named = f"one of {listed(header, range(width))}, or " if header.cells else ""
+        named = f"one of {header.listed(range(width))}, or " if header.cells else ""
         hint = f"Give --label-column {named}a number from 1 to {width:,}."
     raise CnnError(f"it has no column '{name}'", hint)
-
-
-def listed(header: Row, columns: Sequence[int]) -> str:
-    names = [header.cell(it) or f"column {it + 1}" for it in columns[:_MOST_NAMED]]
-    return ", ".join(names + ["..."] * (len(columns) > _MOST_NAMED))
-
-
-def undecided(header: Row, columns: Sequence[int]) -> CnnError:
-    return CnnError(
-        f"any of {listed(header, columns)} could hold the labels",
-        f"Choose one with --label-column {'NAME' if header.line else 'NUMBER'}.",
-    )
 
 
 def read_labels(
@@ -79,7 +66,7 @@ def read_labels(
     if chosen is None:
         chosen = _label_column({it: values[it] for it in columns if it != split}, header)
     elif chosen not in columns:
-        raise CnnError(f"{listed(header, [chosen])} holds the pictures, not their labels")
+        raise CnnError(f"{header.listed([chosen])} holds the pictures, not their labels")
     names = {cell: _tidy(cell) for cell in set(values[chosen]) if not _NO_LABEL.fullmatch(cell)}
     if not names:
         raise CnnError("its column of labels is empty", "Fill it in.")
@@ -87,7 +74,7 @@ def read_labels(
     for row, cell in zip(rows, values[chosen], strict=True):
         row.check_closed(cell)
         labels.append(Label(_split(row, split), names[cell]) if cell in names else None)
-    _refuse_measurements(set(names.values()), len(labels), listed(header, [chosen]))
+    _refuse_measurements(set(names.values()), len(labels), header.listed([chosen]))
     _report_spellings(set(names.values()), notify)
     return labels
 
@@ -113,7 +100,7 @@ def _split_column(
     columns = headed or unheaded
     if any(values[it] != values[columns[0]] for it in columns[1:]):
         raise CnnError(
-            f"any of {listed(header, columns)} could give the splits",
+            f"any of {header.listed(columns)} could give the splits",
             "Head only the right one 'split'.",
         )
     return next(iter(columns), None)
@@ -148,7 +135,7 @@ def _label_column(values: dict[int, list[str]], header: Row) -> int:
     classes = set(zip(*(values[it] for it in columns), strict=True))
     if headed and all(len(set(values[it])) == len(classes) for it in columns):
         return min(columns, key=lambda it: _are_numbers(values[it]))
-    raise undecided(header, columns)
+    raise header.undecided(columns)
 
 
 def _cannot_be_labels(heading: str, cells: list[str]) -> bool:

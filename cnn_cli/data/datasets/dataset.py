@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 import numpy as np
 
 from cnn_cli.data.digests import digest, pixel_digests
+from cnn_cli.errors import CnnError
 from cnn_cli.io.units import Levels, TrainingValues, levels_of_many
 from cnn_cli.tasks.metrics import Pictures
 from cnn_cli.tasks.task import Classification, Task
@@ -15,6 +16,11 @@ T = TypeVar("T")
 SPLITS = ("train", "validation", "test")
 UNSURE = "_unsure"
 """Where sorting puts the pictures that it gives no label."""
+
+
+def check_count(count: int, limit: int, things: str, hint: str = "") -> None:
+    if count > limit:
+        raise CnnError(f"it has {count:,} {things}, and the limit is {limit:,}", hint)
 
 
 @dataclass(frozen=True)

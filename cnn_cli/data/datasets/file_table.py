@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from cnn_cli.data.datasets.classes import make_listing, split_called
-from cnn_cli.data.datasets.columns import column_called, heading_key, listed, read_labels
-from cnn_cli.data.datasets.dataset import Listing
+from cnn_cli.data.datasets.columns import column_called, heading_key, read_labels
+from cnn_cli.data.datasets.dataset import Listing, check_count
 from cnn_cli.data.datasets.finder import Finder, names_picture
 from cnn_cli.data.datasets.table import NO_HEADER, SAMPLED_ROWS, Row, Table
 from cnn_cli.errors import CnnError
@@ -25,14 +25,12 @@ _FILE_HEADINGS = "file", r"(image|img|photo|picture|file|path)+(name|id)?|name",
 def list_table(
     path: Path, table: Table, label_column: str | None, for_training: bool, notify: Notify
 ) -> Listing:
-    if len(table.lines) > MAX_FILES:
-        raise CnnError(f"it has {len(table.lines):,} lines, and the limit is {MAX_FILES:,}")
+    check_count(len(table.lines), MAX_FILES, "lines")
     rows, finder = list(table.rows()), Finder(os.path.dirname(path))
     columns = _naming_files(rows, finder)
     header, rows = _take_header(rows, columns, finder)
     width = max(len(row.cells) for row in (header, *rows))
-    if width > MAX_COLUMNS:
-        raise CnnError(f"it has {width:,} columns, and the limit is {MAX_COLUMNS:,}")
+    check_count(width, MAX_COLUMNS, "columns")
     chosen = None if label_column is None else column_called(label_column, header, width)
     column = _file_column([it for it in columns if it != chosen] or columns, header, rows)
     footer = _take_footer(rows, column, finder)
@@ -119,7 +117,7 @@ def _file_column(columns: list[int], header: Row, rows: list[Row]) -> int:
     if all(name in (path, re.split(r"[/\\]", path)[-1]) for name, path in pairs):
         return longest
     raise CnnError(
-        f"any of {listed(header, columns)} could name the pictures", "Head the right one 'file'."
+        f"any of {header.listed(columns)} could name the pictures", "Head the right one 'file'."
     )
 
 

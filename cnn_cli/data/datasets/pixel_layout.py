@@ -8,12 +8,7 @@ from random import Random
 from statistics import correlation
 from typing import NamedTuple
 
-from cnn_cli.data.datasets.columns import (
-    column_called,
-    is_index_heading,
-    is_label_heading,
-    undecided,
-)
+from cnn_cli.data.datasets.columns import column_called, is_index_heading, is_label_heading
 from cnn_cli.data.datasets.finder import names_picture
 from cnn_cli.data.datasets.table import NO_HEADER, NUMBER, SAMPLED_ROWS, Row, Table
 from cnn_cli.errors import CnnError
@@ -120,7 +115,7 @@ def _beside_label(
     if label is None:
         label = _label_end(table, rows[0].line - 1, first, last)
         if label is None:
-            raise undecided(header, [first, last])
+            raise header.undecided([first, last])
         if label == last:
             notify("Taking the last column for the labels; --label-column chooses another.")
     if label not in (first, last):

@@ -36,7 +36,7 @@ def read_pixel_table(table: Table, label_column: str | None, notify: Notify) -> 
     images = _as_pictures(np.concatenate(blocks))
     # The rows come without their pixels, and a column with no heading keeps its number.
     others = [it for it in range(layout.width) if it not in columns]
-    titles = [header.cell(it) or f"column {it + 1}" for it in others]
+    titles = [header.listed([it]) for it in others]
     chosen = None if layout.label is None else others.index(layout.label)
     labels = read_labels(rows, Row(header.line, titles), [*range(len(others))], chosen, notify)
     members, names = defaultdict(list), np.empty(len(rows), object)

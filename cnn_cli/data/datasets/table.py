@@ -3,11 +3,12 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from cnn_cli.data.datasets.arrays import MAX_PICTURES
+from cnn_cli.data.datasets.dataset import check_count
 from cnn_cli.errors import CnnError
 from cnn_cli.io.matrices import text
 
@@ -15,6 +16,7 @@ SUFFIXES = (".csv", ".tsv", ".txt")
 MAX_BYTES = 2_000_000_000
 MAX_COLUMNS = 4_000_000
 SAMPLED_ROWS = 50
+_MOST_NAMED = 8
 
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
@@ -26,6 +28,15 @@ class Row(NamedTuple):
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
+
+    def listed(self, columns: Sequence[int]) -> str:
+        """The columns' names for a message, if this row is the header."""
+        names = [self.cell(it) or f"column {it + 1}" for it in columns[:_MOST_NAMED]]
+        return ", ".join(names + ["..."] * (len(columns) > _MOST_NAMED))
+
+    def undecided(self, columns: Sequence[int]) -> CnnError:
+        hint = f"Choose one with --label-column {'NAME' if self.line else 'NUMBER'}."
+        return CnnError(f"any of {self.listed(columns)} could hold the labels", hint)
 
     def check_closed(self, cell: str) -> None:
         """A quote that is not closed takes the following lines into its cell."""
@@ -59,14 +70,12 @@ class Table(NamedTuple):
 
 
 def read_table(path: Path) -> Table:
-    if (size := path.stat().st_size) > MAX_BYTES:
-        raise CnnError(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}", "Save an .npz.")
+    check_count(path.stat().st_size, MAX_BYTES, "bytes", "Save an .npz.")
     contents = text.decode(path.read_bytes(), "it").rstrip("\x1a")
     if "\0" in contents:
         raise CnnError("it is not UTF-8 text", "Save it as UTF-8.")
     contents = contents.replace("\r\n", "\n").replace("\r", "\n")
-    if (count := contents.count("\n")) > MAX_PICTURES:
-        raise CnnError(f"it has {count:,} lines, and the limit is {MAX_PICTURES:,}")
+    check_count(contents.count("\n"), MAX_PICTURES, "lines")
     # str.splitlines would also break at characters that a name may hold.
     lines = contents.split("\n")
     if lines[0].startswith("sep="):

@@ -37,6 +37,8 @@ class Kernel:
     padding: Padding | None = None
     path: Path | None = None
     note: str = ""
+    seed: int | None = None
+    """Set for an untrained layer, whose weights are drawn once the input's channels are known."""
 
     @classmethod
     def of(cls, name: str, weights: np.ndarray, signed: bool = False) -> "Kernel":
@@ -62,9 +64,6 @@ class Kernel:
         """For each filter, the sums of its positive and of its negative weights, both positive."""
         flat = self.weights.reshape(len(self.weights), -1)
         return flat.clip(min=0).sum(axis=1), -flat.clip(max=0).sum(axis=1)
-
-    def flipped(self) -> "Kernel":
-        return replace(self, weights=self.weights[..., ::-1, ::-1])
 
     def normalized(self) -> "Kernel":
         positive, negative = self.masses
@@ -125,18 +124,11 @@ def _by_name(name: str, arguments: list[str], seed: int) -> Kernel:
         raise UsageError(f"{place}: {error.message}", error.hint) from None
 
 
-@dataclass(frozen=True)
-class RandomKernel(Kernel):
-    """An untrained layer. Its weights are drawn again once the input's channels are known."""
-
-    seed: int = 0
-
-
 def _random(label: str, numbers: list[float], seed: int) -> Kernel:
     if len(numbers) > 2 or not all(value >= 1 and value.is_integer() for value in numbers):
         raise UsageError("it takes two whole numbers", "Write random:SIZE:FILTERS.")
     size, filters = map(int, [*numbers, *[3, 1][len(numbers) :]])
-    return RandomKernel(label, random_weights(filters, 1, size, seed), "layer", True, seed=seed)
+    return Kernel(label, random_weights(filters, 1, size, seed), "layer", True, seed=seed)
 
 
 def random_weights(filters: int, channels: int, size: int, seed: int) -> np.ndarray:

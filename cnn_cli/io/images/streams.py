@@ -61,11 +61,6 @@ class Piped(NamedTuple):
     first: bytes
     rest: Iterator[bytes]
 
-    @classmethod
-    def open(cls, input: Input) -> "Piped":
-        pictures = split(input)
-        return cls(next(pictures), pictures)
-
 
 def frame_name(name: str, number: int) -> str:
     """A frame's name in messages. The first may be the only one, so it has no number."""

@@ -12,7 +12,7 @@ from cnn_cli.io.images.codecs.png_chunks import SIGNATURE, chunk, read_chunks
 from cnn_cli.io.images.picture import Picture, check_size, white
 from cnn_cli.io.images.rows import whole
 
-_CONTROL = struct.Struct(">5I2H2B")
+CONTROL = struct.Struct(">5I2H2B")
 _CLEAR, _RESTORE = 1, 2
 
 
@@ -29,9 +29,6 @@ class Control(NamedTuple):
     disposal: int = 0
     blends: int = 0
 
-    def packed(self) -> bytes:
-        return _CONTROL.pack(*self)
-
 
 def animate(still: Picture, file: FileOrBytes, max_pixels: int, first_only: bool) -> Picture:
     """`still` is the same file, decoded as an ordinary PNG."""
@@ -39,7 +36,7 @@ def animate(still: Picture, file: FileOrBytes, max_pixels: int, first_only: bool
     patches: list[tuple[Control, list[bytes]]] = []
     for kind, body in read_chunks(file):
         if kind == b"fcTL":
-            patches.append((Control(*_CONTROL.unpack(body)), []))
+            patches.append((Control(*CONTROL.unpack(body)), []))
         elif kind not in (b"IDAT", b"fdAT"):
             shared[kind] = body
         elif patches:

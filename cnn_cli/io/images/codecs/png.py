@@ -126,13 +126,13 @@ def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:
 
 
 def _animation(picture: Picture, threads: int) -> Iterator[bytes]:
-    from cnn_cli.io.images.codecs.apng import Control
+    from cnn_cli.io.images.codecs.apng import CONTROL, Control
 
     yield chunk(b"acTL", struct.pack(">II", len(picture.frames), picture.plays))
     sequence, (height, width) = count(), picture.pixels.shape[:2]
     for index, (frame, delay) in enumerate(zip(picture.frames, picture.timing, strict=True)):
         ticks = (delay, 1000) if delay <= _LONGEST_DELAY else (round(delay / 1000), 1)
-        yield chunk(b"fcTL", Control(next(sequence), width, height, 0, 0, *ticks).packed())
+        yield chunk(b"fcTL", CONTROL.pack(*Control(next(sequence), width, height, 0, 0, *ticks)))
         for part in _deflate(frame, threads):
             numbered = next(sequence).to_bytes(4) + part if index else part
             yield chunk(b"fdAT" if index else b"IDAT", numbered)
