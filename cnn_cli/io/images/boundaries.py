@@ -21,6 +21,9 @@ _JPEG_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd8-\xfe]")
 _MPF, _MPF_INDEX = 0xE2, 0xB002
 _MOST_PADDING, _MOST_APPENDED = 512, 256
 
+_PNM_FIELD = rb"(?:\s|#[^\r\n]*+)++([-+.\deE]+)"
+_PBM_HEADER, _PNM_HEADER = (re.compile(b"P." + _PNM_FIELD * count + rb"\s") for count in (2, 3))
+
 _TIFF_TYPE_BYTES = dict(enumerate((1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0, 0, 8, 8, 8), 1))
 _TIFF_INTEGERS = {2: "H", 4: "I", 8: "Q"}
 _TIFF_PIXELS = {273: 279, 324: 325}
@@ -162,9 +165,10 @@ class TiffReader:
 
     def entries(self, directory: int) -> Iterator[tuple[int, tuple[int, int, int, int]]]:
         """Each tag, with the type, start, count and width in bytes of its values."""
-        layout = f"{self.order}HH2{_TIFF_INTEGERS[self.offset_bytes]}"
+        entry = struct.Struct(f"{self.order}HH2{_TIFF_INTEGERS[self.offset_bytes]}")
         for place in self.places(directory):
-            tag, kind, count, start = self.buffer.unpack(layout, place)
+            self.buffer.need(place + entry.size)
+            tag, kind, count, start = entry.unpack_from(self.buffer.data, place)
             if count * (width := _TIFF_TYPE_BYTES.get(kind, 0)) <= self.offset_bytes:
                 start = place + 4 + self.offset_bytes
             yield tag, (kind, start, count, width)
@@ -273,27 +277,22 @@ class PnmHeader(NamedTuple):
 
 
 def pnm_header(buffer: StreamBuffer) -> PnmHeader:
-    kind, place, fields = buffer.read(1, 1), 2, list[bytes]()
-    if kind == b"7":
+    if (kind := buffer.read(1, 1)) == b"7":
         start = buffer.find(rb"\n", buffer.find(rb"\nENDHDR", 0) + 1) + 1
         named = dict(re.findall(rb"(?m)^[ \t]*+(\w++)[ \t]++(\d++)", buffer.read(0, start)))
         sizes = [int(named.get(name, 0)) for name in (b"WIDTH", b"HEIGHT", b"DEPTH", b"MAXVAL")]
         if not all(sizes):
             raise ValueError("its header is incomplete")
         return PnmHeader(kind, start, *sizes)
-    while len(fields) < (2 if kind == b"4" else 3):
-        start = buffer.find(rb"\S", place)
-        if buffer.data[start] == ord("#"):
-            place = buffer.find(rb"[\r\n]", start)
-        else:
-            place = buffer.find(rb"[\s#]", start)
-            fields.append(buffer.read(start, place - start))
-    if not re.fullmatch(rb"[-+.\deE]+\s", b"".join(fields) + buffer.read(place, 1)):
-        raise ValueError("its header is incomplete")
-    width, height, channels = int(fields[0]), int(fields[1]), 3 if kind in b"36F" else 1
-    if min(width, height) < 1:
+    while not (found := (_PBM_HEADER if kind == b"4" else _PNM_HEADER).match(buffer.data)):
+        # The match starts again whenever more arrives, so the wait for it is bounded.
+        if len(buffer.data) > PIECE_BYTES:
+            raise ValueError("its header is incomplete")
+        buffer.need(len(buffer.data) + 1)
+    width, height, *top = found.groups()
+    if min(size := (int(width), int(height))) < 1:
         raise ValueError("it has no pixels")
-    return PnmHeader(kind, place + 1, width, height, channels, *map(float, fields[2:]))
+    return PnmHeader(kind, found.end(), *size, 3 if kind in b"36F" else 1, *map(float, top))
 
 
 def _pnm_end(buffer: StreamBuffer) -> int:
