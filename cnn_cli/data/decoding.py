@@ -18,15 +18,15 @@ from cnn_cli.parallel.team import Team
 
 MAX_FILE_BYTES = 2_000_000_000
 _CHUNK_BYTES = 400_000
-"""Of files and of their pixels: much more work than a message costs, yet soon interrupted."""
+"""A chunk's files and pixels: enough to outweigh a message, yet quick to interrupt."""
 _CHUNKS_A_ROUND = 8
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-class Form(NamedTuple):
-    """What `read_input` is to make of every file."""
+class InputSpec(NamedTuple):
+    """The shape, framing and units that every file is decoded to."""
 
     shape: Shape
     framing: str
@@ -35,48 +35,48 @@ class Form(NamedTuple):
 
 class DecodedChunk(NamedTuple):
     pixels: np.ndarray
-    """A picture a file: uint8 if all are, else float32 with white at the form's scale."""
+    """A picture a file: uint8 if all are, else float32 with white at the spec's scale."""
     digests: list[tuple[int, int, int]]
-    """Of each picture's pixels, and then the two of its file."""
+    """For each picture: the digest of its pixels, then the two of its file."""
     problems: list[CnnError | None]
     """One for each file. A file with a problem has no pixels and no digest."""
 
 
 class Readers(NamedTuple):
-    form: Form
+    spec: InputSpec
     threads: int
     team: Team
 
     def read(self, chunks: Sequence[Sequence[str]]) -> Iterator[DecodedChunk]:
-        return on_readers(partial(decode_chunk, form=self.form), chunks, self.threads)
+        return on_readers(partial(decode_chunk, spec=self.spec), chunks, self.threads)
 
 
 def decode(paths: Sequence[str], sizes: Sequence[int], readers: Readers) -> Iterator[DecodedChunk]:
     """The files in order, a chunk at a time. The rest of the team must be in `help_decode`."""
-    work = np.cumsum(np.add(sizes, readers.form.shape.size)) // _CHUNK_BYTES
+    work = np.cumsum(np.add(sizes, readers.spec.shape.size)) // _CHUNK_BYTES
     starts = np.unique(work, return_index=True)[1].tolist()
     ends = [*starts[1:], len(paths)]
     chunks = [paths[start:end] for start, end in zip(starts, ends, strict=False)]
     if (team := readers.team).size == 1:
         yield from readers.read(chunks)
         return
-    # In whole rounds, so that the caller may stop early and leave no helper in mid-message.
+    # A round is finished before any of it is yielded, so stopping early leaves no rank waiting.
     each = _CHUNKS_A_ROUND * readers.threads * team.size
     for start in range(0, len(chunks), each):
         yield from list(team.in_turn(team.broadcast(chunks[start : start + each]), readers.read))
 
 
 def help_decode(readers: Readers) -> None:
-    """Take a share of whatever the leader decodes, until it calls `dismiss`."""
+    """Take a share of whatever the leader decodes, until it calls `dismiss_helpers`."""
     while chunks := readers.team.broadcast(None):
         list(readers.team.in_turn(chunks, readers.read))
 
 
-def dismiss(team: Team) -> None:
+def dismiss_helpers(team: Team) -> None:
     team.broadcast(None)
 
 
-def decode_chunk(paths: Sequence[str], form: Form) -> DecodedChunk:
+def decode_chunk(paths: Sequence[str], spec: InputSpec) -> DecodedChunk:
     pictures, of_files = [], []
     of_pixels: list[int] = []
     problems: list[CnnError | None] = []
@@ -84,7 +84,7 @@ def decode_chunk(paths: Sequence[str], form: Form) -> DecodedChunk:
         try:
             data = read_whole(path)
             pictures.append(
-                read_input(data, path, *form, lambda it: of_pixels.append(picture_digest(it)))
+                read_input(data, path, *spec, lambda it: of_pixels.append(picture_digest(it)))
             )
             of_files.append(file_digests(data))
             problems.append(None)
@@ -92,9 +92,9 @@ def decode_chunk(paths: Sequence[str], form: Form) -> DecodedChunk:
             # Its traceback would keep the picture alive.
             problems.append(CnnError(error.message, error.hint))
     if any(picture.dtype != np.uint8 for picture in pictures):
-        scale = np.float32(form.units.scale)
+        scale = np.float32(spec.units.scale)
         pictures = [widened(it, scale) if it.dtype == np.uint8 else it * scale for it in pictures]
-    pixels = np.array(pictures) if pictures else np.empty((0, *form.shape), np.uint8)
+    pixels = np.array(pictures) if pictures else np.empty((0, *spec.shape), np.uint8)
     digests = [(first, *rest) for first, rest in zip(of_pixels, of_files, strict=True)]
     return DecodedChunk(pixels, digests, problems)
 

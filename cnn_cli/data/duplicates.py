@@ -26,13 +26,13 @@ def report_duplicates(dataset: Dataset, groups: np.ndarray, notify: Notify) -> N
     ends = np.cumsum([len(split) for split in splits.values()])
     group_of = dict(zip(splits, np.split(groups, ends[:-1]), strict=True))
     for (kind, split), (later_kind, later) in combinations(splits.items(), 2):
-        is_told = np.zeros(len(later), bool)
+        is_reported = np.zeros(len(later), bool)
         for relation, verb, keys, later_keys in (
             ("also", "is", split.digests, later.digests),
             ("near copies of", "is like", group_of[kind], group_of[later_kind]),
         ):
-            copies = np.flatnonzero(np.isin(later_keys, keys) & ~is_told)
-            is_told[copies] = True
+            copies = np.flatnonzero(np.isin(later_keys, keys) & ~is_reported)
+            is_reported[copies] = True
             examples = [
                 f"{_name(later, later_kind, copy)} {verb} "
                 f"{_name(split, kind, (keys == later_keys[copy]).argmax())}"

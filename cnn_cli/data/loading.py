@@ -1,4 +1,4 @@
-"""A data set with every picture at one shape, as prediction will see it."""
+"""Loading a data set, with every picture at one shape and prepared as it is for prediction."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from cnn_cli.data.cached_decoding import decode_with_cache
 from cnn_cli.data.datasets import Dataset, Files, Listing, Split
-from cnn_cli.data.decoding import Form
+from cnn_cli.data.decoding import InputSpec
 from cnn_cli.data.preprocessing.framing import fit, from_black
 from cnn_cli.data.sample_stats import none_readable, sample_stats
 from cnn_cli.errors import UsageError
@@ -60,20 +60,19 @@ def load(
     units = units or units_of(found, None, None)
     if isinstance(found, Dataset):
         return _fit_arrays(_in_units(found, units), shape, notify)
-    # The levels follow the sample, and would make the cache useless whenever a file is added.
-    form = Form(
-        shape, framing or "resize", units._replace(values=TrainingValues(units.values.black))
-    )
-    return _with_values(_read_files(found, form, threads, notify, team), units)
+    # The levels come from a sample. In the cache's key, they would change with any new file.
+    stable = units._replace(values=TrainingValues(units.values.black))
+    spec = InputSpec(shape, framing or "resize", stable)
+    return _with_values(_read_files(found, spec, threads, notify, team), units)
 
 
 def _with_values(dataset: Dataset, sampled: Units) -> Dataset:
-    """The sample of files may have missed the dimmest and the brightest."""
+    """Widen the range of values, since the sample may have missed the dimmest and brightest."""
     if not sampled.settled or not len(train := dataset.train):
         return dataset
     levels = levels_of_many(train.images, rows=train.rows)
     loaded = Units.measured(levels, PixelRange(0, dataset.scale)).values
-    # Resizing makes fractions of whole numbers.
+    # The sample's kind is kept, since resizing turns whole numbers into fractions.
     return replace(dataset, values=sampled.values.joined(loaded._replace(kind=sampled.values.kind)))
 
 
@@ -88,11 +87,13 @@ def _in_units(dataset: Dataset, units: Units) -> Dataset:
     return dataset if units.own == EIGHT_BIT else dataset.mapped(convert)
 
 
-def _read_files(listing: Listing, form: Form, threads: int, notify: Notify, team: Team) -> Dataset:
+def _read_files(
+    listing: Listing, spec: InputSpec, threads: int, notify: Notify, team: Team
+) -> Dataset:
     parts = listing.train, listing.validation, listing.test
     paths = [path for part in parts if part for path in part.paths]
-    images, rows, digests, problems = decode_with_cache(paths, form, threads, notify, team)
-    # The survey read a picture, but a framing may find nothing in any.
+    images, rows, digests, problems = decode_with_cache(paths, spec, threads, notify, team)
+    # At least one file decodes, but digit framing may still find no digit in any.
     if not len(images):
         raise none_readable(listing, problems[0])
     for problem in problems:
@@ -110,9 +111,9 @@ def _read_files(listing: Listing, form: Form, threads: int, notify: Notify, team
         (part and split(part, share)) or None
         for part, share in zip(parts[1:], shares[1:], strict=True)
     )
-    scale = 255.0 if images.dtype == np.uint8 else form.units.scale
+    scale = 255.0 if images.dtype == np.uint8 else spec.units.scale
     train = split(listing.train, shares[0])
-    return Dataset(listing.name, listing.labels, train, validation, test, scale, form.framing)
+    return Dataset(listing.name, listing.labels, train, validation, test, scale, spec.framing)
 
 
 def resized_bytes(found: Dataset | Listing, shape: Shape) -> int:

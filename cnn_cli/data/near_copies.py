@@ -1,7 +1,7 @@
 """Groups of pictures that are copies of one another, found in near linear time.
 
 Each round sorts the pictures by a new hash of their outlines and cuts them into blocks. Every
-picture proposes the nearest one in its block that is not yet in its group, and `Likeness` judges.
+picture is paired with the nearest in its block outside its group, and `Likeness` tests the pair.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from cnn_cli.data.similarity import Likeness
 _SMALLEST_SIDE = 8
 _BITS, _BLOCK, _BATCH = 22, 32, 64
 _ROWS = 64 * _BLOCK
-"""Worked on at a time, so that the cache holds them."""
+"""How many pictures are worked on at a time, so that they fit in the processor's cache."""
 _MOST_ROUNDS = 40
 
 
@@ -44,14 +44,16 @@ def near_copies(splits: Sequence[Split]) -> Copies:
     if len(pictures := likeness.pictures) < 2:
         return Copies(groups, is_rich)
     points = _points(likeness.outlines, pictures)
-    # The search may cost a share of what any use of the pictures would.
+    # Larger pictures get a longer search, since training on them takes longer too.
     values = height * width * channels
     rounds = min(max(values // 300, 2), 16)
     patience = len(pictures) * values // 400_000
     rng, tried = np.random.default_rng(0), set[tuple[int, int]]()
     for number in range(_MOST_ROUNDS):
-        pairs = pictures[_proposals(points, groups[pictures], rng, by_contrast=number % 2 == 0)]
-        found, rich = _judged(pairs, likeness, tried, patience)
+        pairs = pictures[
+            _candidate_pairs(points, groups[pictures], rng, by_contrast=number % 2 == 0)
+        ]
+        found, rich = _confirmed(pairs, likeness, tried, patience)
         is_rich[found[rich, 0]] = True
         groups = _joined(groups, found)
         # Where there are many copies, the search goes on until it finds few more.
@@ -61,7 +63,7 @@ def near_copies(splits: Sequence[Split]) -> Copies:
 
 
 def _points(outlines: np.ndarray, pictures: np.ndarray) -> np.ndarray:
-    """Whole-numbered vectors about their mean, which no turn or mirroring of a picture changes."""
+    """A centred integer vector for each picture, unchanged by turning or mirroring it."""
     side = outlines.shape[1]
     points = np.empty((len(pictures), side * side), np.int8)
     is_upper = np.tri(side, dtype=bool).T
@@ -75,12 +77,12 @@ def _points(outlines: np.ndarray, pictures: np.ndarray) -> np.ndarray:
     return points - (points.sum(axis=0) // len(points)).astype(np.int8)
 
 
-def _proposals(
+def _candidate_pairs(
     points: np.ndarray, groups: np.ndarray, rng: np.random.Generator, by_contrast: bool
 ) -> np.ndarray:
     """Pairs of indices, the nearest first, or those that stand out most from their block.
 
-    Either order alone has its blind spot: a crowd of look-alikes, or a long burst.
+    The first order misses copies among many look-alikes, and the second misses long bursts.
     """
     count, size = len(points), min(_BLOCK, len(points))
     # The last block is filled from the first.
@@ -91,7 +93,7 @@ def _proposals(
         """Products this small do not wake BLAS's threads."""
         return points.take(indices, axis=0).astype(np.float32).reshape(-1, size, points.shape[1])
 
-    # The sides of random planes, then the distance from one, which orders a crowded bucket.
+    # A locality-sensitive hash: the side of each random plane, then the distance from the first.
     planes = rng.integers(-8, 9, (points.shape[1], _BITS)).astype(np.float32)
     powers, keys = (1 << np.arange(_BITS)).astype(np.float32), np.empty_like(whole)
     for chunk in chunks:
@@ -125,7 +127,7 @@ def _ranking(keys: np.ndarray) -> np.ndarray:
     return np.sort(keys.astype(np.int64) * len(keys) + np.arange(len(keys))) % len(keys)
 
 
-def _judged(
+def _confirmed(
     pairs: np.ndarray, likeness: Likeness, tried: set[tuple[int, int]], patience: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The pairs that are copies, and which are rich. It stops once `patience` in a row are not."""

@@ -1,7 +1,7 @@
 """Decoded pictures, kept in files that are mapped into memory.
 
 An entry is the pixels, a record for each picture, and a footer. It is written whole and never
-changed, so runs need no lock. Its name starts with its family: the folder and form of its pictures.
+changed, so runs need no lock. Its name starts with a key for its pictures' folder and format.
 """
 
 import errno
@@ -47,10 +47,10 @@ def entry_bytes(count: int, shape: Shape, dtype: Any) -> int:
     return count * (shape.size * np.dtype(dtype).itemsize + RECORD.itemsize) + _FOOTER.size
 
 
-def find_entry(family: str, shape: Shape) -> Entry | None:
-    """The family's newest entry, if it is whole."""
+def find_entry(key: str, shape: Shape) -> Entry | None:
+    """The newest entry with that key, unless it is damaged."""
     with suppress(OSError, ValueError):
-        path = max(cache_folder().glob(f"{family}-*"), key=os.path.getmtime)
+        path = max(cache_folder().glob(f"{key}-*"), key=os.path.getmtime)
         entry = _open(path, shape, check=True)
         with suppress(OSError):
             os.utime(path)
@@ -58,8 +58,8 @@ def find_entry(family: str, shape: Shape) -> Entry | None:
     return None
 
 
-def store_entry(family: str, shape: Shape, pieces: Iterable[Entry], size: int) -> Entry:
-    """Replace the family's entry by one of about `size` bytes. Raises OSError or CnnError."""
+def store_entry(key: str, shape: Shape, pieces: Iterable[Entry], size: int) -> Entry:
+    """Replace the key's entry by one of about `size` bytes. Raises OSError or CnnError."""
     folder = cache_folder()
     folder.parent.mkdir(parents=True, exist_ok=True)
     # The pictures may be private.
@@ -67,9 +67,9 @@ def store_entry(family: str, shape: Shape, pieces: Iterable[Entry], size: int) -
     _prune(folder, size)
     if shutil.disk_usage(folder).free < size:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    earlier = list(folder.glob(f"{family}-*"))
+    earlier = list(folder.glob(f"{key}-*"))
     # A new name, since Windows cannot replace a file that another run has mapped.
-    path = folder / f"{family}-{os.urandom(4).hex()}"
+    path = folder / f"{key}-{os.urandom(4).hex()}"
     with write_whole(path) as stream:
         write_entry(stream, pieces)
     entry = _open(path, shape, check=False)
@@ -114,14 +114,14 @@ def _open(path: Path, shape: Shape, check: bool) -> Entry:
 
 
 def _prune(folder: Path, needed: int) -> None:
-    """Remove what killed runs left, and the entries longest unused. A mapping outlives that."""
+    """Remove leftovers and the least recently used entries. Runs that have one mapped go on."""
     files = []
     for path in folder.iterdir():
         with suppress(OSError):
             status = path.stat()
             files.append((time.time() - status.st_mtime, status.st_size, path))
     spare = shutil.disk_usage(folder).free + sum(size for _, size, _ in files)
-    # Nothing is given up for an entry that cannot fit anyway.
+    # Nothing is removed to make room for an entry that cannot fit anyway.
     room = min(MOST_BYTES, spare) - needed if needed <= spare else MOST_BYTES
     for age, size, path in sorted(files):
         if path.name.startswith("."):

@@ -20,7 +20,7 @@ from cnn_cli.io.units import Levels, TrainingValues, combined, levels_of
 _FEWEST, _MOST, _MOST_BYTES = 7, 63, 20_000_000
 _READERS = 2
 _PHOTO = Levels("8-bit", 0, 255 * TrainingValues().dimmest, 255, 255)
-"""An 8-bit file has black and white whatever it shows."""
+"""In an 8-bit file, 0 is black and 255 is white, whatever values the picture has."""
 
 
 class SampleStats(NamedTuple):
@@ -35,21 +35,20 @@ class SampleStats(NamedTuple):
 def sample_stats(listing: Listing) -> SampleStats:
     """The median size, the commonest type, and the levels of the pictures of that type."""
     files = next(it for it in (listing.train, listing.validation, listing.test) if it and it.paths)
-    waiting, problems = _in_turn(files), []
-    looks: list[SampleStats] = []
-    while waiting and not looks:
-        sample = _take(waiting)
-        for seen in on_readers(_look, sample, min(usable_cores(), _READERS)):
-            if isinstance(seen, SampleStats):
-                looks.append(seen)
+    waiting, problems = _interleaved(files), []
+    samples: list[SampleStats] = []
+    while waiting and not samples:
+        for result in on_readers(_stats_of, _take_sample(waiting), min(usable_cores(), _READERS)):
+            if isinstance(result, SampleStats):
+                samples.append(result)
             else:
-                problems.append(seen)
-    if not looks:
+                problems.append(result)
+    if not samples:
         raise none_readable(listing, problems[0])
-    heights, widths, channels = zip(*(look.shape for look in looks), strict=True)
+    heights, widths, channels = zip(*(it.shape for it in samples), strict=True)
     count = channels[0] if len(set(channels)) == 1 else 3
-    dtype = mode(look.dtype for look in looks)
-    levels = combined([look.levels for look in looks if look.dtype == dtype])
+    dtype = mode(it.dtype for it in samples)
+    levels = combined([it.levels for it in samples if it.dtype == dtype])
     return SampleStats(Shape(median_low(heights), median_low(widths), count), dtype, levels)
 
 
@@ -57,7 +56,7 @@ def none_readable(listing: Listing, example: CnnError) -> CnnError:
     return CnnError(f"no picture of {listing.name} can be read: {example.message}", example.hint)
 
 
-def _in_turn(files: Files) -> list[str]:
+def _interleaved(files: Files) -> list[str]:
     """Shuffled, so that taking from the end gives a picture of each class in turn."""
     order = np.random.default_rng(0).permutation(len(files.paths))
     order = order[np.argsort(files.targets[order], kind="stable")]
@@ -66,7 +65,7 @@ def _in_turn(files: Files) -> list[str]:
     return [files.paths[index] for index in order[np.argsort(turns, kind="stable")[::-1]].tolist()]
 
 
-def _take(waiting: list[str]) -> list[str]:
+def _take_sample(waiting: list[str]) -> list[str]:
     sample: list[str] = []
     size = 0
     while waiting and len(sample) < (_MOST if size < _MOST_BYTES else _FEWEST):
@@ -76,7 +75,7 @@ def _take(waiting: list[str]) -> list[str]:
     return sample
 
 
-def _look(path: str) -> SampleStats | CnnError:
+def _stats_of(path: str) -> SampleStats | CnnError:
     try:
         picture = read_picture(read_whole(path), path, MAX_PIXELS)
         pixels = picture.pixels[..., :-1] if picture.has_alpha else picture.pixels

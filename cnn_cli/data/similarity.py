@@ -86,7 +86,7 @@ class Likeness:
         return is_copy, is_rich
 
     def _detail(self, pictures: np.ndarray) -> np.ndarray:
-        """Edges and texture. The square root gives faint ones a say beside strong ones."""
+        """Edges and texture. The square root keeps strong ones from drowning faint ones."""
         new = np.unique(pictures[~self._has_detail[pictures]])
         for at, planes in self._projected(new, *self._tents):
             detail = _band_pass(self._grey(planes).astype(np.float32))

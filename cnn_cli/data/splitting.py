@@ -1,4 +1,4 @@
-"""A data set made ready to train on: split and measured."""
+"""Setting pictures aside for validation, and measuring the others for normalisation."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -27,8 +27,8 @@ def hold_out(
 ) -> Dataset:
     """With that fraction of each class set aside for validation, unless the data has its own.
 
-    Copies stay on one side. None set aside is a copy of a picture that `start` trained on, and at
-    least half of its others stay to train on. With `exact_copies`, the split is version 1.0's.
+    Copies stay on one side. Nothing that `start` trained on is set aside, nor any copy of it. In a
+    class that has such pictures, at least half of the new ones stay to train on.
     """
     if fraction and dataset.validation is not None:
         raise UsageError(f"{dataset.name} has its own validation split", "Leave out --val.")
@@ -84,28 +84,28 @@ def _kept_together(
 ) -> np.ndarray:
     """Each training picture's group, as the index of its first picture.
 
-    A group that leaves its class too few others to validate on may be one long burst, or only what
-    the class looks like. It is taken for the latter, and undone, if its pictures are plain or if
-    half of the classes are so.
+    A group that fills nearly all of its class may be one long burst, or the class's pictures may
+    simply look alike. We assume the latter, and break the group up, if its pictures are plain or
+    if half of the classes have such a group.
     """
     train = dataset.train
     groups, is_rich = (each[: len(train)] for each in copies)
-    _, shares, sizes = _shares(groups, train.targets)
-    is_whole = np.bincount(train.targets)[train.targets] - sizes[shares] < wanted[train.targets]
-    if 2 * len(np.unique(train.targets[is_whole])) < len(wanted):
-        is_whole &= ~is_rich
-    if not is_whole.any():
+    _, parts, sizes = _parts(groups, train.targets)
+    fills_class = np.bincount(train.targets)[train.targets] - sizes[parts] < wanted[train.targets]
+    if 2 * len(np.unique(train.targets[fills_class])) < len(wanted):
+        fills_class &= ~is_rich
+    if not fills_class.any():
         return groups
     exact = exact_copies([train]).groups
-    is_undone = np.isin(groups, groups[is_whole]) & (groups != exact)
-    if len(labels := np.unique(train.targets[is_undone & is_whole])):
+    is_broken_up = np.isin(groups, groups[fills_class]) & (groups != exact)
+    if len(labels := np.unique(train.targets[is_broken_up & fills_class])):
         others = f" and {len(labels) - 1:,} more" * (len(labels) > 1)
         alike = f"Nearly all pictures of '{dataset.labels[labels[0]]}'{others} look the same"
         notify(f"{alike}, so validation cannot tell how the model does on different ones.")
-    return np.where(is_undone, exact, groups)
+    return np.where(is_broken_up, exact, groups)
 
 
-def _shares(groups: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _parts(groups: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each group's part in each class: its first picture, which part a picture is in, its size."""
     keys = groups * (int(labels.max()) + 1) + labels
     return np.unique(keys, return_index=True, return_inverse=True, return_counts=True)[1:]
@@ -120,13 +120,13 @@ def _choose_held(
 ) -> np.ndarray:
     """A mask of pictures. `wanted` is how many of each class; those of a group go together."""
     # Validation could only be wrong about a picture that has two labels.
-    is_open = np.ones(len(train), bool)
-    is_open[groups[under_two_labels(train.digests, train.targets)]] = False
-    is_open[groups[barred]] = False
+    is_eligible = np.ones(len(train), bool)
+    is_eligible[groups[under_two_labels(train.digests, train.targets)]] = False
+    is_eligible[groups[barred]] = False
     # A group takes the place of its first picture, so that copies do not raise its chances.
     shuffled = rng.permutation(len(train))
-    candidates = shuffled[(groups[shuffled] == shuffled) & is_open[shuffled]]
-    firsts, _, sizes = _shares(groups, train.targets)
+    candidates = shuffled[(groups[shuffled] == shuffled) & is_eligible[shuffled]]
+    firsts, _, sizes = _parts(groups, train.targets)
     starts = np.searchsorted(groups[firsts], np.arange(len(train) + 1)).tolist()
     labels, counts = train.targets[firsts].tolist(), sizes.tolist()
     left, is_held = wanted.tolist(), np.zeros(len(train), bool)
@@ -142,7 +142,8 @@ def _choose_held(
         if left[label]:
             take_if(group, lambda label, count: count <= left[label])
 
-    # Bursts may all be larger than a class's share. Then it gives its smallest, up to half of it.
+    # Bursts may all be larger than a class's share. Then the smallest is held out, if it is
+    # no more than half of the class.
     is_near = np.zeros(len(train), bool)
     is_near[groups[train.digests != train.digests[groups]]] = True
     spare = candidates[is_near[candidates] & ~is_held[candidates]]

@@ -23,11 +23,11 @@ class Backdrop(NamedTuple):
     """HxWx3 uint8."""
     rows: np.ndarray
     columns: np.ndarray
-    """Each one's place in the model's input, where pixels' centres are whole numbers."""
+    """Where each row and column lies in the model's input, whose pixels are at whole numbers."""
 
 
 def backdrop_of(source: Input, data: bytes, framed: np.ndarray, steps: Preprocessing) -> Backdrop:
-    """The upright picture; or for an array `framed`, the model's input."""
+    """The upright picture. For an array it is `framed`, which is the model's input."""
     if is_array(source, data):
         pixels = _shown(steps.units.viewable(framed))
         return Backdrop(pixels, *(_places(pixels, framed, "resize", axis) for axis in (0, 1)))

@@ -1,4 +1,4 @@
-"""Labelling files with a model, a batch at a time."""
+"""Reading files and running a model on them, a batch at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
@@ -30,7 +30,7 @@ class Prediction(NamedTuple):
     outcome: np.ndarray | CnnError
     """A probability for each class, or the reason that there are none."""
     digests: tuple[int, ...] = ()
-    """Of the picture's pixels and of its file, if they were asked for."""
+    """The digests of the picture's pixels and of its file, if they were asked for."""
     piped: bytes | None = None
     """The input's bytes, if it cannot be read a second time."""
     features: np.ndarray | None = None
@@ -116,7 +116,7 @@ def model_input(
 def _load(
     source: Input, model: Model, digests: bool, splits: bool, intact: bool
 ) -> Iterator[Prediction]:
-    """One for each frame, up to any that is bad. Its `outcome` is the model's input, for now."""
+    """One for each frame, ending at a bad one. `outcome` holds the pixels until the model runs."""
 
     def prepared(data: bytes) -> tuple[np.ndarray, tuple[int, ...]]:
         decoded: list[Picture] = []
@@ -131,7 +131,7 @@ def _load(
             relative = source.relative.with_stem(f"{source.relative.stem}-{number}")
             frame = source._replace(name=f"{source.name}#{number}", relative=relative)
     except CnnError as error:
-        # It is copied because its traceback would keep a whole picture alive.
+        # The error is copied because its traceback would keep a whole picture alive.
         place = f"frame {number}: " * (number > 1)
         failure = CnnError(place + error.message, error.hint)
     else:

@@ -45,7 +45,7 @@ def viewable(pixels: np.ndarray) -> np.ndarray:
 
 
 class Saver(NamedTuple):
-    """Writes PNG files into a folder, under the rules for names that cnn derives."""
+    """Writes PNG files into a folder, and replaces an existing one only with `force`."""
 
     folder: Path
     inputs: Collection[str]

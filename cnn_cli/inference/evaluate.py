@@ -1,4 +1,4 @@
-"""Scoring a model on labelled data: which pictures, under which of the model's labels."""
+"""The work of cnn eval: choosing the pictures, matching their labels, and scoring them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -44,9 +44,9 @@ def evaluate(
     title, pictures = _choose(found, split)
     # A model from elsewhere does not record its pictures, so none can be called unseen.
     title = "all" if title == UNSEEN and not model.seen else title
-    names = _Names(model.task, found, pictures.targets)
+    classes = _ClassMap(model.task, found, pictures.targets)
     total = len(pictures.targets)
-    device = {"gpu": gpu, "threads": threads, "notify": notify}
+    device: dict[str, Any] = {"gpu": gpu, "threads": threads, "notify": notify}
 
     def announce(count: int) -> None:
         if not count:
@@ -63,17 +63,16 @@ def evaluate(
         if title == UNSEEN:
             pictures, seen = pictures.subset(~seen), seen[~seen]
         announce(len(pictures))
-        rows = _array_batches(model, pictures, span, device, notify)
-        verdicts = np.concatenate([names.compare(pictures.targets[at], each) for at, each in rows])
-        evaluation = names.task.evaluation(title, verdicts, pictures.source)
+        verdicts = [classes.compare(*it) for it in _array_batches(model, pictures, span, **device)]
+        evaluation = classes.task.evaluation(title, np.concatenate(verdicts), pictures.source)
         evaluation = replace(evaluation, trained_on=int(seen.sum()))
     elif title == UNSEEN:
         # Which files hold a trained picture in a new form shows only once they are decoded.
         pictures = _unknown_files(pictures, model, threads or usable_cores(), notify)
-        evaluation = _score_files(model, pictures, names, title, device, notify, announce)
+        evaluation = _score_files(model, pictures, classes, title, device, notify, announce)
     else:
         announce(total)
-        evaluation = _score_files(model, pictures, names, title, device, notify, lambda _: None)
+        evaluation = _score_files(model, pictures, classes, title, device, notify, lambda _: None)
     if evaluation.caveat:
         notify(f"warning: {evaluation.caveat}")
     return evaluation
@@ -140,15 +139,15 @@ def _range_of(split: Split, found: Dataset, model: Model) -> PixelRange:
         raise CnnError(f"{found.name}: {error.message}", error.hint) from error
 
 
-class _Names:
+class _ClassMap:
     """The data's classes matched to the model's. Outputs that share a name are one class."""
 
     def __init__(self, task: Task, found: Dataset | Listing, used: np.ndarray) -> None:
-        spelt = [composed(label) for label in task.labels]
-        self.labels = tuple(dict.fromkeys(spelt))
+        normalised = [composed(label) for label in task.labels]
+        self.labels = tuple(dict.fromkeys(normalised))
         self.task = replace(task, labels=self.labels)
         index_of = {label: index for index, label in enumerate(self.labels)}
-        self._of_output = np.array([index_of[label] for label in spelt])
+        self._of_output = np.array([index_of[label] for label in normalised])
         self._of_data = np.array([index_of.get(composed(label), -1) for label in found.labels])
         if missing := [found.labels[it] for it in np.unique(used) if self._of_data[it] < 0]:
             raise self._lacking(found.name, missing)
@@ -178,7 +177,7 @@ def _some(names: Sequence[str]) -> str:
 def _score_files(
     model: Model,
     files: Files,
-    names: _Names,
+    classes: _ClassMap,
     title: str,
     device: dict[str, Any],
     notify: Notify,
@@ -192,7 +191,7 @@ def _score_files(
             notify(f"Left out: {each.outcome.message}. {each.outcome.hint}".strip())
         else:
             paths.append(each.source.name)
-            verdicts.append(names.compare(files.targets[index, None], each.outcome[None]))
+            verdicts.append(classes.compare(files.targets[index, None], each.outcome[None]))
             digests.append(each.digests)
         notify(Progress(_SCORING, index + 1, len(inputs)))
     unreadable = len(inputs) - len(paths)
@@ -202,17 +201,17 @@ def _score_files(
     if not kept.any():
         raise CnnError("none of the pictures to score could be read")
     scored = np.concatenate(verdicts)[kept], Pictures(list(compress(paths, kept)))
-    evaluation = names.task.evaluation(title, *scored)
+    evaluation = classes.task.evaluation(title, *scored)
     return replace(evaluation, trained_on=int(seen[kept].sum()), unreadable=unreadable)
 
 
 def _array_batches(
-    model: Model, split: Split, span: PixelRange, device: dict[str, Any], notify: Notify
-) -> Iterator[tuple[slice, np.ndarray]]:
-    """Arrays are framed already, as they are in training, so digits are not framed again."""
+    model: Model, split: Split, span: PixelRange, gpu: bool, threads: int | None, notify: Notify
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Targets and predictions. As in training, an array's digits count as centred already."""
     shape, steps = model.network.input.shape, model.preprocessing
     framing = "crop" if steps.framing == "crop" and split.images.shape[1:] != shape else "resize"
-    predictor = Predictor(model, expected=len(split), **device)
+    predictor = Predictor(model, expected=len(split), gpu=gpu, threads=threads, notify=notify)
     for first in range(0, len(split), predictor.batch):
         at = slice(first, first + predictor.batch)
         images, scale = from_black(split.images[split.rows[at]], span)
@@ -220,5 +219,5 @@ def _array_batches(
         probabilities = predictor.predictions(pixels)
         if not np.isfinite(probabilities).all():
             raise CnnError("the model's output is not finite", "Check the scale of the data.")
-        yield at, probabilities
+        yield split.targets[at], probabilities
         notify(Progress(_SCORING, first + len(pixels), len(split)))

@@ -43,66 +43,66 @@ class Labelled(NamedTuple):
     piped: bytes | None = None
 
 
-def find_inputs(arguments: Sequence[str], files_from: str | None, job: PredictSettings) -> Inputs:
-    outputs = [folder for folder in (job.heatmap, job.sort_into) if folder]
+def find_inputs(
+    arguments: Sequence[str], files_from: str | None, settings: PredictSettings
+) -> Inputs:
+    outputs = [folder for folder in (settings.heatmap, settings.sort_into) if folder]
     for folder in outputs:
         check_folder(folder)
-    found = gather(arguments, files_from, outputs)
-    if job.heatmap and job.heatmap.resolve() in (Path(it).resolve() for it in found.folders):
-        hint = f"Use a folder of their own, such as {job.heatmap / 'heatmaps'}."
-        raise UsageError(f"heatmaps in {job.heatmap} would be mixed with the inputs", hint)
+    found, drawn = gather(arguments, files_from, outputs), settings.heatmap
+    if drawn and drawn.resolve() in (Path(it).resolve() for it in found.folders):
+        hint = f"Use a folder of their own, such as {drawn / 'heatmaps'}."
+        raise UsageError(f"heatmaps in {drawn} would be mixed with the inputs", hint)
     return found
 
 
 def label(
     model: Model,
     inputs: Sequence[Input],
-    job: PredictSettings,
+    settings: PredictSettings,
     notify: Callable[[str], None],
     team: Team,
 ) -> Iterator[Labelled]:
-    """Each input, in order, for the leader. A job that cannot start raises at once."""
+    """Each input, in order, for the leader. A run that cannot start raises at once."""
     heatmaps = None
-    if job.heatmap:
+    if settings.heatmap:
         from cnn_cli.inference.heatmaps import Heatmaps
 
-        heatmaps = Heatmaps(model, inputs, job.heatmap, job.force, job.skip_existing)
-        if around := job.sort_into:
-            # Heatmaps may go inside it, and would make it look like the user's own.
-            team.from_leader(lambda: make_results_folder(around))
+        heatmaps = Heatmaps(model, inputs, settings.heatmap, settings.force, settings.skip_existing)
+        if folder := settings.sort_into:
+            # It is marked as ours first: with heatmaps inside, it would look like the user's own.
+            team.from_leader(lambda: make_results_folder(folder))
 
-    def finish(scored: Prediction) -> Labelled:
-        source, outcome = scored.source, scored.outcome
+    def finish(prediction: Prediction) -> Labelled:
+        source, outcome, _, piped, features = prediction
         if isinstance(outcome, CnnError):
             return Labelled(source, [], [outcome])
-        labelled = Labelled(source, likeliest(outcome, model.labels, job.top), [], scored.piped)
-        if heatmaps and scored.features is not None:
+        labelled = Labelled(source, likeliest(outcome, model.labels, settings.top), [], piped)
+        if heatmaps and features is not None:
             winner = int(outcome.argmax())
-            _attempt(
-                labelled, partial(heatmaps.draw, source, features=scored.features, label=winner)
-            )
+            _attempt(labelled, partial(heatmaps.draw, source, features=features, label=winner))
         return labelled
 
     def work(mine: Sequence[Input]) -> Iterator[Labelled]:
         cut = heatmaps.cut if heatmaps else None
-        scored = predict_files(
+        predictions = predict_files(
             model,
             mine,
-            gpu=job.gpu,
-            threads=job.threads,
+            gpu=settings.gpu,
+            threads=settings.threads,
             notify=notify,
             cut=cut,
             frames=True,
-            intact=job.sort_into is not None,
+            intact=settings.sort_into is not None,
         )
         if not heatmaps or any(map(is_piped, mine)):
-            return map(finish, scored)
-        # The network has every core while it runs, so drawing takes its turn with them.
-        groups = iter(lambda: list(islice(scored, _DRAWN_AT_ONCE)), [])
-        painters = min(job.threads or usable_cores(), MOST_READERS)
-        return (each for group in groups for each in in_order(finish, group, painters))
+            return map(finish, predictions)
+        # The network uses every core, so drawing alternates with it and does not overlap it.
+        groups = iter(lambda: list(islice(predictions, _DRAWN_AT_ONCE)), [])
+        threads = min(settings.threads or usable_cores(), MOST_READERS)
+        return (each for group in groups for each in in_order(finish, group, threads))
 
-    if job.gpu:
+    if settings.gpu:
         take_card(team)
     # No other rank has the leader's stdin or its pipes, and ranks give one result for each input.
     if team.size > 1 and team.from_leader(lambda: any(map(_is_stream, inputs))):
@@ -110,24 +110,26 @@ def label(
     else:
         results = team.in_turn(inputs, work)
     # Only the leader copies, since two files may want one name.
-    return _sorted_into(job.sort_into, results, model, job) if job.sort_into else results
+    if settings.sort_into:
+        return _sorted_into(settings.sort_into, results, model.labels, settings.min_probability)
+    return results
 
 
 def _sorted_into(
-    folder: Path, results: Iterator[Labelled], model: Model, job: PredictSettings
+    folder: Path, results: Iterator[Labelled], labels: Sequence[str], min_probability: float
 ) -> Iterator[Labelled]:
     from cnn_cli.inference.sorting import Sorter
 
-    sorter = Sorter(folder, model.labels, job.min_probability)
+    sorter = Sorter(folder, labels, min_probability)
     for each in results:
         if each.guesses:
             _attempt(each, partial(sorter.copy, each.source, guess=each.guesses[0]))
         yield each
 
 
-def _attempt(labelled: Labelled, extra: Callable[[bytes], None]) -> None:
+def _attempt(labelled: Labelled, write: Callable[[bytes], None]) -> None:
     try:
-        extra(labelled.piped or labelled.source.read())
+        write(labelled.piped or labelled.source.read())
     except CnnError as error:
         labelled.problems.append(error)
 

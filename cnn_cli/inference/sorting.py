@@ -27,7 +27,7 @@ class Sorter:
         self._folder, self._least = folder, least
         self._names = folder_names(labels)
         self._series: dict[Path, tuple[Iterator[Path], set[int]]] = {}
-        """For each name, its numbered forms not yet looked at, and what the others hold."""
+        """For each name: the numbered paths not yet tried, and digests of the files so far."""
 
     def copy(self, source: Input, data: bytes, guess: Guess) -> None:
         """Copy under the first free name, unless an earlier one holds the same bytes."""

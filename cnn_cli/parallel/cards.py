@@ -19,7 +19,7 @@ def named_cards(devices: str) -> list[int]:
 
 
 def take_card(team: Team, devices: str | None = None) -> int:
-    """Use one on this thread. The ranks of a host take them in turn."""
+    """Select a GPU for this thread. The ranks of one host get them round-robin."""
     cards = named_cards(devices or "all")
     select_card(card := cards[team.on_host.rank % len(cards)])
     return card

@@ -11,7 +11,7 @@ from cnn_cli.parallel.team import Team
 
 
 def averaging(team: Team, xp: Any, batch: int) -> Callable[[Array], None] | None:
-    """`Learning.combine`. A worker's mean counts for as much of the batch as it had."""
+    """For `TrainBuffers.combine`. Each worker's gradient is weighted by its share of the batch."""
     if team.size == 1:
         return None
     mine = team.share(batch)

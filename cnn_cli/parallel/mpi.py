@@ -50,7 +50,7 @@ class MpiTeam(Team):
     def __init__(self, mpi: Any, communicator: Any) -> None:
         self._mpi, self._all = mpi, communicator
         self.rank, self.size = communicator.rank, communicator.size
-        # A rank that fails leaves its collective calls unmatched, so parting has its own line.
+        # A rank that fails leaves collective calls unmatched, so exiting has its own communicator.
         self._parting = communicator.Dup()
 
     @cached_property
@@ -80,14 +80,14 @@ class MpiTeam(Team):
             (self._all.send if sent % _MOST_AHEAD else self._all.ssend)(result, 0)
         yield from ()
 
-    def part(self, last_words: Value, patience: float) -> list[Value] | None:
-        """Everyone's last words, or None if some are still at work after that many seconds."""
+    def part(self, outcome: Value, patience: float) -> list[Value] | None:
+        """Every rank's `outcome`, or None if some are still at work after `patience` seconds."""
         request, deadline = self._parting.Ibarrier(), time.monotonic() + patience
         while not request.Test():
             if time.monotonic() > deadline:
                 return None
             time.sleep(_NAP_SECONDS)
-        return self._parting.allgather(last_words)
+        return self._parting.allgather(outcome)
 
     def abort(self, status: int) -> NoReturn:
         """End every rank. One that merely exited would leave the others waiting for ever."""

@@ -31,11 +31,11 @@ class Team:
     def in_turn(
         self, items: Sequence[Item], work: Callable[[Sequence[Item]], Iterator[Value]]
     ) -> Iterator[Value]:
-        """Deal out the items; `work` yields a result for each. The leader gets all, in order."""
+        """Share the items round-robin. The leader gets `work`'s result for each, in order."""
         return work(items)
 
     def on_failure(self, release: Callable[[], None]) -> None:
-        """`release` frees this worker from waiting on its device for one that has failed."""
+        """If a worker fails, call `release`, which stops this one's device from waiting for it."""
 
     @property
     def leads(self) -> bool:
@@ -66,7 +66,7 @@ class Team:
         return result
 
     def leader_first(self, work: Callable[[], Value]) -> Value:
-        """For work that fills a cache, which the others then find."""
+        """The leader does the work before the others do, so that they find what it has cached."""
         results: list[Value] = []
         self.from_leader(lambda: results.append(work()))
         return results[0] if results else work()

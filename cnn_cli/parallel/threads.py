@@ -10,28 +10,28 @@ from cnn_cli.parallel.team import Team, Value
 
 
 @dataclass
-class _Table:
-    """Where the threads meet."""
+class _Shared:
+    """What the threads of one team share."""
 
     barrier: threading.Barrier
-    places: list[Any]
+    values: list[Any]
     errors: list[BaseException] = field(default_factory=list)
     releases: list[Callable[[], None]] = field(default_factory=list)
 
 
 class ThreadTeam(Team):
-    def __init__(self, rank: int, table: _Table) -> None:
-        self.rank, self.size, self._table = rank, table.barrier.parties, table
+    def __init__(self, rank: int, shared: _Shared) -> None:
+        self.rank, self.size, self._shared = rank, shared.barrier.parties, shared
 
     @property
     def on_host(self) -> Team:
         return self
 
     def gather(self, value: Value) -> list[Value]:
-        self._table.places[self.rank] = value
-        self._table.barrier.wait()
-        values = list(self._table.places)
-        self._table.barrier.wait()
+        self._shared.values[self.rank] = value
+        self._shared.barrier.wait()
+        values = list(self._shared.values)
+        self._shared.barrier.wait()
         return values
 
     def add_up(self, array: Any) -> None:
@@ -41,26 +41,26 @@ class ThreadTeam(Team):
             first += other
         for other in others:
             other[...] = first
-        self._table.barrier.wait()
+        self._shared.barrier.wait()
 
     def on_failure(self, release: Callable[[], None]) -> None:
-        self._table.releases.append(release)
+        self._shared.releases.append(release)
 
 
 def run_on_threads(work: Callable[[Team], Value], count: int) -> Value:
     """The leader's result. It runs on this thread, where Ctrl-C arrives. A failure ends all."""
-    table = _Table(threading.Barrier(count), [None] * count)
+    shared = _Shared(threading.Barrier(count), [None] * count)
     results: dict[int, Value] = {}
 
     def take_part(rank: int) -> None:
         try:
-            results[rank] = work(ThreadTeam(rank, table))
+            results[rank] = work(ThreadTeam(rank, shared))
         except BaseException as error:
-            table.errors.append(error)
-            table.barrier.abort()
+            shared.errors.append(error)
+            shared.barrier.abort()
             with suppress(IndexError):
                 while True:
-                    table.releases.pop()()
+                    shared.releases.pop()()
 
     others = [
         threading.Thread(target=take_part, args=(rank,), daemon=True) for rank in range(1, count)
@@ -70,6 +70,6 @@ def run_on_threads(work: Callable[[Team], Value], count: int) -> Value:
     take_part(0)
     for thread in others:
         thread.join()
-    if table.errors:
-        raise table.errors[0]
+    if shared.errors:
+        raise shared.errors[0]
     return results[0]

@@ -35,7 +35,7 @@ def numpy_is_quicker(network: Graph, pictures: int) -> bool:
 def batch_size(shape: Shape, pictures: int, gpu: bool, threads: int) -> int:
     share = max(min(_MOST_AT_ONCE, _VALUES_A_THREAD // shape.size), 1)
     if gpu:
-        # GPU kernels are compiled for a batch size, so there it must not follow the job's.
+        # GPU kernels are compiled for one batch size, so it must not depend on the count.
         return share
     # A batch costs the same however full it is, so the job is cut into equal ones.
     most, pictures = max(min(share * threads, _MOST_AT_ONCE), threads), max(pictures, 1)
@@ -55,7 +55,7 @@ class Predictor:
         notify: Callable[[str], None] = lambda _: None,
         cut: Tensor | None = None,
     ) -> None:
-        """`run` also gives the values of `cut`."""
+        """If `cut` is given, `run` also returns that tensor's values."""
         network = model.network
         self._backend: Backend = ReferenceBackend()
         if gpu or not numpy_is_quicker(network, expected):

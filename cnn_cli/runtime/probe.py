@@ -34,7 +34,7 @@ def trace(
 
 
 def contributions(model: Model, pixels: np.ndarray, label: int) -> np.ndarray:
-    """Each value of the input times the gradient of the label's lead over the mean logit."""
+    """Gradient times input, for the label's logit minus the mean logit."""
     values, tape = list[np.ndarray](), Tape()
     output = trace(model, pixels, lambda _, y: values.append(y), tape)
     lead = np.full_like(output, -1 / output.size)

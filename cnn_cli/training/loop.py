@@ -113,7 +113,7 @@ class Run:
         return draw_epoch(spec.dataset, spec.recipe, extent, rng, self._team)
 
     def _take_burst(self) -> bool:
-        """As many steps as fit between two reports. True if any worker has been asked to stop."""
+        """Take as many steps as fit between two reports. True if any worker is asked to stop."""
         at, recipe, started = self._position, self._recipe, time.perf_counter()
         rows = schedule_rows(
             self._plan_burst(),

@@ -26,22 +26,22 @@ _SEARCH_SIDE = 400
 _DETAIL = 8
 
 
-class Found(NamedTuple):
+class FoundDigit(NamedTuple):
     ink: np.ndarray
     box: np.ndarray
     """The `corners` of the digit in the picture where it was found."""
 
 
-def frame_digit(pixels: np.ndarray, white: float) -> Found:
+def frame_digit(pixels: np.ndarray, white: float) -> FoundDigit:
     """HxWxC pixels as a digit of 1 on 0, SIDE x SIDE. An error if there is none."""
     if pixels.shape[:2] == (SIDE, SIDE):
         marks = marks_on_plain_ground(np.divide(pixels, white, dtype=np.float32))
         if marks is not None and _is_framed(marks):
-            return Found(marks, corners(marks > INKED))
+            return FoundDigit(marks, corners(marks > INKED))
     ink, box = _search(pixels, white)
     ink = _with_usual_strokes(ink[bounds(ink > INKED)])
     ink = with_longest_side(ink[bounds(ink > INKED * ink.max())], BOX, Image.Resampling.BOX)
-    return Found(_centred(ink), box)
+    return FoundDigit(_centred(ink), box)
 
 
 def _is_framed(marks: np.ndarray) -> bool:
@@ -51,7 +51,7 @@ def _is_framed(marks: np.ndarray) -> bool:
     return BOX - 3 <= max(marks[bounds(marks > 0)].shape) <= BOX and off_centre <= 1
 
 
-def _search(pixels: np.ndarray, white: float, close_up: bool = False) -> Found:
+def _search(pixels: np.ndarray, white: float, close_up: bool = False) -> FoundDigit:
     """The digit's ink, sought in a reduced copy and then, if need be, in a part of the original."""
     reduction = max(max(pixels.shape[:2]) / _SEARCH_SIDE, 1)
     reduced = with_longest_side(pixels, _SEARCH_SIDE) if reduction > 1 else pixels
@@ -61,7 +61,7 @@ def _search(pixels: np.ndarray, white: float, close_up: bool = False) -> Found:
     sides = box[1] - box[0]
     side = sides.max()
 
-    def search_part(margins: np.ndarray, close_up: bool) -> Found:
+    def search_part(margins: np.ndarray, close_up: bool) -> FoundDigit:
         grown = (box + np.stack([-margins, margins])) * reduction
         (top, left), (bottom, right) = np.maximum(grown, 0).astype(int)
         found = _search(pixels[top:bottom, left:right], white, close_up)
@@ -78,7 +78,7 @@ def _search(pixels: np.ndarray, white: float, close_up: bool = False) -> Found:
             # An empty frame may be a square 0, but an empty card is blank.
             if side < 4 * stroke_width(ink):
                 raise
-    return Found(ink, box * reduction)
+    return FoundDigit(ink, box * reduction)
 
 
 def _inset_into_rectangle(mask: np.ndarray) -> float | None:

@@ -142,7 +142,7 @@ def _reaches_border(marks: np.ndarray, floor: float) -> bool:
 
 
 def _character(marks: np.ndarray, threshold: float) -> np.ndarray:
-    """The mask of the weightiest mark above `threshold` and the strokes that belong with it."""
+    """The mask of the heaviest mark above `threshold` and the strokes that belong with it."""
     mask = marks > threshold
     if not mask.any():
         raise NoDigitError

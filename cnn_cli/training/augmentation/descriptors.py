@@ -92,7 +92,7 @@ def _colours_and_edges(pictures: np.ndarray) -> np.ndarray:
 def without_copies(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """A mask that drops each picture far closer to an earlier one than is usual in its class.
 
-    A classifier would know it by its twin. The first two of a class always stay.
+    A classifier would recognise it by that copy. The first two of a class always stay.
     """
     x, kept = _standardised(features), np.ones(len(labels), bool)
     for label in np.unique(labels):

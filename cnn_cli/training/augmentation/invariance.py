@@ -25,10 +25,12 @@ _MOST_CLASSES, _FEWEST_OF_A_CLASS, _CHUNK = 500, 6, 128
 _EXAGGERATION = 2
 """Rotation, zoom and shear are tried at this many times their limit, to make their harm plain."""
 _RESAMPLING = ("rotate", "zoom", "shear")
-_TAKES_ALONG = {"flip": (), "shift": Augmentation._fields} | dict.fromkeys(_RESAMPLING, _RESAMPLING)
-"""Every change moves things, and each resampling one blurs sizes and angles as the others do."""
+_ALSO_DROPPED = {"flip": (), "shift": Augmentation._fields} | dict.fromkeys(
+    _RESAMPLING, _RESAMPLING
+)
+"""If shifting is unsafe, so is every change. The three that resample stand or fall together."""
 
-# These lie between what digits, clothes and photos show and what geometric labels do.
+# These thresholds lie between the values for digits, clothes and photos and for geometric labels.
 _PAIR_SHARE, _MIRRORED_PAIR_SHARE = 0.6, 0.7
 """How much of its separation each pair of classes must keep. A safe flip takes nothing away."""
 _MEAN_SHARE, _AMPLE = 0.74, 4
@@ -73,7 +75,7 @@ def find_doubts(candidates: Augmentation, train: Split, pictures: int) -> tuple[
             confused = None
         else:
             continue
-        for it in (name, *_TAKES_ALONG[name]):
+        for it in (name, *_ALSO_DROPPED[name]):
             doubts.setdefault(it, Doubt(it, confused))
     return tuple(doubts[name] for name in limits if name in doubts)
 
@@ -91,7 +93,7 @@ def explain(doubts: Sequence[Doubt], labels: Sequence[str]) -> Iterator[str]:
 def _confused_pair(
     before: np.ndarray, after: np.ndarray, errors: np.ndarray, is_flip: bool
 ) -> int | None:
-    """Given each pair's separations and their standard error: one that the change surely merges."""
+    """A pair of classes that the change surely merges, given their separations and errors."""
     any_one, all_together = _allowances(errors)
     share, any_one = (_MIRRORED_PAIR_SHARE, 0.65 * any_one) if is_flip else (_PAIR_SHARE, any_one)
     after = after.clip(min=0)
