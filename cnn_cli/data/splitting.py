@@ -52,7 +52,7 @@ def hold_out(
     dataset = _without_seen(dataset, seen, alike, notify)
     if not is_wanted:
         return dataset
-    wanted = np.minimum((counts * (fraction or USUAL_HELD_OUT) + 0.5).astype(int), counts - 1)
+    wanted = _wanted(counts, fraction or USUAL_HELD_OUT)
     groups = _kept_together(dataset, copies, wanted, notify)
     seen = np.isin(groups, copies.groups[seen]) | seen[: len(train)]
     unseen = np.bincount(train.targets[~seen], minlength=len(counts))
@@ -61,6 +61,22 @@ def hold_out(
     if not held.any():
         return dataset
     return replace(dataset, train=train.subset(~held), validation=train.subset(held))
+
+
+def copies_of_seen(dataset: Dataset, seen: np.ndarray, notify: Notify) -> np.ndarray:
+    """A mask of the training split's other pictures that are near copies of those in `seen`.
+
+    It groups them as `hold_out` does, so that what a run held out is not taken for copies.
+    """
+    counts = np.bincount(dataset.train.targets)
+    copies, wanted = near_copies([dataset.train]), _wanted(counts, USUAL_HELD_OUT)
+    groups = _kept_together(dataset, copies, wanted, notify)
+    return np.isin(groups, groups[seen]) & ~seen
+
+
+def _wanted(counts: np.ndarray, fraction: float) -> np.ndarray:
+    """How many pictures of each class to hold out. At least one stays to train on."""
+    return np.minimum((counts * fraction + 0.5).astype(int), counts - 1)
 
 
 def _without_seen(dataset: Dataset, seen: np.ndarray, alike: np.ndarray, notify: Notify) -> Dataset:

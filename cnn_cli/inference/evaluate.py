@@ -13,7 +13,9 @@ from cnn_cli.cores import usable_cores
 from cnn_cli.data.datasets.classes import composed
 from cnn_cli.data.datasets.dataset import SPLITS, Dataset, Files, Listing, Split
 from cnn_cli.data.digests import file_digests
+from cnn_cli.data.loading import load, units_of
 from cnn_cli.data.preprocessing.framing import MOST_READERS, fit, from_black
+from cnn_cli.data.splitting import copies_of_seen
 from cnn_cli.errors import CnnError, suggest
 from cnn_cli.inference.batching import predict_files
 from cnn_cli.io.files.inputs import Input, read_file
@@ -48,31 +50,38 @@ def evaluate(
     total = len(pictures.targets)
     device: dict[str, Any] = {"gpu": gpu, "threads": threads, "notify": notify}
 
-    def announce(count: int) -> None:
+    def announce(count: int, copies: int = 0) -> None:
         if not count:
+            also = ", or on near copies of them" * bool(copies)
             raise CnnError(
-                f"the model trained on all {total:,} pictures of {found.name}",
+                f"the model trained on all {total:,} pictures of {found.name}{also}",
                 "Score it on others, or on these with --split all.",
             )
+        if copies:
+            notify(f"Not scoring near copies of pictures that the model trained on: {copies:,}.")
         notify(_announcement(found.name, title, count, total, bool(model.seen)))
 
     if isinstance(pictures, Split):
         assert isinstance(found, Dataset)
         span = _range_of(pictures, found, model)
         seen = model.has_seen(pictures.all_digests())
+        copies = np.zeros_like(seen)
         if title == UNSEEN:
-            pictures, seen = pictures.subset(~seen), seen[~seen]
-        announce(len(pictures))
+            if seen.any() and not seen.all():
+                copies = copies_of_seen(found, seen, notify)
+            kept = ~(seen | copies)
+            pictures, seen = pictures.subset(kept), seen[kept]
+        announce(len(pictures), int(copies.sum()))
         verdicts = [classes.compare(*it) for it in _array_batches(model, pictures, span, **device)]
         evaluation = classes.task.evaluation(title, np.concatenate(verdicts), pictures.source)
         evaluation = replace(evaluation, trained_on=int(seen.sum()))
     elif title == UNSEEN:
         # Which files hold a trained picture in a new form shows only once they are decoded.
         pictures = _unknown_files(pictures, model, threads or usable_cores(), notify)
-        evaluation = _score_files(model, pictures, classes, title, device, notify, announce)
+        evaluation = _score_files(model, found, pictures, classes, title, device, notify, announce)
     else:
         announce(total)
-        evaluation = _score_files(model, pictures, classes, title, device, notify, lambda _: None)
+        evaluation = _score_files(model, found, pictures, classes, title, device, notify, None)
     if evaluation.caveat:
         notify(f"warning: {evaluation.caveat}")
     return evaluation
@@ -176,14 +185,15 @@ def _some(names: Sequence[str]) -> str:
 
 def _score_files(
     model: Model,
+    found: Dataset | Listing,
     files: Files,
     classes: _ClassMap,
     title: str,
     device: dict[str, Any],
     notify: Notify,
-    announce: Callable[[int], None],
+    announce: Callable[[int, int], None] | None,
 ) -> Evaluation:
-    """`announce` hears how many were to be scored, once that is known."""
+    """With `announce`, only unseen files count. It is told how many, and how many are copies."""
     inputs = [Input(path, Path(path), Path(Path(path).name)) for path in files.paths]
     paths, verdicts, digests = [], [], []
     for index, each in enumerate(predict_files(model, inputs, digests=True, **device)):
@@ -196,13 +206,45 @@ def _score_files(
         notify(Progress(_SCORING, index + 1, len(inputs)))
     unreadable = len(inputs) - len(paths)
     seen = model.has_seen(np.array(digests, np.uint64))
-    kept = ~seen if title == UNSEEN else np.ones(len(seen), bool)
-    announce(int(kept.sum()) + unreadable)
+    kept = np.ones(len(seen), bool)
+    if announce:
+        has_trained = seen.any() or len(files.paths) < len(found.train.targets)
+        copies = set[str]()
+        if has_trained and not seen.all():
+            copies = _copied_files(model, found, device["threads"], notify)
+        is_copy = np.array([path in copies for path in paths], bool) & ~seen
+        kept = ~(seen | is_copy)
+        announce(int(kept.sum()) + unreadable, int(is_copy.sum()))
     if not kept.any():
         raise CnnError("none of the pictures to score could be read")
     scored = np.concatenate(verdicts)[kept], Pictures(list(compress(paths, kept)))
     evaluation = classes.task.evaluation(title, *scored)
     return replace(evaluation, trained_on=int(seen[kept].sum()), unreadable=unreadable)
+
+
+def _copied_files(
+    model: Model, found: Dataset | Listing, threads: int | None, notify: Notify
+) -> set[str]:
+    """The files that are near copies of others in the data that the model trained on."""
+
+    def progress(event: str | Progress) -> None:
+        # Scoring has already named the files that cannot be read.
+        if isinstance(event, Progress):
+            notify(event)
+
+    # They are read as training reads them, so most are still in its cache.
+    steps = model.preprocessing
+    dataset = load(
+        found,
+        model.network.input.shape,
+        threads=threads or usable_cores(),
+        notify=progress,
+        units=units_of(found, steps.stated, None),
+        framing="digit" if steps.framing == "digit" else None,
+    )
+    train = dataset.train
+    assert train.files is not None
+    return set(train.files[copies_of_seen(dataset, model.has_seen(train.all_digests()), notify)])
 
 
 def _array_batches(

@@ -82,7 +82,7 @@ def test_a_class_that_the_model_lacks_is_named(cnn, name, hint):
     assert hint in err
 
 
-def test_pictures_trained_on_are_left_out_undecoded(cnn, monkeypatch):
+def test_pictures_trained_on_never_reach_the_network(cnn, monkeypatch):
     reds, blues = paint("data/red", "red", "red", "blue"), paint("data/blue", "blue", "blue")
     colour_model(seen=[*reds[:2], blues[0]])
     Path(reds[0]).rename("data/red/renamed.png")
