@@ -201,3 +201,23 @@ def test_ids_and_labels_as_spreadsheets_save_them(spelling):
     found, told = find({"id": ids, "grade": grades, "Remarks": ["blurred", *[""] * 24]}, files)
     assert (paths(found.train), labels(found)) == (files, ["0", "1"] * 12)
     assert "from line 26" in told
+
+
+@FORMS
+@pytest.mark.parametrize("heading", ["id", "price"])
+def test_numbers_that_hardly_repeat_are_classes_only_if_asked(pictures, heading):
+    columns = {heading: [*range(101, 124), 123], **pictures}
+    assert "--label-column" in refusal(columns)
+    assert len(find(columns, label_column=heading)[0].labels) == 23
+
+
+def test_a_constant_size_is_no_rival_to_the_labels():
+    found, _ = find({"filename": FILES, "species": PETS, "width": [28] * 24, "height": [28] * 24})
+    assert found.labels == ("cat", "dog")
+
+
+def test_a_cell_of_pixels_is_read_beside_the_name_of_a_file_that_is_gone():
+    images = RANDOM.integers(0, 256, (24, 48, 48, 1), np.uint8)
+    cells = [" ".join(map(str, image.ravel())) for image in images]
+    found, _ = find({"pet": PETS, "img_name": FILES, "pixels": cells}, files=[])
+    np.testing.assert_array_equal(found.train.images, images)

@@ -273,3 +273,10 @@ def test_no_variable_is_added_to_the_environment_once_threads_run(inputs, tmp_pa
     command = [sys.executable, "-c", script, "pool", *inputs, "-o", "out/", "--threads", "2"]
     bare = {key: it for key, it in os.environ.items() if not key.endswith(("_FREE", "VIPSHOME"))}
     subprocess.run(command, cwd=tmp_path, env=bare, check=True)
+
+
+def test_a_note_in_the_output_folder_does_not_make_its_results_inputs(cnn):
+    picture("in/a.png"), Path("in/out").mkdir(), Path("in/out/README").touch()
+    cnn("pool", "in", "-o", "in/out/")
+    cnn("pool", "in", "-o", "again/")
+    assert files("again") == ["a.png"]

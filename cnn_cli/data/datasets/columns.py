@@ -130,6 +130,8 @@ def _label_column(values: dict[int, list[str]], header: Row) -> int:
     if not columns:
         raise CnnError("it has pictures but no labels", "Add a column of labels.")
     if len(columns) == 1:
+        if header.line and not headed:
+            _refuse_ids(values[columns[0]], header.listed(columns))
         return columns[0]
     # A class's number and its name are the same labels, and the name says more.
     classes = set(zip(*(values[it] for it in columns), strict=True))
@@ -139,12 +141,12 @@ def _label_column(values: dict[int, list[str]], header: Row) -> int:
 
 
 def _cannot_be_labels(heading: str, cells: list[str]) -> bool:
-    """True of row numbers, ids and notes. Other numbers that never repeat may still be labels."""
+    """True of row numbers, ids, notes, and a number that is the same in every row."""
     if _NOTES.fullmatch(heading_key(heading)):
         return True
     if len(set(cells)) < len(cells):
         # Data frames that were joined repeat their row numbers.
-        return heading.startswith("Unnamed") and _are_numbers(cells)
+        return (heading.startswith("Unnamed") or len(set(cells)) == 1) and _are_numbers(cells)
     is_id = is_index_heading(heading) or heading_key(heading).endswith("id")
     return is_id or not _are_numbers(cells)
 
@@ -161,6 +163,15 @@ def _tidy(cell: str) -> str:
         number = float(cell.replace(",", "."))
         return str(int(number)) if number.is_integer() else cell
     return composed(unguarded(cell).strip())
+
+
+def _refuse_ids(cells: list[str], column: str) -> None:
+    is_whole = all(map(str.isdecimal, cells))
+    if is_whole and len(set(cells)) > max(_MOST_DECIMALS, 0.9 * len(cells)):
+        raise CnnError(
+            f"{column} holds numbers that hardly repeat, as ids and measurements do",
+            "Add a column of labels. If these are classes, name it with --label-column.",
+        )
 
 
 def _refuse_measurements(labels: set[str], rows: int, column: str) -> None:

@@ -15,6 +15,8 @@ from cnn_cli.errors import CnnError
 from cnn_cli.progress import Notify
 
 _FEWEST_PIXELS = 9
+_FEWEST_BESIDE_FILE = 28 * 28
+"""Beside a file's name, a shorter list of numbers is more likely landmarks or features."""
 _MOST_ATTRIBUTES = 63
 """A table of up to this many columns may list files and their attributes, and not pixels."""
 _JUDGED_ROWS = 500
@@ -135,10 +137,11 @@ def _unpacked(cell: str) -> list[str]:
 
 def _packed(row: Row) -> int | None:
     """The column whose one cell holds a whole picture, if there is one."""
-    if len(row.cells) > _MOST_ATTRIBUTES or any(map(names_picture, row.cells)):
+    if len(row.cells) > _MOST_ATTRIBUTES:
         return None
+    fewest = _FEWEST_BESIDE_FILE if any(map(names_picture, row.cells)) else _FEWEST_PIXELS
     for column, values in enumerate(map(_unpacked, row.cells)):
-        if _count_numbers(values) == len(values) >= _FEWEST_PIXELS and square_side(len(values)):
+        if _count_numbers(values) == len(values) >= fewest and square_side(len(values)):
             return column
     return None
 

@@ -7,20 +7,22 @@ from pathlib import Path
 
 from cnn_cli.errors import CnnError
 from cnn_cli.io.files.atomic import make_folder
+from cnn_cli.io.images.formats import SUFFIXES
 
 MARK = ".cnn-results"
 """This file holds the path up to the originals, such as `../..`. Empty means the same level."""
 
-_LITTER = ("Thumbs.db", "desktop.ini", "@eaDir")
-"""What a system may put in a folder that its user sees as empty."""
+_LITTER = "@eaDir"
+"""Synology puts it in folders that their user sees as empty."""
 
 
 def make_results_folder(folder: Path, levels: int = 0) -> None:
-    """A folder that holds anything already is the user's, and gets no mark."""
+    """A folder that holds pictures or folders already is the user's, and gets no mark."""
     make_folder(folder)
     # If the folder is not writable, saving the first result reports that.
     with suppress(OSError), os.scandir(folder) as entries:
-        if all(it.name[0] == "." or it.name in _LITTER for it in entries):
+        own = (it for it in entries if it.name[0] != "." and it.name != _LITTER)
+        if not any(it.is_dir() or Path(it).suffix.lower() in SUFFIXES for it in own):
             with (folder / MARK).open("x") as mark:
                 mark.write("/".join([os.pardir] * levels))
 
