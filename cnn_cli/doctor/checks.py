@@ -29,7 +29,7 @@ CHECKS = (
     Check("average pool", between("avgpool(3,stride=2,pad=1), tanh, gap")),
     Check("residual", between("res(conv(17,3,pad=1), bn, relu)")),
     Check("concat", between("concat([conv(5,3,pad=1), relu], [], [tanh])")),
-    Check("gate", between("gate(tanh), gate(gap, conv(17,1), sigmoid)")),
+    Check("gate", between("gate(tanh), gate(conv(17,7x5), sigmoid)")),
     Check("dropout", between("dropout(0.3)")),
     Check("augmentation", Case("conv(4,3), dense", (9, 12, 3)), warped=True),
     *(
