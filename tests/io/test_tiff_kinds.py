@@ -120,15 +120,15 @@ def test_associated_alpha_is_divided_out(dtype, layout):
     assert picture.pixels[3, 3] / top == pytest.approx([0.5, 0, 1, 0.4], abs=0.005)
 
 
-def test_imagejs_table_for_display_is_ignored_but_its_palette_is_not():
+def test_imagejs_colour_tables_only_display_its_measurements():
     values, steps = np.array([[20, 220]], np.uint8), np.arange(256)
     fire = np.clip([3 * steps, 3 * steps - 255, 3 * steps - 510], 0, 255).astype(np.uint16) * 256
-    palette = noise(3, 256).astype(np.uint16) * 257
-    for table, expected in (fire, values[..., None]), (palette, palette.T[values] // 257):
+    rgb332 = np.array([steps & 0xE0, steps << 3 & 0xE0, steps << 6 & 0xC0], np.uint16) * 256
+    for table in fire, rgb332, noise(3, 256).astype(np.uint16) * 257:
         stream = io.BytesIO()
         tifffile.imwrite(stream, values, imagej=True, colormap=table)
         data = retagged(stream.getvalue(), "PhotometricInterpretation", 3)
-        np.testing.assert_array_equal(read_picture(data, "a").pixels, expected, strict=False)
+        assert read_picture(data, "a").pixels.tolist() == [[[20], [220]]]
 
 
 def test_thumbnails_and_masks_are_skipped_wherever_they_are():

@@ -17,8 +17,6 @@ COLOUR_COUNTS: dict[int, int] = {
     **dict.fromkeys((PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR, PHOTOMETRIC.CIELAB), 3),
     PHOTOMETRIC.SEPARATED: 4,
 }
-_SMOOTH_STEP = 10 * 257
-"""Neighbours in a table for display differ by less than this, on average; a palette's by more."""
 
 
 def model_of(page: Any, is_microscopy: bool) -> int:
@@ -28,16 +26,10 @@ def model_of(page: Any, is_microscopy: bool) -> int:
         model = PHOTOMETRIC.MINISWHITE if page.compression in FAX else PHOTOMETRIC.RGB
     if samples < COLOUR_COUNTS.get(model, 0):
         return PHOTOMETRIC.MINISBLACK
-    if model == PHOTOMETRIC.PALETTE and (page.colormap is None or (is_microscopy and _ramp(page))):
+    # A microscope's values are measurements, and its colour table only displays them.
+    if model == PHOTOMETRIC.PALETTE and (page.colormap is None or is_microscopy):
         return PHOTOMETRIC.MINISBLACK
     return model
-
-
-def _ramp(page: Any) -> bool:
-    """Whether the palette is a smooth display table, as ImageJ saves with measurements."""
-    table = page.colormap.astype(int)
-    used = table[:, : len(np.trim_zeros(table.max(axis=0), "b"))]
-    return used.shape[1] > 1 and abs(np.diff(used)).max(axis=0).mean() < _SMOOTH_STEP
 
 
 def extras_of(page: Any, model: int) -> tuple[int, ...]:
