@@ -11,7 +11,7 @@ from PIL import Image
 from cnn_cli.errors import CnnError
 from cnn_cli.io.files import inputs
 from cnn_cli.io.files.inputs import Input
-from cnn_cli.io.images.streams import split
+from cnn_cli.io.images.streams import is_concatenated, split
 
 STDIN = Input("-", None, Path("stdin"))
 
@@ -111,6 +111,19 @@ def test_what_a_photo_carries_after_its_end_is_no_frame(piped):
         first, second = piped(file * 2)
         assert file.startswith(first)
         assert len(file) > len(first) == len(second)
+
+
+def test_a_file_is_concatenated_only_if_a_like_picture_follows_at_once(tmp_path):
+    def check(data):
+        (path := tmp_path / "a").write_bytes(data)
+        return is_concatenated(Input("a", path, Path("a")))
+
+    for format in "png", "jpeg", "thumbnail", "bmp", "tiff", "bigtiff", "webp", "gif":
+        one = WRITERS[format](0)
+        assert check(one + WRITERS[format](1))
+        assert not any(map(check, [one, one[:30], one + b"trailer" + one, one + saved(0, "PPM")]))
+    stereo = saved(0, "MPO", save_all=True, append_images=[Image.fromarray(noise(1))])
+    assert not any(map(check, [b"", b"text", stereo, photo(0) + saved(5, "JPEG", size=(4, 4))]))
 
 
 def test_an_ordinary_jpeg_after_a_photo_is_a_frame(piped):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from io import BytesIO
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from cnn_cli.io.files.contents import PIECE_BYTES, check_piped_length
 from cnn_cli.io.images.codecs.jpeg_segments import COMMENT, END, EXIF, FRAMES, JFIF, START
@@ -83,6 +83,19 @@ class StreamBuffer:
         taken, self._skipped = bytes(memoryview(self.data)[:count]), 0
         del self.data[:count]
         return taken
+
+
+class FileBuffer(StreamBuffer):
+    """A mapped file. Numbers are read from the file, since each page that is touched stays held."""
+
+    def __init__(self, mapped: Any, file: BinaryIO) -> None:
+        super().__init__(mapped)
+        self.file = file
+
+    def unpack(self, layout: str, start: int) -> tuple[Any, ...]:
+        count = self.need(start + struct.calcsize(layout)) - start
+        self.file.seek(start)
+        return struct.unpack(layout, self.file.read(count))
 
 
 def picture_end(buffer: StreamBuffer, format: str) -> int:

@@ -3,6 +3,7 @@
 Each picture is yielded as soon as its last byte arrives.
 """
 
+import mmap
 import re
 import struct
 from collections.abc import Iterator
@@ -52,6 +53,30 @@ def may_hold_several(input: Input) -> bool:
         # A TIFF has pages instead, and may be too large to hold.
         format = format_of(contents(input.path, HEADER_BYTES))
         return format is not None and format.name != "tiff"
+    return False
+
+
+def is_concatenated(input: Input) -> bool:
+    """Whether a file that is named as one picture has a second right after it, as `cat` leaves."""
+    if input.problem or input.path is None:
+        return False
+    with (
+        suppress(OSError, ValueError),
+        open(input.path, "rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
+        format, buffer = format_of(data[:HEADER_BYTES]), boundaries.FileBuffer(data, file)
+        if format is None:
+            return False
+        if format.name != "jpeg":
+            end = picture_end(buffer, format.name)
+            return format_of(data[end : end + HEADER_BYTES]) == format
+        first = walk_jpeg(buffer)
+        if format_of(data[first.length : first.length + HEADER_BYTES]) != format:
+            return False
+        # A camera may append a preview or a depth map, with or without saying so.
+        second = walk_jpeg(StreamBuffer(data[first.length :]))
+        return second.size == first.size and not first.owns(second, after_trailer=False)
     return False
 
 
