@@ -1,10 +1,12 @@
 """A file is refused when pixels are lost, and reading it costs and changes no more than it must."""
 
 import io
+import shutil
 import struct
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -29,6 +31,8 @@ JPEG_FLAWS = {
     "version": lambda data: data.replace(b"JFIF\0\1", b"JFIF\0\0"),
     "profile": lambda data: data[:2] + b"\xff\xe2\0\x10ICC_PROFILE\0\0\0" + data[2:],
     "no end": lambda data: data[:-2],
+    "filler for an end": lambda data: data[:-2] + bytes(999),
+    "long padding": lambda data: data[:-2] + bytes(999) + b"\xff" + data[-2:],
     "padding": lambda data: data[:-2] + b"padding" * 9 + data[-2:],
 }
 
@@ -57,10 +61,54 @@ def test_a_progressive_jpeg_may_have_zeros_between_its_scans_but_not_lose_one():
     assert "damaged JPEG" in refusal(clean[: clean.rindex(b"\xff\xc4")])
 
 
-def test_a_jpeg_with_a_wiped_stretch_is_refused():
-    data = saved([noise(200, 200, 3)], "JPEG", quality=95)
-    for start in range(2000, 30_000, 4000):
-        assert "damaged JPEG" in refusal(data[:start] + bytes(4096) + data[start + 4096 :])
+JPEG_CODINGS = [{}, {"optimize": True}, {"progressive": True}, {"restart_marker_rows": 1}]
+JPEG_LOSSES = {
+    "cut": lambda head, tail: head + tail[4096:],
+    "repeated": lambda head, tail: head + head[-4096:] + tail,
+    "overwritten": lambda head, tail: head + (noise(4096) // 2).tobytes() + tail[4096:],
+    "wiped": lambda head, tail: head + bytes(4096) + tail[4096:],
+    "zeros to the end": lambda head, tail: head + bytes(4 * len(tail)),
+    "spaces to the end": lambda head, tail: head + b" " * 4 * len(tail),
+    "zeros to the end marker": lambda head, tail: head + bytes(4 * len(tail)) + tail[-2:],
+}
+
+
+@pytest.mark.parametrize("loss", JPEG_LOSSES)
+@pytest.mark.parametrize("coding", JPEG_CODINGS, ids=str)
+def test_a_jpeg_that_has_lost_pixels_is_refused(coding, loss):
+    with Image.open(Path(__file__).parents[2] / "samples/chelsea.png") as photo:
+        data = saved([np.asarray(photo.convert("RGB"))], "JPEG", quality=95, **coding)
+    for place in range(6000, len(data) - 5000, 7000):
+        assert "damaged JPEG" in refusal(JPEG_LOSSES[loss](data[:place], data[place:]))
+
+
+def test_padding_does_not_hide_that_a_jpegs_last_rows_are_missing():
+    data = saved([noise(64, 64, 3)], "JPEG", restart_marker_rows=1)
+    assert "damaged JPEG" in refusal(data[: data.rindex(b"\xff\xd2")] + b"a" * 40 + data[-2:])
+
+
+@pytest.mark.parametrize("coding", JPEG_CODINGS, ids=str)
+@pytest.mark.parametrize("padding", [0, 16, 60])
+def test_a_jpegs_flat_areas_may_be_coded_as_zeros(coding, padding):
+    pixels = np.full((800, 800, 3), 255, np.uint8)
+    pixels[400:432, 400:432] = noise(32, 32, 3)
+    data = saved([pixels], "JPEG", **coding)
+    found = read_picture(data[:-2] + bytes(padding) + data[-2:], "a").pixels
+    np.testing.assert_array_equal(found, Image.open(io.BytesIO(data)))
+
+
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="ffmpeg is not installed")
+@pytest.mark.parametrize(
+    "codec", ["jpegls", "qoi", "targa", "sgi", "jpeg2000", "dpx", "pcx", "sunrast", "exr", "xwd"]
+)
+def test_ffmpegs_other_formats_are_named_with_the_remedy(codec):
+    command = f"ffmpeg -v error -f lavfi -i testsrc=size=64x48 -frames:v 1 -c:v {codec}"
+    sent = subprocess.run([*command.split(), "-f", "image2pipe", "-"], capture_output=True)
+    if sent.returncode:
+        pytest.skip("this ffmpeg lacks the encoder")
+    with pytest.raises(CnnError, match="not supported") as caught:
+        read_picture(sent.stdout, "a")
+    assert "-c:v png" in caught.value.hint
 
 
 def test_a_preview_does_not_pass_for_a_jpeg_whose_header_is_cut():

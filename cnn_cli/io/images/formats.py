@@ -64,9 +64,24 @@ _OTHER_FORMATS = {
     "JPEG 2000": rb"\xff\x4f\xff\x51|\0\0\0\x0cjP  ",
     "Photoshop": rb"8BPS",
     "OS/2 bitmap array": rb"BA.{12}BM",
+    "QOI": rb"qoif\0",
+    "Targa": rb"\0(\0[\2\3\n\x0b]\0{5}|\x01[\1\t].{5})\0{4}.{4}[\x08\x10\x18\x20]",
+    "SGI": rb"\x01\xda[\0\1][\1\2]",
+    "DPX": rb"(SDPX|XPDS)....V\d",
+    "PCX": rb"\n[\0-\5]\x01[\1\2\4\x08]",
+    "Sun raster": rb"\x59\xa6\x6a\x95",
+    "OpenEXR": rb"\x76\x2f\x31\x01",
+    "Radiance": rb"#\?RADIANCE",
+    "FITS": rb"SIMPLE  = ",
+    "XBM": rb"#define \w+_width ",
+    "XWD": rb"\0\0..\0\0\0\x07\0\0\0\x02",
+    "PHM": rb"P[Hh]\n\d+ \d+\n",
 }
-"""These are not read, but turn up under the extensions of those that are."""
-_UNSUPPORTED = re.compile(r"unsupported (?!marker)|not supported|exceeds limit", re.IGNORECASE)
+"""These are not read, but turn up in pipes, or under the extensions of those that are."""
+CONVERT_HINT = "Save it as PNG with another program; give ffmpeg -c:v png or -c:v ppm."
+_UNSUPPORTED = re.compile(
+    r"unsupported (?!marker|.*0xc[5-8d-f])|not supported|exceeds limit", re.IGNORECASE
+)
 """Matches decoders' errors for a valid file that they cannot read. A bad JPEG marker is damage."""
 
 
@@ -77,6 +92,13 @@ class UnreadableError(CnnError):
 def format_of(data: bytes) -> PictureFormat | None:
     """The format that a file's first bytes announce, whatever the file is called."""
     return next((each for each in FORMATS if re.match(each.signature, data, re.DOTALL)), None)
+
+
+def other_format_of(data: bytes) -> str | None:
+    """The name of the format that a file's first bytes announce, if it is one that is not read."""
+    return next(
+        (name for name, it in _OTHER_FORMATS.items() if re.match(it, data, re.DOTALL)), None
+    )
 
 
 def read_picture(
@@ -104,12 +126,10 @@ def open_picture(
         raise CnnError(f"{name} is empty")
     format = format_of(header)
     if format is None:
+        if other := other_format_of(header):
+            raise CnnError(f"{name} is in the {other} format, which is not supported", CONVERT_HINT)
         known = ", ".join(each.name.upper() for each in FORMATS if not each.colours)
-        fault = "is not a picture, or its header is damaged"
-        for other, signature in _OTHER_FORMATS.items():
-            if re.match(signature, header, re.DOTALL):
-                fault = f"is in the {other} format, which is not supported"
-        raise CnnError(f"{name} {fault}", f"cnn reads {known}.")
+        raise CnnError(f"{name} is not a picture, or its header is damaged", f"cnn reads {known}.")
     guard = partial(_failures_named, name, format.name.upper())
     with guard():
         options = {"first_only": first_only} if format.frames else {}
@@ -137,5 +157,5 @@ def _failures_named(name: str, kind: str) -> Iterator[None]:
         is_declined = _UNSUPPORTED.search(reason) and not isinstance(error, TypeError)
         if is_declined or isinstance(error, NotImplementedError):
             message = f"{name} is a kind of {kind} file that is not supported ({reason})"
-            raise UnreadableError(message, "Save it as PNG with another program.") from error
+            raise UnreadableError(message, CONVERT_HINT) from error
         raise UnreadableError(f"{name} is a damaged {kind} file ({reason})") from error

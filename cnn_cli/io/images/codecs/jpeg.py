@@ -21,7 +21,8 @@ from cnn_cli.io.images.rows import HELD_BYTES, each_strip, interleaved, step_of
 _RESTART = 0xD0
 _LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0x(..)")
 _MOST_PADDINGS = 32
-_WIPED = bytes(512)
+_MOST_JUNK = 64
+"""Some cameras leave a few arbitrary bytes after the pixels. More are a sign of damage."""
 _ROUGH_QUALITIES = range(91, 96)
 """Below 96 simplejpeg always takes the fast DCT, whose error matters more as the quality rises."""
 
@@ -75,24 +76,31 @@ def _through_vips(data: bytes, max_pixels: int, profile: bytes | None, **options
 
 
 def _decode(data: bytes, space: str, tries: int = _MOST_PADDINGS, **size: int) -> np.ndarray:
-    """Decode, allowing extra bytes after the pixels if they are padding and not signs of damage."""
+    """Padding is removed, since ignoring libjpeg's warning about it would hide later ones."""
     try:
-        return decode_jpeg(data, space, **size)
+        pixels = decode_jpeg(data, space, **size)
     except ValueError as error:
-        if not (left := _LEFT_OVER.search(str(error))):
+        left = _LEFT_OVER.search(str(error))
+        if not (tries and left and (rest := _unpadded(data, int(left[1]), int(left[2], 16)))):
             raise
-        count, marker = int(left[1]), bytes.fromhex("ff" + left[2])
-        start = header_segments(data)[1]
-        if marker == END:
-            # Some cameras leave anything there, but a long run of zeros before it means damage.
-            end = data.find(END, start)
-            if _WIPED in data[start:end].rstrip(b"\0"):
-                raise
-            return decode_jpeg(data, space, strict=False, **size)
-        # Ignoring this warning would hide later ones, so zeros between scans are removed instead.
-        if not tries or (place := data.find(bytes(count) + marker, start)) < 0:
-            raise
-    return _decode(data[:place] + data[place + count :], space, tries - 1, **size)
+    else:
+        jpeg_segments.check_not_wiped(data)
+        return pixels
+    return _decode(rest, space, tries - 1, **size)
+
+
+def _unpadded(data: bytes, count: int, marker: int) -> bytes | None:
+    """The file without the `count` bytes left over before a marker, if they are padding."""
+    start, code = header_segments(data)[1], bytes([0xFF, marker])
+    if code == END:
+        scans = data[: data.find(END, start)].rstrip(b"\xff")
+        place, filler = len(scans) - count, len(scans.rstrip(scans[-1:]))
+        # Longer padding is one repeated byte, and starts where the pixels end.
+        if min(count, abs(filler - place)) > _MOST_JUNK:
+            return None
+    else:
+        place = data.find(bytes(count) + code, start)
+    return data[:place] + data[place + count :] if place >= start else None
 
 
 def write(picture: Picture, stream: BinaryIO, encoding: Encoding) -> None:

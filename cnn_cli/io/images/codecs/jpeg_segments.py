@@ -12,12 +12,13 @@ FRAMES = {*range(0xC0, 0xD0)} - {0xC4, 0xC8, 0xCC}
 JFIF_LABEL, _PROFILE_LABEL = b"JFIF\0", b"ICC_PROFILE\0"
 
 _PROFILE_PIECE = 65519
-_INTERVAL, _ADOBE = 0xDD, 0xEE
+_TABLES, _INTERVAL, _ADOBE, _JPEG_LS = 0xC4, 0xDD, 0xEE, 0xF7
 _SEQUENTIAL_FRAMES = (FRAME, 0xC1)
 _HIERARCHICAL = 4
 """The bit that is set in the marker of a hierarchical frame."""
 _SEGMENT = re.compile(rb"\xff([\xc0-\xcf\xd8-\xfe])(..)", re.DOTALL)
 _ALL_FREQUENCIES = bytes([0, 63, 0])
+_WIPED = bytes(512)
 
 Segment = tuple[int, bytes]
 """A marker and its body."""
@@ -70,6 +71,8 @@ def header(picture: Picture, first_strip: list[Segment], restart_interval: int) 
 
 
 def check_supported(segments: list[Segment]) -> None:
+    if _JPEG_LS in dict(segments):
+        raise NotImplementedError("JPEG-LS")
     marker, frame = _frame(segments)
     if frame[0] != 8 and frame[0] in range(2, 17):
         raise NotImplementedError(f"{frame[0]} bits a sample")
@@ -77,6 +80,30 @@ def check_supported(segments: list[Segment]) -> None:
         raise NotImplementedError("hierarchical coding")
     if not any(frame[1:3]):
         raise NotImplementedError("its height is given after its pixels")
+
+
+def check_not_wiped(data: bytes) -> None:
+    """Zeros are valid codes, so libjpeg may decode a wiped stretch with no warning."""
+    if _WIPED not in data:
+        return
+    segments, start = header_segments(data)
+    place = data.find(_WIPED, start)
+    if place < 0 or _SEGMENT.search(data, start, place + 2):
+        return  # The header's tables hold only for the first scan.
+    if _frame(segments)[0] in _SEQUENTIAL_FRAMES and not _zeros_are_flat(segments):
+        raise ValueError("a stretch of it is zeros")
+
+
+def _zeros_are_flat(segments: list[Segment]) -> bool:
+    """Whether zero bits mean an empty block, as in tables optimised for a mostly flat picture."""
+    tables, first_symbols = b"".join(bodies(segments, _TABLES, b"")), {}
+    place = 0
+    # A table is its class and number, 16 counts of codes, and symbols. The first has code zero.
+    while place + 17 < len(tables):
+        first_symbols[tables[place]] = tables[place + 17]
+        place += 17 + sum(tables[place + 1 : place + 17])
+    # Each component of the scan names an AC table, whose class is 1. Symbol 0 ends a block.
+    return all(first_symbols.get(0x10 | both & 0xF) == 0 for both in segments[-1][1][2:-3:2])
 
 
 def _frame(segments: list[Segment]) -> Segment:
@@ -97,10 +124,12 @@ def tidied(data: bytes) -> bytes:
     if is_sequential:
         # These fields count only in a progressive file, and some phones leave them zero.
         scan = scan[: -len(_ALL_FREQUENCIES)] + _ALL_FREQUENCIES
+    kept = [_known(*segment, components) for segment in segments if segment[0] != PROFILE]
+    # An interrupted download may end in filler, which would be decoded as the missing pixels.
+    stop = len(data.rstrip(data[-1:])) + 2
     # If one scan has every component, the decoder itself sees whether pixels are missing.
     end = END if is_sequential and scan[0] == components else b""
-    kept = [_known(*segment, components) for segment in segments if segment[0] != PROFILE]
-    return b"".join([packed([*kept, (SCAN, scan)]), memoryview(data)[start:], end])
+    return b"".join([packed([*kept, (SCAN, scan)]), memoryview(data)[start:stop], end])
 
 
 def _known(marker: int, body: bytes, components: int) -> Segment:
