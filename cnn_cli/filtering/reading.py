@@ -98,13 +98,14 @@ def read_input(
     format = sniff(header)
     if format == "txt" and expected not in text.SEPARATORS:
         format = expected
-    if format in PICTURE_FORMATS:
+    if format in PICTURE_FORMATS or formats.other_format_of(header):
         return LoadedInput(formats.open_picture(file, name, max_pixels), format)
     if format == "npy":
         return _from_array(npy.read_array(file, name, max_pixels), name)
     data = contents(file)
     if b"\0" in data[:4096]:
-        raise CnnError(f"{name} is not a picture, a .npy array or a matrix in UTF-8 text")
+        message = f"{name} is not a picture, a .npy array or a matrix in UTF-8 text"
+        raise CnnError(message, "From ffmpeg, send pictures with -c:v png or -c:v ppm.")
     return LoadedInput(Picture([text.parse_file(text.decode(data, name), name)]), format)
 
 

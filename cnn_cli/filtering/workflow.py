@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from io import BytesIO
 from typing import NamedTuple
 
@@ -26,7 +26,14 @@ from cnn_cli.io.files.contents import FileOrBytes
 from cnn_cli.io.files.saving import saving
 from cnn_cli.io.images.formats import UnreadableError
 from cnn_cli.io.images.picture import MAX_PIXELS
-from cnn_cli.io.images.streams import Piped, frame_name, is_netpbm, may_hold_several, split
+from cnn_cli.io.images.streams import (
+    Piped,
+    frame_name,
+    is_concatenated,
+    is_netpbm,
+    may_hold_several,
+    split,
+)
 
 _MANY_FILES = 16
 _MOST_NOTES = 64
@@ -121,6 +128,14 @@ class _Run:
             memory = "memory" if self.engine.xp is np else "memory, on the host or the GPU"
             raise CnnError(f"{name}: out of {memory}", "Try --threads 1.") from None
 
+    @cached_property
+    def _is_split(self) -> bool:
+        """Whether pictures may follow one another in the input."""
+        input, data = self.item.input, self.item.data
+        if data is not None:
+            return isinstance(data, Piped)
+        return may_hold_several(input) or is_concatenated(input)
+
     def _read_each(self) -> Iterator[LoadedInput]:
         """The input, or each of the pictures that follow one another in it."""
         input, data = self.item.input, self.item.data
@@ -131,7 +146,7 @@ class _Run:
             elif data is not None:
                 pieces = [data]
             else:
-                pieces = split(input) if may_hold_several(input) else [input.file_or_bytes()]
+                pieces = split(input) if self._is_split else [input.file_or_bytes()]
             for number, piece in enumerate(pieces, 1):
                 name = frame_name(self.name, number)
                 yield read_input(piece, name, self.item.input_format, self.max_pixels)
@@ -153,11 +168,10 @@ class _Run:
 
     def _is_frame_by_frame(self) -> bool:
         """Whether both the input and the result can be pictures one after another."""
-        input, data, _, format, targets = self.item
+        format, targets = self.item.format, self.item.targets
         if format not in PICTURE_FORMATS or len(targets) != 1:
             return False
-        is_split = isinstance(data, Piped) or (data is None and may_hold_several(input))
-        return is_split and (is_stream(targets[0]) or is_netpbm(PICTURE_FORMATS[format]))
+        return self._is_split and (is_stream(targets[0]) or is_netpbm(PICTURE_FORMATS[format]))
 
     def _save_frame_by_frame(self, target: Target) -> Result:
         summary, count = "", 0

@@ -45,7 +45,20 @@ def test_a_file_that_cannot_hold_them_is_refused(cnn, name):
     assert (outcome.status, "several frames" in outcome.err, os.listdir()) == (1, True, [])
 
 
-@pytest.mark.parametrize(("name", "format"), [("a.ppm", "PPM"), ("a", "PPM"), ("a.pngs", "PNG")])
+def test_a_jpeg_file_of_several_pictures_loses_none(cnn):
+    Path("a.jpg").write_bytes(stream(format="JPEG"))
+    assert "several frames" in cnn("pool", "a.jpg", "-o", "out.jpg").err
+    assert "4 frames" in cnn("pool", "a.jpg", "-o", "out.tif").err
+
+
+def test_a_stream_in_a_format_that_is_not_read_is_named(cnn):
+    outcome = cnn("pool", "-", stdin=stream(format="TGA"))
+    assert (outcome.status, "Targa" in outcome.err, "-c:v png" in outcome.err) == (1, True, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "format"), [("a.ppm", "PPM"), ("a", "PPM"), ("a.pngs", "PNG"), ("a.png", "PNG")]
+)
 def test_a_file_of_several_pictures(cnn, name, format):
     Path(name).write_bytes(stream(format=format))
     assert "4 frames" in cnn("pool", name, "-o", "out.ppm").err
