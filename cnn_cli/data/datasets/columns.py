@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from cnn_cli.data.datasets.classes import composed, split_called
@@ -20,7 +20,6 @@ _NO_LABEL = re.compile(r"|NA|N/A|n/a|NaN|nan|<NA>|NULL|\\N|#N/A|#NV|#[A-Z/0]+[!?
 """What R, pandas, databases and spreadsheets write for a missing value."""
 _MOST_DECIMALS = 20
 """Up to this many decimal labels may be grades, such as 1.5 and 2.5, and not measurements."""
-_MOST_NAMED = 8
 
 
 class Label(NamedTuple):
@@ -52,21 +51,9 @@ def column_called(name: str, header: Row, width: int) -> int:
         return int(name) - 1
     hint = suggest(name, filter(None, header.cells))
     if not hint.startswith("Did"):
-        named = f"one of {listed(header, range(width))}, or " if header.cells else ""
+        named = f"one of {header.listed(range(width))}, or " if header.cells else ""
         hint = f"Give --label-column {named}a number from 1 to {width:,}."
     raise CnnError(f"it has no column '{name}'", hint)
-
-
-def listed(header: Row, columns: Sequence[int]) -> str:
-    names = [header.cell(it) or f"column {it + 1}" for it in columns[:_MOST_NAMED]]
-    return ", ".join(names + ["..."] * (len(columns) > _MOST_NAMED))
-
-
-def undecided(header: Row, columns: Sequence[int]) -> CnnError:
-    return CnnError(
-        f"any of {listed(header, columns)} could hold the labels",
-        f"Choose one with --label-column {'NAME' if header.line else 'NUMBER'}.",
-    )
 
 
 def read_labels(
@@ -79,7 +66,7 @@ def read_labels(
     if chosen is None:
         chosen = _label_column({it: values[it] for it in columns if it != split}, header)
     elif chosen not in columns:
-        raise CnnError(f"{listed(header, [chosen])} holds the pictures, not their labels")
+        raise CnnError(f"{header.listed([chosen])} holds the pictures, not their labels")
     names = {cell: _tidy(cell) for cell in set(values[chosen]) if not _NO_LABEL.fullmatch(cell)}
     if not names:
         raise CnnError("its column of labels is empty", "Fill it in.")
@@ -87,7 +74,7 @@ def read_labels(
     for row, cell in zip(rows, values[chosen], strict=True):
         row.check_closed(cell)
         labels.append(Label(_split(row, split), names[cell]) if cell in names else None)
-    _refuse_measurements(set(names.values()), len(labels), listed(header, [chosen]))
+    _refuse_measurements(set(names.values()), len(labels), header.listed([chosen]))
     _report_spellings(set(names.values()), notify)
     return labels
 
@@ -113,7 +100,7 @@ def _split_column(
     columns = headed or unheaded
     if any(values[it] != values[columns[0]] for it in columns[1:]):
         raise CnnError(
-            f"any of {listed(header, columns)} could give the splits",
+            f"any of {header.listed(columns)} could give the splits",
             "Head only the right one 'split'.",
         )
     return next(iter(columns), None)
@@ -143,21 +130,23 @@ def _label_column(values: dict[int, list[str]], header: Row) -> int:
     if not columns:
         raise CnnError("it has pictures but no labels", "Add a column of labels.")
     if len(columns) == 1:
+        if header.line and not headed:
+            _refuse_ids(values[columns[0]], header.listed(columns))
         return columns[0]
     # A class's number and its name are the same labels, and the name says more.
     classes = set(zip(*(values[it] for it in columns), strict=True))
     if headed and all(len(set(values[it])) == len(classes) for it in columns):
         return min(columns, key=lambda it: _are_numbers(values[it]))
-    raise undecided(header, columns)
+    raise header.undecided(columns)
 
 
 def _cannot_be_labels(heading: str, cells: list[str]) -> bool:
-    """True of row numbers, ids and notes. Other numbers that never repeat may still be labels."""
+    """True of row numbers, ids, notes, and a number that is the same in every row."""
     if _NOTES.fullmatch(heading_key(heading)):
         return True
     if len(set(cells)) < len(cells):
         # Data frames that were joined repeat their row numbers.
-        return heading.startswith("Unnamed") and _are_numbers(cells)
+        return (heading.startswith("Unnamed") or len(set(cells)) == 1) and _are_numbers(cells)
     is_id = is_index_heading(heading) or heading_key(heading).endswith("id")
     return is_id or not _are_numbers(cells)
 
@@ -174,6 +163,15 @@ def _tidy(cell: str) -> str:
         number = float(cell.replace(",", "."))
         return str(int(number)) if number.is_integer() else cell
     return composed(unguarded(cell).strip())
+
+
+def _refuse_ids(cells: list[str], column: str) -> None:
+    is_whole = all(map(str.isdecimal, cells))
+    if is_whole and len(set(cells)) > max(_MOST_DECIMALS, 0.9 * len(cells)):
+        raise CnnError(
+            f"{column} holds numbers that hardly repeat, as ids and measurements do",
+            "Add a column of labels. If these are classes, name it with --label-column.",
+        )
 
 
 def _refuse_measurements(labels: set[str], rows: int, column: str) -> None:

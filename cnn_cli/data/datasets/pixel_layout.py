@@ -8,18 +8,15 @@ from random import Random
 from statistics import correlation
 from typing import NamedTuple
 
-from cnn_cli.data.datasets.columns import (
-    column_called,
-    is_index_heading,
-    is_label_heading,
-    undecided,
-)
+from cnn_cli.data.datasets.columns import column_called, is_index_heading, is_label_heading
 from cnn_cli.data.datasets.finder import names_picture
 from cnn_cli.data.datasets.table import NO_HEADER, NUMBER, SAMPLED_ROWS, Row, Table
 from cnn_cli.errors import CnnError
 from cnn_cli.progress import Notify
 
 _FEWEST_PIXELS = 9
+_FEWEST_BESIDE_FILE = 28 * 28
+"""Beside a file's name, a shorter list of numbers is more likely landmarks or features."""
 _MOST_ATTRIBUTES = 63
 """A table of up to this many columns may list files and their attributes, and not pixels."""
 _JUDGED_ROWS = 500
@@ -120,7 +117,7 @@ def _beside_label(
     if label is None:
         label = _label_end(table, rows[0].line - 1, first, last)
         if label is None:
-            raise undecided(header, [first, last])
+            raise header.undecided([first, last])
         if label == last:
             notify("Taking the last column for the labels; --label-column chooses another.")
     if label not in (first, last):
@@ -140,10 +137,11 @@ def _unpacked(cell: str) -> list[str]:
 
 def _packed(row: Row) -> int | None:
     """The column whose one cell holds a whole picture, if there is one."""
-    if len(row.cells) > _MOST_ATTRIBUTES or any(map(names_picture, row.cells)):
+    if len(row.cells) > _MOST_ATTRIBUTES:
         return None
+    fewest = _FEWEST_BESIDE_FILE if any(map(names_picture, row.cells)) else _FEWEST_PIXELS
     for column, values in enumerate(map(_unpacked, row.cells)):
-        if _count_numbers(values) == len(values) >= _FEWEST_PIXELS and square_side(len(values)):
+        if _count_numbers(values) == len(values) >= fewest and square_side(len(values)):
             return column
     return None
 
