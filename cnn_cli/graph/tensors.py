@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from math import prod
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from cnn_cli.geometry import Pair, format_shape
 
@@ -52,6 +52,10 @@ class Tensor:
 
     def __str__(self) -> str:
         return format_shape(self.dimensions)
+
+    def as_map(self, values: Any) -> Any:
+        """Its HxWxC values, with any tokens put back in their places, and no class token."""
+        return values[0, 1:].reshape(*self.grid, -1) if self.grid else values
 
     def field_under(self, span: Pair) -> Pair:
         """How many input pixels a window of `span` elements sees."""

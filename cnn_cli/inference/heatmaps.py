@@ -11,7 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from cnn_cli.errors import UsageError
+from cnn_cli.geometry import Pair
 from cnn_cli.graph.graph import Graph
+from cnn_cli.graph.ops.attention import DotProductAttention
 from cnn_cli.graph.ops.linear import Conv
 from cnn_cli.graph.ops.pooling import Pool
 from cnn_cli.graph.tensors import Tensor
@@ -46,7 +48,7 @@ class Heatmaps:
                 )
         read = {os.path.realpath(source.path) for source in inputs if source.path}
         self._saver = Saver(folder, read, force, skip_existing)
-        self.cut, self._centres = last_map(model.network)
+        self.cut, self._centres, self._spacing = last_map(model.network)
         # Only the few layers after the map need a gradient, so only they run on NumPy.
         self._head = model.stages(self.cut)[-1]
 
@@ -55,7 +57,7 @@ class Heatmaps:
         if self._saver.is_done(name := _name(source)):
             return
         pixels = model_input(source, data, self._model)
-        evidence = contributions(self._head, features, label).sum(axis=2)
+        evidence = self.cut.as_map(contributions(self._head, features, label)).sum(axis=2)
         backdrop = backdrop_of(source, data, pixels, self._model.preprocessing)
         self._saver.save(_overlay(backdrop, *self._spread(evidence, backdrop)), name)
 
@@ -63,7 +65,7 @@ class Heatmaps:
         """The heat at each pixel of the backdrop, in 0-1, and whether the network saw it."""
         weights, seen = [], []
         for axis, places in enumerate((backdrop.rows, backdrop.columns)):
-            cells = (places - self._centres[axis]) / self.cut.jump[axis]
+            cells = (places - self._centres[axis]) / self._spacing[axis]
             count = evidence.shape[axis]
             inside = cells.clip(0, count - 1)[:, None]
             near = np.exp(-0.5 * ((inside - np.arange(count)) / _BLUR) ** 2)
@@ -79,23 +81,31 @@ def _name(source: Input) -> Path:
     return source.relative.parent / f"{source.relative.stem}_heatmap.png"
 
 
-def last_map(network: Graph) -> tuple[Tensor, np.ndarray]:
-    """The last map that all evidence passes through, and the input pixel under its first cell."""
+def last_map(network: Graph) -> tuple[Tensor, np.ndarray, Pair]:
+    """The last map that all evidence passes through.
+
+    Also the input pixel under its first cell, and how many pixels apart its cells are.
+    """
     centres, sides = {network.input: np.zeros(2)}, np.array(network.input.shape.extent)
+    spacings, before_attention = {network.input: network.input.jump}, set[Tensor]()
     for node in network.expanded().nodes:
-        centres[node.output], x = centres[node.input], node.input
+        x, y = node.input, node.output
+        centres[y], spacings[y] = centres[x], spacings[x] if y.grid else y.jump
         if isinstance(node.op, Conv | Pool):
             shift = [(axis.span - 1) / 2 - axis.before for axis in node.window]
-            centres[node.output] = centres[x] + np.multiply(shift, x.jump)
+            centres[y] = centres[x] + np.multiply(shift, x.jump)
+        if isinstance(node.op, DotProductAttention):
+            before_attention = set(centres) - {y}
 
     def shows_places(tensor: Tensor) -> bool:
-        if tensor.grid or not all(tensor.jump):
+        # After the last attention, the class token may be all that is read.
+        if not all(spacing := spacings[tensor]) or (tensor.grid and tensor not in before_attention):
             return False
-        least = np.maximum(np.minimum(sides, _LEAST_SIDE), _LEAST_COVER * sides / tensor.jump)
-        return not tensor.flat and bool((tensor.shape.extent >= least).all())
+        least = np.maximum(np.minimum(sides, _LEAST_SIDE), _LEAST_COVER * sides / spacing)
+        return not tensor.flat and bool(((tensor.grid or tensor.shape.extent) >= least).all())
 
     *_, chosen = filter(shows_places, network.cuts())
-    return chosen, centres[chosen]
+    return chosen, centres[chosen], spacings[chosen]
 
 
 def _overlay(backdrop: Backdrop, heat: np.ndarray, seen: np.ndarray) -> np.ndarray:

@@ -125,6 +125,7 @@ def _map_sheets(model: Model, image: Input, tags: dict[Node, str], most: int) ->
 
     def keep(tensor: Tensor, maps: np.ndarray) -> None:
         if node := wanted.get(tensor):
+            maps = tensor.as_map(maps)
             channels = _highest(maps.std(axis=(0, 1)), most)
             draw = partial(_draw_maps, node.name, maps[..., channels], channels)
             name, counts = f"{prefix}_{tags[node]}.png", (len(channels), maps.shape[2])

@@ -142,3 +142,10 @@ def test_dinov2_has_no_classes_until_a_head_is_trained(cnn, samples, tmp_path):
     assert cnn(*line, 28).status == 0
     scored = cnn("eval", data, "-m", model, "--split", "all", "--json")
     assert json.loads(scored.out)["accuracy"] == 1
+
+
+@pytest.mark.parametrize("name", PRETRAINED)
+def test_a_layer_of_each_is_a_kernel(name, cnn, samples, tmp_path):
+    filters = or_skip(load_pretrained, name).network.nodes[0].output.shape.channels
+    cnn("convolve", samples / "chelsea.png", "-k", f"{name}:conv1", "-o", tmp_path / "maps.npy")
+    assert np.load(tmp_path / "maps.npy").shape[-1] == filters

@@ -56,7 +56,7 @@ def test_a_cut_gives_the_map_there_and_the_same_probabilities(expected):
     rng = np.random.default_rng(0)
     layers = "conv(5,3), bn, relu, res(conv(5,3,pad=1), bn), relu, maxpool(2), flatten, dense"
     model, pixels = random_model(layers, Shape(14, 12, 1), rng), rng.random((14, 12, 1), np.float32)
-    (cut, _), traced = last_map(model.network), {}
+    (cut, *_), traced = last_map(model.network), {}
     logits = trace(model, pixels, traced.__setitem__).ravel()
     rows, maps = Predictor(model, gpu=False, threads=2, expected=expected, cut=cut).run([pixels])
     assert cut is model.network.cuts()[6]
@@ -80,3 +80,23 @@ def test_contributions_match_finite_differences():
         nudge[place] = 0.01 * (pixels[place] - 0.5)
         slope = (lead(pixels + nudge) - lead(pixels - nudge)) / 0.02
         assert found[place] == pytest.approx(slope, abs=2e-3)
+
+
+def test_a_transformers_heatmap_is_of_the_tokens_that_enter_its_last_attention():
+    arch = "conv(4,4,stride=4), tokens, repeat(2, res(ln, attention(2))), token_pool, dense"
+    network = build(parse(arch), Shape(16, 24, 3), 2)
+    cut, centres, spacing = last_map(network)
+    assert cut is next(node.output for node in network.nodes if node.name == "res1")
+    assert (centres.tolist(), spacing) == ([1.5, 1.5], (4, 4))
+    assert cut.as_map(np.arange(25).reshape(1, 25, 1))[1, 0] == 7
+
+
+def test_a_tokens_evidence_is_its_share_of_the_lead_after_a_layer_norm():
+    network = build(parse("tokens, ln, token_pool(mean), dense"), Shape(2, 3, 5), 2)
+    rng = np.random.default_rng(0)
+    weights = {it.name: rng.normal(size=it.shape).astype(np.float32) for it in network.parameters}
+    weights["dense1.bias"] *= 0
+    model = Model(network, weights, Classification(("a", "b")), Preprocessing.unchanged(5), "")
+    head, tokens = model.stages(network.nodes[0].output)[1], rng.normal(size=(1, 7, 5))
+    logits = trace(head, tokens, lambda *_: None).ravel()
+    assert contributions(head, tokens, 0).sum() == pytest.approx(logits[0] - logits.mean(), 1e-4)

@@ -18,6 +18,8 @@ from cnn_cli.io.matrices import text
 from cnn_cli.io.matrices.notation import looks_typed
 
 MOST_FILTERS = 10_000
+_PRETRAINED = "resnet18|resnet50|mobilenet_v3_large|efficientnet_b0|dinov2_small"
+"""Named here, since importing the models would slow every filter's start."""
 _TYPED = "the kernel"
 _OTHER_NAMES = dict.fromkeys(("mean", "average", "avg", "uniform"), "box")
 
@@ -87,7 +89,7 @@ def parse_kernel(spec: str, layout: str = "oihw", seed: int = 0) -> Kernel:
     name, *arguments = spec.strip().lower().replace("_", "-").split(":")
     if name in NAMED or name == "random":
         return _by_name(name, arguments, seed)
-    if layer := re.fullmatch(r"(?is)(.+\.(?:safetensors|onnx)|resnet(?:18|50))(?::(.*))?", spec):
+    if layer := re.fullmatch(rf"(?is)(.+\.(?:safetensors|onnx)|{_PRETRAINED})(?::(.*))?", spec):
         return _from_model(layer[1], layer[2] or "")
     if not os.path.exists(spec):
         if typed := _typed(spec):
