@@ -47,6 +47,28 @@ class Slide(NamedTuple):
         return Slide(self.outputs, self.inputs, self.taps, 1, -self.start, -self.gap, self.step)
 
 
+class PixelTiles(NamedTuple):
+    """A program takes `rows` pixels, and goes through all their channels, `lanes` at a time."""
+
+    pixels: int
+    channels: int
+    pitch: int
+    rows: int
+    lanes: int
+
+
+class Heads(NamedTuple):
+    """Attention's sizes. A tile is `rows` tokens by `lanes` of a head's `depth` channels."""
+
+    heads: int
+    tokens: int
+    depth: int
+    x_pitch: int
+    y_pitch: int
+    rows: int
+    lanes: int
+
+
 class Variant(NamedTuple):
     """What a kernel is compiled for."""
 
@@ -89,6 +111,12 @@ def power_of_two(least: int) -> int:
 
 def pitch_of(channels: int) -> int:
     return count_of(channels, 8) * 8
+
+
+def with_pitch(places: np.ndarray) -> np.ndarray:
+    """Pixels x channels of indices as a flat map, with -1 in its spare channels."""
+    spare = pitch_of(places.shape[1]) - places.shape[1]
+    return np.pad(places.astype(np.int32), [(0, 0), (0, spare)], constant_values=-1).ravel()
 
 
 def elementwise(kernel: str, size: int, **arguments: Any) -> Launch:

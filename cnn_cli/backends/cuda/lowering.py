@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -9,26 +10,33 @@ import numpy as np
 from cnn_cli.backends.cuda.launch import (
     Card,
     Launch,
+    PixelTiles,
     Slide,
     by_pixel,
     count_of,
     elementwise,
     pitch_of,
     power_of_two,
+    with_pitch,
 )
+from cnn_cli.backends.cuda.mixtures import mix, transposed
 from cnn_cli.backends.cuda.parameters import Packed
-from cnn_cli.backends.cuda.products import ConvLaunches
+from cnn_cli.backends.cuda.products import ConvLaunches, by_head
 from cnn_cli.backends.devices import Array
 from cnn_cli.backends.lowering import Operands, dispatch, lower_graph
 from cnn_cli.backends.plan import Plan, TrainBuffers
 from cnn_cli.errors import CnnError
 from cnn_cli.graph.graph import Node
-from cnn_cli.graph.ops import activations
+from cnn_cli.graph.ops.activations import ACTIVATIONS, Relu
+from cnn_cli.graph.ops.attention import DotProductAttention, SummariseTokens, Tokens
+from cnn_cli.graph.ops.base import OPS, Context
 from cnn_cli.graph.ops.branches import Add, Concat, Multiply
 from cnn_cli.graph.ops.dropout import Dropout, salt
-from cnn_cli.graph.ops.linear import Conv, Dense, Flatten
+from cnn_cli.graph.ops.linear import Conv, ConvTranspose, Dense, Flatten
 from cnn_cli.graph.ops.losses import CrossEntropy
+from cnn_cli.graph.ops.normalization import LayerNorm, Scale
 from cnn_cli.graph.ops.pooling import AvgPool
+from cnn_cli.graph.ops.resampling import Resample, Select, Upsample
 from cnn_cli.graph.passes.fusion import NormActivatePool, fuse
 from cnn_cli.graph.passes.lifetimes import lay_out, lifetimes
 from cnn_cli.graph.tensors import Tensor
@@ -40,14 +48,7 @@ UPDATE_LAUNCHES = 2
 
 _MOST_VALUES = 2**31 - 2**20
 """Kernels index a tensor with 32 bits."""
-_FUNCTIONS = {
-    type(None): None,
-    activations.Relu: "relu",
-    activations.Gelu: "gelu",
-    activations.Silu: "silu",
-    activations.Sigmoid: "sigmoid",
-    activations.Tanh: "tanh",
-}
+_FUNCTIONS = dict.fromkeys([NoneType, *(OPS[kind] for kind in ACTIVATIONS)])
 
 
 class Lowering:
@@ -62,11 +63,19 @@ class Lowering:
         self._buffer = cache(self._new_buffer) if training else self._shared_buffers().__getitem__
         rules: dict[type, Callable[[Node, Operands], Passes]] = {
             Conv: self._convolve,
+            ConvTranspose: self._convolve,
             Dense: self._convolve,
             NormActivatePool: self._norm_activate_pool,
             AvgPool: self._average_pool,
             Dropout: self._dropout,
-            Flatten: self._flatten,
+            LayerNorm: self._layer_norm,
+            Scale: self._layer_norm,
+            Flatten: self._rearrange,
+            Select: self._rearrange,
+            Upsample: self._resample,
+            SummariseTokens: self._resample,
+            Tokens: self._tokens,
+            DotProductAttention: self._attention,
             Add: self._add,
             Multiply: self._multiply,
             Concat: self._concat,
@@ -119,7 +128,7 @@ class Lowering:
 
     def _convolve(self, node: Node, operands: Operands) -> Passes:
         packed, ((x,), y, (dx,), dy), (weight, *bias) = self._packed, operands, node.parameters
-        products = ConvLaunches(node, self._pitch(node.input), self._plan.batch, self._card)
+        products = ConvLaunches(node, self._pitch, self._plan.batch, self._card)
         weights = packed.view(packed.rounded, weight)
         biases = packed.view(packed.values, *bias) if bias else None
         forward = [products.forward(x, weights, biases, y)]
@@ -156,7 +165,8 @@ class Lowering:
     ) -> Passes:
         """With `shares`, the node's window averages."""
         plan, packed, norm, ((x,), y, (dx,), dy) = self._plan, self._packed, op.norm, operands
-        window, function = node.window, dispatch(_FUNCTIONS, op.activation)
+        window, function = node.window, op.activation
+        dispatch(_FUNCTIONS, function)
         down, across = map(Slide.along, window, node.input.shape.extent, node.output.shape.extent)
         common = {
             "shares": shares,
@@ -168,7 +178,7 @@ class Lowering:
             "table": None,
         }
         # Relu's output shows where its slope is 1, so its input need not be read again.
-        needs_input = norm or function not in (None, "relu")
+        needs_input = norm or function not in (None, Relu())
         picked = (
             self._new_buffer(node.output) if op.pool and needs_input and dy is not None else None
         )
@@ -206,7 +216,7 @@ class Lowering:
     def _d_bias(self, tensor: Tensor) -> Array:
         """The gradient of the bias that was added to `tensor`, if its one reader can sum that."""
         for node in self._graph.nodes if self._graph.sole_reader(tensor) else ():
-            if node.output is tensor and isinstance(node.op, Conv | Dense) and node.parameters[1:]:
+            if node.output is tensor and [it.role for it in node.parameters] == ["weight", "bias"]:
                 return self._packed.view(self._packed.gradients, node.parameters[1])
         return None
 
@@ -258,18 +268,72 @@ class Lowering:
             first += tensor.shape.channels
         return forward, backward
 
-    def _flatten(self, node: Node, operands: Operands) -> Passes:
+    def _rearrange(self, node: Node, operands: Operands) -> Passes:
+        """For an op that only moves values. Its reference, given their places, says where to."""
         (x,), y, (dx,), dy = operands
-        shape, pitch = node.input.shape, self._pitch(node.input)
-        on_map = (np.arange(shape.channels)[:, None] + np.arange(shape.pixels) * pitch).ravel()
-        ahead, back = (np.full(len(it) // self._plan.batch, -1, np.int32) for it in (y, x))
-        ahead[: len(on_map)], back[on_map] = on_map, np.arange(len(on_map))
+        shape, images = node.input.shape, self._plan.batch
+        places = np.arange(len(x) // images).reshape(1, *shape.extent, -1)[..., : shape.channels]
+        moved, _ = node.op.reference(Context(np), places)
+        ahead = with_pitch(moved.reshape(node.output.shape.pixels, -1))
+        back = np.full(len(x) // images, -1, np.int32)
+        back[ahead[ahead >= 0]] = np.flatnonzero(ahead >= 0)
 
         def move(x: Array, places: np.ndarray, y: Array) -> Launch:
-            rows = {"X_ROW": len(x) // self._plan.batch, "Y_ROW": len(places)}
+            rows = {"X_ROW": len(x) // images, "Y_ROW": len(places)}
             return elementwise("gather", len(y), x=x, places=self._xp.asarray(places), y=y, **rows)
 
         return [move(x, ahead, y)], [] if dx is None else [move(dy, back, dx)]
+
+    def _resample(self, node: Node[Resample], operands: Operands) -> Passes:
+        (x,), y, (dx,), dy = operands
+        shapes, pitch = (node.input.shape, node.output.shape), self._pitch(node.input)
+        ahead = node.op.mixtures(shapes[0])
+        forward = [mix(self._xp, x, ahead, y, shapes[0].extent, pitch)]
+        if dx is None:
+            return forward, []
+        back = list(map(transposed, ahead, shapes[0].extent))
+        return forward, [mix(self._xp, dy, back, dx, shapes[1].extent, pitch)]
+
+    def _tokens(self, node: Node, operands: Operands) -> Passes:
+        packed, images, ((x,), y, (dx,), dy) = self._packed, self._plan.batch, operands
+        table, count = packed.view(packed.values, *node.parameters), node.output.shape.pixels
+        pitch, row = self._pitch(node.output), len(y) // images
+        forward = [elementwise("tokens", len(y), x=x, table=table, y=y, ROW=row, PITCH=pitch)]
+        if dy is None:
+            return forward, []
+        # Both tables' gradients are dy summed over the images; the class token's stops early.
+        same, summed = [{0: 1.0}], [dict.fromkeys(range(images), 1.0)]
+        tables = (packed.view(packed.gradients, it) for it in node.parameters)
+        backward = [mix(self._xp, dy, (same, summed), it, (1, images), row) for it in tables]
+        if dx is not None:
+            patches = [{token: 1.0} for token in range(1, count)]
+            backward.append(mix(self._xp, dy, (same, patches), dx, (1, count), pitch))
+        return forward, backward
+
+    def _attention(self, node: Node[DotProductAttention], operands: Operands) -> Passes:
+        (x,), y, (dx,), dy = operands
+        count = self._pixels(node.output) * node.op.heads
+        log_sums = None if dy is None else self._xp.zeros(count, np.float32)
+        launch = partial(by_head, node=node, images=self._plan.batch, x=x, y=y, log_sums=log_sums)
+        forward = [launch("attend")]
+        if self._pitch(node.output) > node.output.shape.channels:
+            # No head writes the spare channels, where an earlier tensor may have left a NaN.
+            forward.insert(0, elementwise("clear", len(y), y=y))
+        return forward, [launch("attend_back", dy=dy, dx=dx, PART=part) for part in range(3)]
+
+    def _layer_norm(self, node: Node, operands: Operands) -> Passes:
+        packed, ((x,), y, (dx,), dy) = self._packed, operands
+        pixels, pitch = self._pixels(node.input), self._pitch(node.input)
+        lanes = min(power_of_two(pitch), 128)
+        tiles = PixelTiles(pixels, node.input.shape.channels, pitch, 2048 // lanes, lanes)
+        common = {"x": x, "norm": packed.view(packed.values, *node.parameters), "MAP": tiles}
+        common["EPS"] = node.op.eps if isinstance(node.op, LayerNorm) else None
+        grid = (count_of(pixels, tiles.rows),)
+        forward = [Launch("layer_norm", grid, common | {"y": y})]
+        if dy is None:
+            return forward, []
+        arrays = {"dy": dy, "dx": dx, "d_norm": packed.view(packed.gradients, *node.parameters)}
+        return forward, [Launch("layer_norm_back", grid, common | arrays)]
 
     def _load(self) -> Launch:
         plan, feed, tensor = self._plan, self._plan.feed, self._graph.input

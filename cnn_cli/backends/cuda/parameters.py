@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from cnn_cli.backends.cuda.launch import Launch, elementwise, pitch_of
+from cnn_cli.backends.cuda.launch import Launch, elementwise, pitch_of, with_pitch
+from cnn_cli.backends.cuda.products import conv_ends
 from cnn_cli.backends.devices import Array
 from cnn_cli.backends.plan import Plan
 from cnn_cli.graph.graph import Graph, Node
@@ -15,8 +16,8 @@ from cnn_cli.graph.tensors import Parameter, Tensor
 class Packed:
     """Flat arrays in which `places` gives each value's index in the plan's store; -1 is padding.
 
-    Weights come first, then biases and gains, then statistics. A norm's gains lie just before its
-    biases, and its means just before its variances.
+    Weights come first, then biases, gains and tables, then statistics. Within each of those, a
+    node's parameters lie side by side.
     """
 
     def __init__(
@@ -27,9 +28,9 @@ class Packed:
         for node in graph.nodes:
             for it in node.parameters:
                 if it.role == "weight":
-                    groups[0].append((it, _weight_places(node, it, pitch(node.input))))
+                    groups[0].append((it, _weight_places(node, it, pitch(conv_ends(node)[0]))))
                 else:
-                    groups[1 if it.trained else 2].append((it, _vector_places(it)))
+                    groups[1 if it.trained else 2].append((it, _row_places(it)))
         parts, ends, size = [], [], 0
         for group in groups:
             for parameter, places in group:
@@ -94,9 +95,9 @@ class Packed:
 
 def _weight_places(node: Node, weight: Parameter, pitch: int) -> np.ndarray:
     """Taps x channels x filters. Groups become blocks on the diagonal of one dense matrix."""
-    filters = node.output.shape.channels
+    filters, groups = weight.shape[0], getattr(node.op, "groups", 1)
     stored = np.arange(weight.size, dtype=np.int32).reshape(
-        node.op.groups, filters // node.op.groups, -1, node.window.taps
+        groups, filters // groups, -1, node.window.taps
     )
     _, wide, deep, taps = stored.shape
     places = np.full((taps, pitch, pitch_of(filters)), -1, np.int32)
@@ -105,6 +106,6 @@ def _weight_places(node: Node, weight: Parameter, pitch: int) -> np.ndarray:
     return places.ravel()
 
 
-def _vector_places(parameter: Parameter) -> np.ndarray:
-    places = np.arange(pitch_of(parameter.size), dtype=np.int32)
-    return np.where(places < parameter.size, places, -1)
+def _row_places(parameter: Parameter) -> np.ndarray:
+    """A vector, or each row of a table, is laid out as a pixel is."""
+    return with_pitch(np.arange(parameter.size).reshape(-1, parameter.shape[-1]))

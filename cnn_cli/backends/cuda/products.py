@@ -1,33 +1,49 @@
-"""Convolutions as launches: what each one gathers, and the tiles that it is cut into."""
+"""Matrix products as launches: what each one gathers, and the tiles that it is cut into."""
 
+from collections.abc import Callable
 from typing import Any
 
-from cnn_cli.backends.cuda.launch import Card, Launch, Slide, count_of, pitch_of, power_of_two
+from cnn_cli.backends.cuda.launch import (
+    Card,
+    Heads,
+    Launch,
+    Slide,
+    count_of,
+    pitch_of,
+    power_of_two,
+)
 from cnn_cli.backends.devices import Array
 from cnn_cli.geometry import Axis
 from cnn_cli.graph.graph import Node
+from cnn_cli.graph.ops.attention import DotProductAttention
+from cnn_cli.graph.ops.linear import ConvTranspose
+from cnn_cli.graph.tensors import Tensor
+
+
+def conv_ends(node: Node) -> tuple[Tensor, Tensor]:
+    """A convolution's input and output. A transposed one runs a convolution backwards."""
+    ends = node.input, node.output
+    return ends[::-1] if isinstance(node.op, ConvTranspose) else ends
 
 
 class ConvLaunches:
-    def __init__(self, node: Node, pitch: int, images: int, card: Card) -> None:
-        self._card, self._images = card, images
-        self._slides = list(
-            map(Slide.along, node.window, node.input.shape.extent, node.output.shape.extent)
-        )
-        self._x_pitch, self._y_pitch = pitch, pitch_of(node.output.shape.channels)
-        if node.window.size == node.input.shape.extent and not any(node.window.padding):
+    def __init__(self, node: Node, pitch: Callable[[Tensor], int], images: int, card: Card) -> None:
+        self._card, self._images, window, (x, y) = card, images, node.window, conv_ends(node)
+        self._transposed = x is node.output
+        self._slides = list(map(Slide.along, window, x.shape.extent, y.shape.extent))
+        self._x_pitch, self._y_pitch = pitch(x), pitch(y)
+        if window.size == x.shape.extent and not any(window.padding) and not self._transposed:
             # As one long pixel, a dense layer's input gradient visits no tap in vain.
-            self._slides, self._x_pitch = [Slide.along(Axis(1), 1, 1)] * 2, pitch * node.window.taps
+            self._slides, self._x_pitch = [Slide.along(Axis(1), 1, 1)] * 2, pitch(x) * window.taps
 
     def forward(self, x: Array, weights: Array, bias: Array, y: Array) -> Launch:
-        arrays = {"x": x, "weights": weights, "bias": bias, "y": y}
-        return self._convolve(self._sizes(backward=False) | arrays | {"BACKWARD": False})
+        return self._convolve(self._transposed, x=x, weights=weights, bias=bias, y=y)
 
     def input_gradient(self, dy: Array, weights: Array, dx: Array) -> Launch:
-        arrays = {"x": dy, "weights": weights, "bias": None, "y": dx}
-        return self._convolve(self._sizes(backward=True) | arrays | {"BACKWARD": True})
+        return self._convolve(not self._transposed, x=dy, weights=weights, bias=None, y=dx)
 
     def weight_gradient(self, x: Array, dy: Array, gradients: Array) -> Launch:
+        x, dy = (dy, x) if self._transposed else (x, dy)
         arguments = self._sizes(backward=False) | {"x": x, "dy": dy, "gradients": gradients}
         m, n, k = (arguments[size] for size in "MNK")
         tile_m, tile_n, tile_k = _tile(m, 128 // x.itemsize), _tile(n, 128), _tile(k, 128)
@@ -56,7 +72,8 @@ class ConvLaunches:
             "K": down.taps * across.taps * read,
         }
 
-    def _convolve(self, arguments: dict[str, Any]) -> Launch:
+    def _convolve(self, backward: bool, **arrays: Array) -> Launch:
+        arguments = self._sizes(backward) | arrays | {"BACKWARD": backward}
         m, n, k = (arguments[size] for size in "MNK")
         itemsize = arguments["x"].itemsize
         tile_m, tile_n = _tile(m, 128), _tile(n, 128)
@@ -77,6 +94,15 @@ class ConvLaunches:
     def _stages(self, stage_bytes: int, iterations: int) -> int:
         """How many steps of the loop are in flight at once."""
         return max(min(3, iterations, self._card.shared_bytes // stage_bytes - 1), 1)
+
+
+def by_head(kernel: str, node: Node[DotProductAttention], images: int, **arguments: Any) -> Launch:
+    """A program for each tile of each head's output."""
+    heads, tokens, channels = node.op.heads, node.output.shape.pixels, node.output.shape.channels
+    depth, pitches = channels // heads, (pitch_of(3 * channels), pitch_of(channels))
+    sizes = Heads(heads, tokens, depth, *pitches, _tile(tokens, 32), _tile(depth, 64))
+    grid = images * heads * count_of(tokens, sizes.rows), count_of(depth, sizes.lanes)
+    return Launch(kernel, grid, arguments | {"SIZES": sizes})
 
 
 def _tile(size: int, most: int) -> int:

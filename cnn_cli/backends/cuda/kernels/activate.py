@@ -12,32 +12,45 @@ from cnn_cli.backends.cuda.kernels.shared import (
     DENSITY_AT_ZERO,
     NORM_MOMENTUM,
     SCHEDULE_COLUMNS,
+    add_up,
     normal_tail,
+    read,
 )
 
 
 @triton.jit
 def _evaluate(x: tl.tensor, FUNCTION: tl.constexpr) -> tuple:
-    """The value and the slope."""
-    if FUNCTION == "relu":
+    """The value and the slope of an `Activation`. A NaN stays one, so that divergence shows."""
+    if FUNCTION is None:
+        y, slope = x, tl.full(x.shape, 1, tl.float32)
+    elif FUNCTION.kind == "relu":
         y, slope = tl.where(x < 0, 0.0, x), tl.where(x > 0, 1.0, 0.0)
-    elif FUNCTION == "gelu":
+    elif FUNCTION.kind == "gelu":
         bell = tl.exp(-0.5 * x * x)
         tail = normal_tail(tl.abs(x), bell)
         below = tl.where(x > 0, 1 - tail, tail)
         y, slope = x * below, below + x * bell * DENSITY_AT_ZERO
-    elif FUNCTION == "tanh":
+    elif FUNCTION.kind == "tanh":
         y = 2 * tl.sigmoid(2 * x) - 1
         slope = 1 - y * y
-    elif FUNCTION == "sigmoid":
+    elif FUNCTION.kind == "sigmoid":
         y = tl.sigmoid(x)
         slope = y * (1 - y)
-    elif FUNCTION == "silu":
+    elif FUNCTION.kind == "silu":
         gate = tl.sigmoid(x)
         y, slope = x * gate, gate * (1 + x * (1 - gate))
+    elif FUNCTION.kind == "relu6":
+        y = tl.where(x < 0, 0.0, tl.where(x > 6, 6.0, x))
+        slope = tl.where((x > 0) & (x < 6), 1.0, 0.0)
+    elif FUNCTION.kind == "leakyrelu":
+        slope = tl.where(x > 0, 1.0, FUNCTION.slope)
+        y = x * slope
     else:
-        tl.static_assert(FUNCTION is None, "unknown activation")
-        y, slope = x, tl.full(x.shape, 1, tl.float32)
+        tl.static_assert(FUNCTION.kind == "hardsigmoid" or FUNCTION.kind == "hardswish")
+        y = tl.where(x < -3, 0.0, tl.where(x > 3, 1.0, x / 6 + 0.5))
+        slope = tl.where(tl.abs(x) < 3, 1 / 6, 0.0)
+        if FUNCTION.kind == "hardswish":
+            y, slope = x * y, y + x * slope
     return y, slope
 
 
@@ -49,16 +62,6 @@ def _channels(LANES: tl.constexpr) -> tl.tensor:
 @triton.jit
 def _pixels(turn: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
     return ((turn * tl.num_programs(0) + tl.program_id(0)) * ROWS + tl.arange(0, ROWS))[:, None]
-
-
-@triton.jit
-def _read(array: tl.tensor, at: tl.tensor, wanted: tl.tensor) -> tl.tensor:
-    return tl.load(array + at, wanted, other=0).to(tl.float32)
-
-
-@triton.jit
-def _add_up(target: tl.tensor, values: tl.tensor, c: tl.tensor, PITCH: tl.constexpr) -> None:
-    tl.atomic_add(target + c, tl.sum(values, 0, keep_dims=True), c < PITCH, sem="relaxed")
 
 
 @triton.jit
@@ -74,17 +77,17 @@ def channel_sums(
 ) -> None:
     """With SQUARES, of x - its first pixel, so that a large mean cannot swamp a small variance."""
     c = _channels(LANES)
-    pivot = _read(x, c, c < PITCH) if SQUARES else 0.0
+    pivot = read(x, c, c < PITCH) if SQUARES else 0.0
     plain, squares = tl.zeros((ROWS, LANES), tl.float32), tl.zeros((ROWS, LANES), tl.float32)
     for turn in tl.range(TURNS, loop_unroll_factor=2):
         pixel = _pixels(turn, ROWS)
         wanted = (pixel < PIXELS) & (c < PITCH)
-        value = tl.where(wanted, _read(x, pixel * PITCH + c, wanted) - pivot, 0.0)
+        value = tl.where(wanted, read(x, pixel * PITCH + c, wanted) - pivot, 0.0)
         plain += value
         squares += value * value
-    _add_up(sums, plain, c, PITCH)
+    add_up(sums, plain, c, PITCH)
     if SQUARES:
-        _add_up(sums + PITCH, squares, c, PITCH)
+        add_up(sums + PITCH, squares, c, PITCH)
 
 
 @triton.jit
@@ -116,15 +119,15 @@ def activate(
     scale, shift = 1.0, 0.0
     if norm is not None:
         if sums is None:
-            mean, variance = _read(statistics, c, real), _read(statistics, PITCH + c, real)
+            mean, variance = read(statistics, c, real), read(statistics, PITCH + c, real)
         else:
             count: tl.constexpr = IMAGES * DOWN.inputs * ACROSS.inputs
-            offset = _read(sums, c, real) / count
-            mean = _read(x, c, real) + offset
-            variance = tl.maximum(_read(sums, PITCH + c, real) / count - offset * offset, 0.0)
+            offset = read(sums, c, real) / count
+            mean = read(x, c, real) + offset
+            variance = tl.maximum(read(sums, PITCH + c, real) / count - offset * offset, 0.0)
         inverse = 1 / tl.sqrt(variance + EPS)
-        scale = _read(norm, c, real) * inverse
-        shift = _read(norm, PITCH + c, real) - mean * scale
+        scale = read(norm, c, real) * inverse
+        shift = read(norm, PITCH + c, real) - mean * scale
         if sums is not None:  # noqa: SIM102 (only the outer test is made at compile time)
             if tl.program_id(0) == 0:
                 tl.store(table + c, scale, real)
@@ -133,7 +136,7 @@ def activate(
                 tl.store(table + 3 * PITCH + c, inverse, real)
                 momentum = tl.load(schedule + tl.load(cursor) * SCHEDULE_COLUMNS + NORM_MOMENTUM)
                 unbiased = variance * (count / (count - 1) if count > 1 else 1.0)
-                old_mean, old = _read(statistics, c, real), _read(statistics, PITCH + c, real)
+                old_mean, old = read(statistics, c, real), read(statistics, PITCH + c, real)
                 # Threads that hold the same channel must all read before any of them writes.
                 tl.debug_barrier()
                 tl.store(statistics + c, old_mean + momentum * (mean - old_mean), real)
@@ -151,7 +154,7 @@ def activate(
         for tap in tl.range(taps, loop_unroll_factor=taps if taps < 16 else 16):
             row, column = top + tap // ACROSS.taps, left + tap % ACROSS.taps
             inside = (row >= 0) & (row < DOWN.inputs) & (column >= 0) & (column < ACROSS.inputs)
-            value = _read(
+            value = read(
                 x,
                 ((image * DOWN.inputs + row) * ACROSS.inputs + column) * PITCH + c,
                 wanted & inside,
@@ -186,18 +189,18 @@ def norm_gradients(
 ) -> None:
     c = _channels(LANES)
     real = c < PITCH
-    scale, shift = _read(table, c, real), _read(table, PITCH + c, real)
-    mean = _read(table, 2 * PITCH + c, real)
+    scale, shift = read(table, c, real), read(table, PITCH + c, real)
+    mean = read(table, 2 * PITCH + c, real)
     plain, weighted = tl.zeros((ROWS, LANES), tl.float32), tl.zeros((ROWS, LANES), tl.float32)
     for turn in tl.range(TURNS, loop_unroll_factor=2):
         pixel = _pixels(turn, ROWS)
         at, wanted = pixel * PITCH + c, (pixel < PIXELS) & real
-        value = _read(picked, at, wanted)
-        dz = _read(dy, at, wanted) * _evaluate(value * scale + shift, FUNCTION)[1]
+        value = read(picked, at, wanted)
+        dz = read(dy, at, wanted) * _evaluate(value * scale + shift, FUNCTION)[1]
         plain += dz
         weighted += dz * (value - mean)
-    _add_up(d_norm, weighted * _read(table, 3 * PITCH + c, real), c, PITCH)
-    _add_up(d_norm + PITCH, plain, c, PITCH)
+    add_up(d_norm, weighted * read(table, 3 * PITCH + c, real), c, PITCH)
+    add_up(d_norm + PITCH, plain, c, PITCH)
 
 
 @triton.jit
@@ -226,10 +229,10 @@ def activate_back(
     real = c < PITCH
     scale, shift = 1.0, 0.0
     if table is not None:
-        scale, shift = _read(table, c, real), _read(table, PITCH + c, real)
-        mean = _read(table, 2 * PITCH + c, real)
-        slope = _read(d_norm, c, real) * _read(table, 3 * PITCH + c, real) / count
-        offset = _read(d_norm, PITCH + c, real) / count
+        scale, shift = read(table, c, real), read(table, PITCH + c, real)
+        mean = read(table, 2 * PITCH + c, real)
+        slope = read(d_norm, c, real) * read(table, 3 * PITCH + c, real) / count
+        offset = read(d_norm, PITCH + c, real) / count
     tall: tl.constexpr = (DOWN.taps + DOWN.step - 1) // DOWN.step
     wide: tl.constexpr = (ACROSS.taps + ACROSS.step - 1) // ACROSS.step
     sums = tl.zeros((ROWS, LANES), tl.float32)
@@ -248,18 +251,18 @@ def activate_back(
             inside = (v >= 0) & (v < DOWN.outputs) & (tap_row < DOWN.taps)
             inside &= (u >= 0) & (u < ACROSS.outputs) & (tap_column < ACROSS.taps)
             at = ((image * DOWN.outputs + v) * ACROSS.outputs + u) * PITCH + c
-            part = _read(dy, at, wanted & inside)
+            part = read(dy, at, wanted & inside)
             if winners is not None:
                 winner = tl.load(winners + at, wanted & inside, other=0)
                 part = tl.where(winner == tap_row * ACROSS.taps + tap_column, part, 0.0)
             if shares is not None:
-                part *= _read(shares, v * ACROSS.outputs + u, inside)
+                part *= read(shares, v * ACROSS.outputs + u, inside)
             if FUNCTION is not None:
-                part *= _evaluate(_read(picked, at, wanted & inside) * scale + shift, FUNCTION)[1]
+                part *= _evaluate(read(picked, at, wanted & inside) * scale + shift, FUNCTION)[1]
             dz += part
         if table is not None:
-            dz = scale * (dz - offset - (_read(x, pixel * PITCH + c, wanted) - mean) * slope)
+            dz = scale * (dz - offset - (read(x, pixel * PITCH + c, wanted) - mean) * slope)
         tl.store(dx + pixel * PITCH + c, dz, wanted)
         sums += dz
     if d_bias is not None:
-        _add_up(d_bias, sums, c, PITCH)
+        add_up(d_bias, sums, c, PITCH)

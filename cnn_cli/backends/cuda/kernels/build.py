@@ -5,6 +5,7 @@ import os
 import pickle
 import sys
 import tempfile
+from importlib import import_module
 from typing import Any
 
 import triton
@@ -12,16 +13,14 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from cnn_cli.backends import code_cache
-from cnn_cli.backends.cuda.kernels import activate, convolve, correlate, elementwise, loss
 from cnn_cli.backends.cuda.launch import Variant
+
+_FAMILIES = "activate", "attention", "convolve", "correlate", "elementwise", "layer_norm", "loss"
 
 
 def find_kernel(name: str) -> Any:
-    return next(
-        vars(it)[name]
-        for it in (activate, convolve, correlate, elementwise, loss)
-        if name in vars(it)
-    )
+    modules = (import_module(f"cnn_cli.backends.cuda.kernels.{it}") for it in _FAMILIES)
+    return next(vars(it)[name] for it in modules if name in vars(it))
 
 
 def compile_variant(variant: Variant, capability: int) -> Any:

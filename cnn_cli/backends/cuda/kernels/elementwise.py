@@ -11,6 +11,7 @@ from cnn_cli.backends.cuda.kernels.shared import (
     SCHEDULE_COLUMNS,
     SECOND_DEBIAS,
     draw,
+    read,
 )
 
 
@@ -104,6 +105,47 @@ def gather(
     at, wanted = _block(SIZE, BLOCK)
     place = tl.load(places + at % Y_ROW, wanted, other=-1)
     tl.store(y + at, tl.load(x + at // Y_ROW * X_ROW + place, place >= 0, other=0), wanted)
+
+
+@triton.jit
+def mix(
+    x: tl.tensor,
+    places: tl.tensor,
+    weights: tl.tensor,
+    y: tl.tensor,
+    INPUTS: tl.constexpr,
+    OUTPUTS: tl.constexpr,
+    TAPS: tl.constexpr,
+    PITCH: tl.constexpr,
+    SIZE: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Each of an image's OUTPUTS pixels is a weighted sum of TAPS of its INPUTS pixels."""
+    at, wanted = _block(SIZE, BLOCK)
+    image, pixel = at // (OUTPUTS * PITCH), at // PITCH % OUTPUTS
+    total = tl.zeros((BLOCK,), tl.float32)
+    for tap in range(TAPS):
+        place, weight = tl.load(places + pixel * TAPS + tap), tl.load(weights + pixel * TAPS + tap)
+        total += weight * read(x, (image * INPUTS + place) * PITCH + at % PITCH, wanted)
+    tl.store(y + at, total, wanted)
+
+
+@triton.jit
+def tokens(
+    x: tl.tensor,
+    table: tl.tensor,
+    y: tl.tensor,
+    ROW: tl.constexpr,
+    PITCH: tl.constexpr,
+    SIZE: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """`table` is the class token, then the positions. An image has ROW values in y."""
+    at, wanted = _block(SIZE, BLOCK)
+    image, place = at // ROW, at % ROW
+    value = read(x, at - (image + 1) * PITCH, wanted & (place >= PITCH))
+    value += read(table, place, place < PITCH)
+    tl.store(y + at, value + tl.load(table + PITCH + place), wanted)
 
 
 @triton.jit

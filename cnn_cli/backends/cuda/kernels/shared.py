@@ -1,4 +1,4 @@
-"""Formulas and constants that every back end uses, in the form that Triton needs."""
+"""What the kernels share, with every back end's formulas and constants in Triton's form."""
 
 from types import FunctionType
 from typing import Any
@@ -26,3 +26,13 @@ def _adopted(function: Any) -> Any:
 
 draw = _adopted(dropout.draw)
 normal_tail = _adopted(activations.normal_tail)
+
+
+@triton.jit
+def read(array: tl.tensor, at: tl.tensor, wanted: tl.tensor) -> tl.tensor:
+    return tl.load(array + at, wanted, other=0).to(tl.float32)
+
+
+@triton.jit
+def add_up(target: tl.tensor, values: tl.tensor, c: tl.tensor, PITCH: tl.constexpr) -> None:
+    tl.atomic_add(target + c, tl.sum(values, 0, keep_dims=True), c < PITCH, sem="relaxed")
