@@ -1,9 +1,11 @@
 """A back end that runs the GPU's launches under Triton's interpreter, on NumPy arrays."""
 
 import threading
+from dataclasses import replace
 
 import numpy as np
 import torch
+from triton.runtime.interpreter import interpreter_builder
 
 from cnn_cli.backends.cuda.kernels.build import find_kernel
 from cnn_cli.backends.cuda.launch import Card
@@ -14,6 +16,8 @@ from cnn_cli.backends.reference import ReferenceBackend
 SMALL_CARD = Card(capability=80, processors=2, shared_bytes=99 * 1024)
 # The interpreter keeps its state in globals.
 _ONE_AT_A_TIME = threading.Lock()
+# It would spend a third of its time looking for overflows, which it reports only in debug mode.
+interpreter_builder.options = replace(interpreter_builder.options, sanitize_overflow=False)
 
 
 class InterpretedBackend(ReferenceBackend):

@@ -13,13 +13,18 @@ from cnn_cli.backends.select import choose_backend
 from cnn_cli.parallel.cards import take_card
 from cnn_cli.parallel.team import ALONE
 from cnn_cli.parallel.threads import run_on_threads
+from cnn_cli.runtime.forward import ForwardPass
 from cnn_cli.runtime.self_check import STEP_CHECK, tuned_step_is_right
 from cnn_cli.runtime.trainer import OptimizerConfig
+from cnn_cli.runtime.weights import to_store
 from tests.backends.cases import FLOAT64, Case, assert_close
 from tests.parallel.short_runs import BATCH, trained
 
 ADAMW = OptimizerConfig("adamw", weight_decay=0.01, second_decay=0.99)
 EVERY_KERNEL = STEP_CHECK.case
+TRANSFORMER = Case(
+    "convt(6,2,stride=2), tokens, res(ln, attention(2), scale), token_pool(mean), dense", (2, 2, 3)
+)
 LARGE = [
     Case(
         "conv(32,3), tanh, conv(64,3), silu, avgpool(2), dense(130), tanh, dense", (28, 28, 1), 67
@@ -29,6 +34,12 @@ LARGE = [
         "conv(256,3,stride=2), bn, silu, gap, dense",
         (23, 17, 3),
         batch=129,
+    ),
+    Case(
+        "convt(96,2,stride=2), upsample(2,bilinear), tokens, res(ln, attention(3), scale), "
+        "token_pool(both), dense",
+        (5, 3, 3),
+        batch=33,
     ),
 ]
 
@@ -56,13 +67,15 @@ def test_every_kernel_compiles_once(card, activations, tmp_path, monkeypatch):
     monkeypatch.setattr(code_cache, "folder", lambda: tmp_path)
     recorder, announcements = Recorder(card, activations), []
     EVERY_KERNEL.train(recorder, rule=ADAMW, warps=np.tile([1.0, 0, 0, 0, 1, 0], (8, 1)))
-    Case("conv(5,1)").log_probabilities(recorder)
+    TRANSFORMER.train(recorder)
+    Case("conv(5,1), relu6, leakyrelu, hardsigmoid, hardswish").log_probabilities(recorder)
     variants = {launch.variant for launch in recorder.launches}
     assert {variant.kernel for variant in variants} == {
         *("convolve", "weight_gradient", "channel_sums", "activate", "norm_gradients"),
         *("activate_back", "clear", "add", "gather", "scatter", "drop", "load_images"),
         *("update", "advance", "cross_entropy", "record", "copy_channels"),
-        *("multiply", "gate_gradient"),
+        *("multiply", "gate_gradient", "layer_norm", "layer_norm_back", "mix", "tokens"),
+        *("attend", "attend_back"),
     }
     first, again = (
         binaries(variants, card.capability, lambda: announcements.append(1)) for _ in "12"
@@ -80,6 +93,16 @@ def test_a_small_network_trains_under_the_interpreter(interpreter):
     losses = case.train(interpreter(np.float32), **settings).losses
     assert losses[-6:].mean() < losses[:6].mean() / 2
     assert_close(losses, case.train(FLOAT64, **settings).losses, 1e-3)
+
+
+def test_a_batch_of_nans_does_not_spoil_the_next(interpreter):
+    """Tensors share memory when predicting, so a kernel must write its spare channels too."""
+    case = Case("conv(5,1), tanh, ln, attention(1), tokens, dense", (1, 2, 3), batch=2)
+    images, backend = case.images, interpreter(np.float32)
+    images[0] = np.nan
+    store, scaling = to_store(case.network, case.weights, backend), np.float32([[1] * 3, [0] * 3])
+    logits = ForwardPass(images, case.network, store, backend, scaling, batch=1).outputs()
+    assert np.isnan(logits).all(axis=1).tolist() == [True, False]
 
 
 def test_an_old_card_gets_the_reference_and_a_notice(strict_cupy):

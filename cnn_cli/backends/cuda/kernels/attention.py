@@ -15,8 +15,13 @@ def _program(SIZES: tl.constexpr) -> tuple:
     head = tl.program_id(0) // tiles
     pixel, channel = head // SIZES.heads * SIZES.tokens, head % SIZES.heads * SIZES.depth
     tokens = tl.program_id(0) % tiles * SIZES.rows + tl.arange(0, SIZES.rows)
-    starts = pixel * SIZES.x_pitch + channel, pixel * SIZES.y_pitch + channel, head * SIZES.tokens
-    return tokens, tl.program_id(1) * SIZES.lanes, starts
+    in_x, in_y = pixel * SIZES.x_pitch + channel, pixel * SIZES.y_pitch + channel
+    return tokens, tl.program_id(1) * SIZES.lanes, in_x, in_y, head * SIZES.tokens
+
+
+@triton.jit
+def _zeros(ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tl.tensor:
+    return tl.zeros((ROWS, COLUMNS), tl.float32)
 
 
 @triton.jit
@@ -37,7 +42,7 @@ def _load(
 @triton.jit
 def _scores(x: tl.tensor, i: tl.tensor, j: tl.tensor, SIZES: tl.constexpr) -> tl.tensor:
     """Of queries `i` with keys `j`."""
-    total = tl.zeros((SIZES.rows, SIZES.rows), tl.float32)
+    total = _zeros(SIZES.rows, SIZES.rows)
     for first in range(0, SIZES.depth, SIZES.lanes):
         queries = _load(x, i, first, SIZES.x_pitch, SIZES)
         keys = _load(x + SIZES.heads * SIZES.depth, j, first, SIZES.x_pitch, SIZES)
@@ -48,9 +53,9 @@ def _scores(x: tl.tensor, i: tl.tensor, j: tl.tensor, SIZES: tl.constexpr) -> tl
 @triton.jit
 def attend(x: tl.tensor, y: tl.tensor, log_sums: tl.tensor, SIZES: tl.constexpr) -> None:
     """The softmax is online: its sums are rescaled whenever a higher score turns up."""
-    i, channel, (in_x, in_y, in_sums) = _program(SIZES)
-    highest = tl.full((SIZES.rows,), -float("inf"), tl.float32)
-    sums, total = tl.zeros_like(highest), tl.zeros((SIZES.rows, SIZES.lanes), tl.float32)
+    i, channel, in_x, in_y, in_sums = _program(SIZES)
+    total, sums = _zeros(SIZES.rows, SIZES.lanes), tl.zeros(i.shape, tl.float32)
+    highest = tl.full(i.shape, -float("inf"), tl.float32)
     for first in range(0, SIZES.tokens, SIZES.rows):
         j = first + tl.arange(0, SIZES.rows)
         scores = _scores(x + in_x, i, j, SIZES)
@@ -78,9 +83,9 @@ def attend_back(
     SIZES: tl.constexpr,
 ) -> None:
     """The gradient of the queries (PART 0), the keys (1) or the values (2)."""
-    own, channel, (in_x, in_y, in_sums) = _program(SIZES)
+    own, channel, in_x, in_y, in_sums = _program(SIZES)
     third: tl.constexpr = SIZES.heads * SIZES.depth
-    total = tl.zeros((SIZES.rows, SIZES.lanes), tl.float32)
+    total = _zeros(SIZES.rows, SIZES.lanes)
     for start in range(0, SIZES.tokens, SIZES.rows):
         others = start + tl.arange(0, SIZES.rows)
         i, j = (own, others) if PART == 0 else (others, own)

@@ -20,7 +20,8 @@ def _part(first: tl.tensor, MAP: tl.constexpr) -> tuple:
 @triton.jit
 def _statistics(x: tl.tensor, EPS: tl.constexpr, MAP: tl.constexpr) -> tuple:
     """Each pixel's mean, and 1 / its deviation."""
-    mean, inverse = tl.zeros((MAP.rows, 1), tl.float32), tl.full((MAP.rows, 1), 1, tl.float32)
+    rows: tl.constexpr = MAP.rows
+    mean, inverse = tl.zeros((rows, 1), tl.float32), tl.full((rows, 1), 1, tl.float32)
     if EPS is not None:
         variance = tl.zeros_like(mean)
         for first in range(0, MAP.pitch, MAP.lanes):
