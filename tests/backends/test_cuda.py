@@ -95,13 +95,13 @@ def test_a_small_network_trains_under_the_interpreter(interpreter):
     assert_close(losses, case.train(FLOAT64, **settings).losses, 1e-3)
 
 
-def test_a_batch_of_nans_does_not_spoil_the_next(interpreter):
+def test_an_image_of_nans_does_not_spoil_another(interpreter):
     """Tensors share memory when predicting, so a kernel must write its spare channels too."""
-    case = Case("conv(5,1), tanh, ln, attention(1), tokens, dense", (1, 2, 3), batch=2)
+    case = Case("conv(64,1), conv(5,1), ln, attention(1), tokens, dense", (1, 2, 3), batch=2)
     images, backend = case.images, interpreter(np.float32)
     images[0] = np.nan
     store, scaling = to_store(case.network, case.weights, backend), np.float32([[1] * 3, [0] * 3])
-    logits = ForwardPass(images, case.network, store, backend, scaling, batch=1).outputs()
+    logits = ForwardPass(images, case.network, store, backend, scaling, batch=2).outputs()
     assert np.isnan(logits).all(axis=1).tolist() == [True, False]
 
 

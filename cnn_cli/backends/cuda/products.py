@@ -73,9 +73,9 @@ class ConvLaunches:
         }
 
     def _convolve(self, backward: bool, **arrays: Array) -> Launch:
-        arguments = self._sizes(backward) | arrays | {"BACKWARD": backward}
+        arguments: dict[str, Any] = {**self._sizes(backward), **arrays, "BACKWARD": backward}
         m, n, k = (arguments[size] for size in "MNK")
-        itemsize = arguments["x"].itemsize
+        itemsize = arrays["x"].itemsize
         tile_m, tile_n = _tile(m, 128), _tile(n, 128)
         # Smaller tiles read more in all, but a small layer gains more from filling the card.
         while (
