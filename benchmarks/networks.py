@@ -7,8 +7,8 @@ from cnn_cli.errors import CnnError
 from cnn_cli.graph.graph import Graph
 from cnn_cli.graph.ops.activations import ACTIVATIONS
 from cnn_cli.graph.tensors import Shape
-from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import build
+from cnn_cli.nn.presets import resolve
 
 CLASSES = 10
 
@@ -21,7 +21,7 @@ class Job(NamedTuple):
 
     @property
     def network(self) -> Graph:
-        return build(parse(self.arch), self.shape, CLASSES)
+        return build(resolve(self.arch, self.shape), self.shape, CLASSES)
 
 
 def _b(*widths: int) -> str:
@@ -60,6 +60,7 @@ FIVE = [
         _COLOUR,
     ),
 ]
+ZOO = [Job(it, it, Shape(64, 64, 3)) for it in ("mobilenet_v2", "densenet121", "convnext_tiny")]
 
 
 def random_job(name: str, rng: random.Random) -> Job:

@@ -7,7 +7,7 @@ import tempfile
 from statistics import geometric_mean, median
 
 from benchmarks.measure import CNN, KEEP_MEMORY, describe_machine, run, save_learnable
-from benchmarks.networks import FIVE, Job, random_job
+from benchmarks.networks import FIVE, ZOO, Job, random_job
 from cnn_cli.cores import usable_cores
 
 EPOCHS = 3
@@ -99,7 +99,8 @@ def random_jobs(seed: int):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("networks", nargs="*", help="some of the five; all by default")
+    parser.add_argument("networks", nargs="*", help="some of them; all by default")
+    parser.add_argument("--zoo", action="store_true", help="three presets instead of the five")
     parser.add_argument("--random", type=int, metavar="N", help="N random networks instead")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--threads", type=int, default=usable_cores())
@@ -113,9 +114,10 @@ def main() -> None:
         sep="",
     )
     print(f"SGEMM: {(peak := sgemm_peak(options)) / 1e9:.0f} GFLOP/s")
-    five = [job for job in FIVE if job.name in options.networks or not options.networks]
+    jobs = [job for job in FIVE + ZOO if job.name in options.networks]
+    jobs = jobs or (ZOO if options.zoo else FIVE)
     ratios: dict[str, list[float]] = {}
-    for job in random_jobs(options.seed) if options.random else five:
+    for job in random_jobs(options.seed) if options.random else jobs:
         if not (results := compare(job, options)):
             continue
         ours, megabytes = results.pop("cnn")

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from cnn_cli.graph.tensors import Shape
-from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import build
+from cnn_cli.nn.presets import resolve
 from tests.torch_network import TorchNetwork
 
 LAYOUTS = {"first": torch.contiguous_format, "last": torch.channels_last}
@@ -56,7 +56,8 @@ def main():
     torch.set_num_threads(options.threads)
     with np.load(options.data) as data:
         images, labels = data["x_train"], data["y_train"]
-    network = build(parse(options.arch), Shape(*images.shape[1:]), int(labels.max()) + 1)
+    shape = Shape(*images.shape[1:])
+    network = build(resolve(options.arch, shape), shape, int(labels.max()) + 1)
     settings = {"batch": options.batch_size, "rate": options.lr, "layout": options.layout}
     run = epochs(network, images, labels, bf16=options.bf16, **settings)
     for _, (loss, speed) in zip(range(options.epochs), run, strict=False):
