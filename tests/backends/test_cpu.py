@@ -2,17 +2,20 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from cnn_cli.backends import code_cache
-from cnn_cli.backends.cpu import library
+from cnn_cli.backends.cpu import library, teams
 from cnn_cli.backends.cpu.backend import CpuBackend
 from cnn_cli.backends.cpu.direct import Direct
 from cnn_cli.backends.cpu.machine import host
 from cnn_cli.backends.cpu.winograd import Winograd
-from tests.backends.cases import FLOAT64, Case, assert_close, between
+from cnn_cli.runtime.forward import ForwardPass
+from cnn_cli.runtime.weights import to_store
+from tests.backends.cases import FLOAT64, LAYER_CASES, Case, assert_close, between
 
 DEEP = Case(
     "conv(32,3,pad=1), bn, silu, res(conv(32,3,pad=1), bn, gelu), avgpool(2), "
@@ -63,6 +66,35 @@ def test_any_number_of_threads_gives_the_reference_result(threads):
     step, expected = DEEP.train(cpu(threads), **settings), DEEP.train(FLOAT64, **settings)
     assert_close(step.gradients, expected.gradients, 1e-4)
     assert_close(step.weights, expected.weights, 1e-4)
+
+
+@pytest.mark.parametrize("case", LAYER_CASES, ids=str)
+def test_threads_that_share_an_image_give_the_result_of_one(case, monkeypatch):
+    monkeypatch.setattr(teams, "_MACS_A_THREAD", 1)
+    case = replace(case, batch=4)
+    np.testing.assert_array_equal(case.log_probabilities(cpu(6)), case.log_probabilities(cpu(2)))
+
+
+def test_one_image_keeps_every_thread_busy():
+    case = between("conv(96,3,stride=2)", 96, (64, 64), batch=1)
+    store, scaling = to_store(case.network, case.weights, cpu()), np.ones((2, 3), np.float32)
+    forward = ForwardPass(case.images, case.network, store, cpu(3), tuple(scaling), batch=1)
+    assert [len(calls) > 0 for calls in forward._program.step.threads] == [True] * 3
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        between("conv(160,1)", 128, (9, 8), 7),
+        between("conv(160,3,stride=2,pad=1)", 128, (3, 4), 7),
+        between("conv(128,1)", 65, (3, 2)),
+    ],
+    ids=str,
+)
+def test_wide_maps_are_copied_into_panels_for_the_weights_gradient(case):
+    step = case.train(cpu())
+    assert "copy_vectors" in step.program.step.kernels
+    assert_close(step.gradients, case.train(FLOAT64).gradients, 1e-4)
 
 
 def test_attention_takes_many_queries_a_block_at_a_time():

@@ -29,6 +29,7 @@ from cnn_cli.backends.cpu.calls import (
 )
 from cnn_cli.backends.cpu.layout import LINE, aligned_zeros, share, staggered
 from cnn_cli.backends.cpu.library import Library, yield_address
+from cnn_cli.backends.cpu.teams import member_calls
 from cnn_cli.graph.passes.lifetimes import Lifetime, lay_out
 
 _CACHED_FLOATS = 64 * 1024
@@ -62,21 +63,23 @@ class _Stretch:
 class Assembly:
     """`threads[t]` is thread t's calls, in the form that the `run` kernel reads."""
 
-    def __init__(self, library: Library, passes: list[Pass], batch: int, threads: int) -> None:
-        self._library = library
+    def __init__(
+        self, library: Library, passes: list[Pass], batch: int, threads: int, team: int
+    ) -> None:
+        """Each of the `threads` leads a team of that size."""
+        self._library, self._team = library, team
         self._shares = [share(batch, threads, thread) for thread in range(threads)]
         self._arrays: list[np.ndarray] = []
         self._stages = _group(passes)
         self._calls = cache(lambda each, images: each.calls(images))
         self._place_memory()
-        self._barrier = call(
-            "barrier",
-            arrivals=aligned_zeros(LINE).view(np.int64),
-            threads=threads,
-            give_way=yield_address(),
-        )
+        self._barrier = _barrier(threads)
         self.kernels: set[str] = set()
-        self.threads = [self._assemble(thread) for thread in range(threads)]
+        self.threads = [
+            self._assemble(thread, member, barrier)
+            for thread, barrier in enumerate(_barrier(team) for _ in range(threads))
+            for member in range(team)
+        ]
 
     def _counts(self, stretch: _Stretch) -> set[int]:
         return {
@@ -121,15 +124,16 @@ class Assembly:
         self._starts, floats = lay_out(buffers)
         self._arena = Private(len(self._shares), floats)
 
-    def _assemble(self, thread: int) -> np.ndarray:
+    def _assemble(self, thread: int, member: int, barrier: Call) -> np.ndarray:
         words = [np.zeros(0, np.int64)]
         for stage in self._stages:
             if isinstance(stage, _Stretch):
                 for count, starts in stage.chunks(len(self._shares[thread])):
                     calls = [call for each in stage.passes for call in self._calls(each, count)]
+                    calls = member_calls(calls, member, self._team, barrier)
                     fixed, growth = self._encode(calls, thread)
                     words.append((fixed + np.array(starts)[:, None] * growth).ravel())
-            else:
+            elif member == 0:
                 calls = stage.calls(thread) if isinstance(stage, EachThread) else [self._barrier]
                 words.append(self._encode(calls, thread)[0])
         return np.concatenate(words)
@@ -173,6 +177,11 @@ class Assembly:
             case None:
                 return 0, 0
         raise TypeError(f"a kernel cannot take {value!r}")
+
+
+def _barrier(threads: int) -> Call:
+    arrivals = aligned_zeros(LINE).view(np.int64)
+    return call("barrier", arrivals=arrivals, threads=threads, give_way=yield_address())
 
 
 def _group(passes: list[Pass]) -> list[_Stretch | EachThread | Barrier]:

@@ -10,6 +10,7 @@ import numpy as np
 from cnn_cli.backends.cpu import library
 from cnn_cli.backends.cpu.assembly import Assembly
 from cnn_cli.backends.cpu.lowering import Lowering
+from cnn_cli.backends.cpu.teams import team_size
 from cnn_cli.backends.plan import Plan
 
 
@@ -33,14 +34,15 @@ class CpuBackend:
 class CpuProgram:
     def __init__(self, backend: CpuBackend, plan: Plan) -> None:
         self._pool = backend.pool
-        self._threads = min(backend.threads, plan.batch)
+        leaders, team = min(backend.threads, plan.batch), team_size(plan, backend.threads)
+        self._threads = leaders * team
         self._plan, self._setups = plan, 1
         self._combine = plan.training and plan.training.combine
-        lowering = Lowering(plan, self._threads)
+        lowering = Lowering(plan, leaders)
         # Alone, a worker takes many steps without returning to Python.
         halves = (lowering.step, lowering.update)
         self.setup, self.step, self._update = (
-            Assembly(backend.library, passes, plan.batch, self._threads)
+            Assembly(backend.library, passes, plan.batch, leaders, team)
             for passes in (
                 lowering.setup,
                 *(halves if self._combine else ([*lowering.step, *lowering.update], [])),

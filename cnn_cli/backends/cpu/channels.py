@@ -1,44 +1,31 @@
 """Ops that only move values about: concat, select and flatten."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from cnn_cli.backends.cpu.calls import Call, EachImage, Pass, Passes, Slot, Within, call, each_image
 from cnn_cli.backends.cpu.layout import grid, pitch_of
-from cnn_cli.backends.cpu.products import Matrix, shuffle
+from cnn_cli.backends.cpu.products import Matrix, copy_rows, plain, shuffle
 from cnn_cli.backends.lowering import Operands
 from cnn_cli.graph.graph import Node
 from cnn_cli.graph.ops.resampling import Select
-
-
-def copy_channels(
-    source: Any,
-    source_pitch: int,
-    target: Any,
-    target_pitch: int,
-    accumulate: bool = False,
-    **counts: int,
-) -> Call:
-    pitches = {"source_pitch": source_pitch, "target_pitch": target_pitch}
-    return call(
-        "copy_channels", source=source, target=target, accumulate=accumulate, **pitches, **counts
-    )
 
 
 def concat(node: Node, operands: Operands) -> Passes:
     (xs, y, dxs, dy), pixels = operands, node.output.shape.pixels
 
     def copy(source: Slot, read: int, target: Slot, written: int, channels: int) -> EachImage:
-        places = (
-            *(Within(source, read), source.floats // pixels),
-            *(Within(target, written), target.floats // pixels),
-        )
-        spare = pitch_of(written + channels) - written - channels
-        return EachImage(
-            lambda n: [copy_channels(*places, channels=channels, spare=spare, pixels=n * pixels)]
-        )
+        def calls(images: int) -> list[Call]:
+            rows, filled = images * pixels, pitch_of(written + channels) - written
+            part = plain(Within(source, read), rows, channels, source.floats // pixels)
+            return [
+                copy_rows(
+                    part, plain(Within(target, written), rows, filled, target.floats // pixels)
+                )
+            ]
+
+        return EachImage(calls)
 
     forward, backward, first = list[Pass](), list[Pass](), 0
     for tensor, x, dx in zip(node.inputs, xs, dxs, strict=True):

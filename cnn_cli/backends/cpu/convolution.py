@@ -19,9 +19,6 @@ from cnn_cli.backends.plan import Plan
 from cnn_cli.geometry import Pair, Window
 from cnn_cli.graph.graph import Node
 
-BLOCK_CHANNELS = 48
-"""With a panel of filters, this many channels' gradients fit the second-level cache."""
-
 
 class PaddedMap(NamedTuple):
     """A map of `extent` that lies at `origin` in a padded or cropped one of size `outer`."""
@@ -105,6 +102,8 @@ class ConvAlgorithm:
             pitch_of(self.filters),
         )
         self.block_width = panel_floats(self.y_pitch)
+        self.block_channels = max(192 // node.window.taps, 48)
+        """With a panel of filters, this many channels' gradients fit the second-level cache."""
         self.weights = plan.store.view(weight)
         self.bias = aligned_zeros(BIAS_LEAD + self.y_pitch)
         self.bias_sums = Private(threads, 3 * self.y_pitch)
@@ -158,10 +157,10 @@ class ConvAlgorithm:
         """Follows `finish`, after a barrier."""
         calls = [shared_shuffle(*pair, self.threads, thread) for pair in self.outward]
         mine, taps = share(self.channels, self.threads, thread), self.node.window.taps
-        for first in range(0, self.y_pitch if self.deferred and mine else 0, self.block_width):
-            filters = range(first, min(first + self.block_width, self.y_pitch))
-            real = np.arange(first, min(filters.stop, self.filters))
-            for channels in cuts(mine, -(-len(mine) // BLOCK_CHANNELS)):
+        for channels in cuts(mine, -(-len(mine) // self.block_channels)) if self.deferred else []:
+            for first in range(0, self.y_pitch, self.block_width):
+                filters = range(first, min(first + self.block_width, self.y_pitch))
+                real = np.arange(first, min(filters.stop, self.filters))
                 sums, summing = self.block_gradient(channels, filters)
                 rows = np.arange(channels.start * taps, channels.stop * taps)
                 target = Matrix(self.gradients, rows, real * self.channels * taps)

@@ -1,16 +1,16 @@
-"""Convolution by matrix products over tables of offsets, and depthwise convolution."""
+"""Convolution by matrix products over tables of offsets."""
 
-from math import gcd, lcm
+from collections.abc import Callable
+from math import gcd, lcm, prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cnn_cli.backends.cpu.calls import RESUME, Call, Private, Scratch, Shared, Within, call, scratch
-from cnn_cli.backends.cpu.convolution import BLOCK_CHANNELS, ConvAlgorithm, PaddedMap, covers_once
-from cnn_cli.backends.cpu.layout import aligned_zeros, grid, pitch_of, staggered
+from cnn_cli.backends.cpu.convolution import ConvAlgorithm, PaddedMap, covers_once
+from cnn_cli.backends.cpu.layout import LINE, aligned_zeros, grid, pitch_of, staggered
 from cnn_cli.backends.cpu.machine import host
 from cnn_cli.backends.cpu.products import (
-    BIAS_LEAD,
     Matrix,
     multiply,
     packed,
@@ -19,9 +19,47 @@ from cnn_cli.backends.cpu.products import (
     shuffle,
 )
 
+_CACHED_WEIGHTS = 64 * 1024
 
-class Windowed(ConvAlgorithm):
-    """An algorithm that reads each output pixel's window in place."""
+
+class _Panels(NamedTuple):
+    """Maps with their channels cut into panels of `width`, each holding every image's pixels."""
+
+    pixels: int
+    pitch: int
+    width: int
+    image: int
+
+    def floats(self, images: int) -> int:
+        return -(-self.pitch // self.width) * images * self.image
+
+    def columns(self, images: int) -> np.ndarray:
+        return grid((-(-self.pitch // self.width), images * self.image), (self.width, 1))
+
+    def copy(self, source: Any, target: Any, images: int, capacity: int) -> Call:
+        rows, columns = (
+            grid((images, self.image), (self.pixels, self.width)),
+            self.columns(capacity),
+        )
+        if self.pitch % host().lanes:
+            whole = plain(source, len(rows), self.pitch, self.pitch)
+            return shuffle(whole, Matrix(target, rows, columns))
+        places = {"target": target, "target_rows": rows, "target_columns": columns}
+        return call("copy_vectors", source=source, rows=len(rows), pitch=self.pitch, **places)
+
+
+class _Block(NamedTuple):
+    """Groups that are multiplied as one block-diagonal matrix, so that they fill whole vectors."""
+
+    channels: range
+    filters: range
+    weights: Matrix
+    transposed: Matrix | None
+    sums: Matrix | None
+
+
+class Direct(ConvAlgorithm):
+    """Reads each output pixel's window in place."""
 
     @property
     def frame(self) -> PaddedMap:
@@ -45,18 +83,6 @@ class Windowed(ConvAlgorithm):
             (rows.size, rows.dilation * frame.row), (columns.size, columns.dilation * frame.pitch)
         )
 
-
-class _Block(NamedTuple):
-    """Groups that are multiplied as one block-diagonal matrix, so that they fill whole vectors."""
-
-    channels: range
-    filters: range
-    weights: Matrix
-    transposed: Matrix | None
-    sums: Matrix | None
-
-
-class Direct(Windowed):
     def arrange(self) -> None:
         groups, lanes = self.node.op.groups, host().lanes
         channels, filters = self.channels // groups, self.filters // groups
@@ -66,20 +92,35 @@ class Direct(Windowed):
         spare = filters * (self.x_pitch - channels) / lanes
         self.narrow = groups == 1 and channels < lanes and spare > 4 * channels
         self.defer(self.frame.image + self.y.floats, self.weights.size)
+        self.x_panels = self._panels(prod(self.frame.outer), self.x_pitch, LINE, staggered)
+        self.dy_panels = self._panels(self.node.output.shape.pixels, self.y_pitch, self.block_width)
         if self.deferred:
             self.all_x, self.all_dy = (
-                Shared(aligned_zeros(self.plan.batch * floats), floats)
-                for floats in (staggered(self.frame.image), self.y.floats)
+                Shared(aligned_zeros(panels.floats(self.plan.batch)), panels.image)
+                for panels in (self.x_panels, self.dy_panels)
             )
-            rows = min(BLOCK_CHANNELS, self.channels) * self.node.window.taps
+            rows = min(self.block_channels, self.channels) * self.node.window.taps
             self.block_sums = Private(self.threads, rows * self.block_width)
         self.blocks = [
             self._block(range(first, min(first + together, groups)), channels, filters)
             for first in range(0, groups, together)
         ]
         # Weights too large for the cache have to serve more rows each time that they are read.
-        rows = 24 if self.weights.size < 64 * 1024 else 64
+        rows = 24 if self.weights.size < _CACHED_WEIGHTS else 64
         self.fewest = -(-rows // self.node.output.shape.pixels)
+
+    def _panels(
+        self, pixels: int, pitch: int, width: int, space: Callable[[int], int] = int
+    ) -> _Panels:
+        """The layout in which the weights' gradient reads a map.
+
+        It walks from pixel to pixel, and a stride of many pairs of cache lines would use only a few
+        of the cache's sets. If copying the map is worth it, the stride is made short.
+        """
+        wide = self.node.op.groups == 1 and min(self.channels, self.filters) >= 64
+        if wide and pitch >= 8 * LINE and pitch % (2 * LINE) == 0:
+            return _Panels(pixels, pitch, width, space(pixels * width))
+        return _Panels(pixels, pitch, pitch, (space if self.deferred else int)(pixels * pitch))
 
     def _block(self, groups: range, channels: int, filters: int) -> _Block:
         taps, count = self.node.window.taps, len(groups)
@@ -145,24 +186,39 @@ class Direct(Windowed):
         return self.weight_gradient(images) + (self.input_gradient(images) if self.dx else [])
 
     def weight_gradient(self, images: int) -> list[Call]:
-        frame = self.frame
-        x, calls = frame.enter(self.x_again, Scratch(0, frame.floats(images)), images)
+        frame, panels = self.frame, (self.x_panels, self.dy_panels)
+        sizes = (it.floats(images) * (it.width < it.pitch) for it in panels)
+        area, x_area, dy_area = scratch(frame.floats(images), *sizes)
+        x, calls = frame.enter(self.x_again, area, images)
         if self.deferred:
-            calls += [
-                _keep(x, frame.image, self.all_x, images),
-                _keep(self.dy, self.y.floats, self.all_dy, images),
+            return [
+                *calls,
+                self.x_panels.copy(x, self.all_x, images, self.plan.batch),
+                self.dy_panels.copy(self.dy, self.all_dy, images, self.plan.batch),
             ]
+        dy = self.dy
+        if x_area.floats:
+            calls.append(self.x_panels.copy(x, x := x_area, images, images))
+        if dy_area.floats:
+            calls.append(self.dy_panels.copy(dy, dy := dy_area, images, images))
         for block in self.blocks:
-            if not block.sums:
-                continue
-            patches = self._patches(x, block, images, len(block.channels))
-            calls += multiply(
-                patches.transposed,
-                self._outputs(self.dy, block, images, len(block.sums.columns)),
-                block.sums,
-                accumulate=RESUME,
-            )
+            assert block.sums
+            filters = range(block.filters.start, pitch_of(block.filters.stop))
+            sides = self._gradient_sides(x, dy, images, block.channels, filters)
+            cold = self.weights.size >= _CACHED_WEIGHTS
+            calls += multiply(*sides, block.sums, accumulate=RESUME, cold=cold)
         return calls
+
+    def _gradient_sides(
+        self, x: Any, dy: Any, images: int, channels: range, filters: range
+    ) -> tuple[Matrix, Matrix]:
+        """Their product has a row for each tap and channel, and a column for each filter."""
+        xs, dys = self.x_panels, self.dy_panels
+        taps, windows = (it // xs.pitch * xs.width for it in (self.taps, self.windows(1)))
+        rows = taps[:, None] + xs.columns(images)[channels.start : channels.stop]
+        steps = (grid((images, xs.image))[:, None] + windows).ravel()
+        columns = dys.columns(images)[filters.start : filters.stop]
+        return Matrix(x, rows.ravel(), steps), Matrix(dy, grid((len(steps), dys.width)), columns)
 
     def input_gradient(self, images: int) -> list[Call]:
         """Scattering each window's gradient costs what the forward pass does, at any stride."""
@@ -188,63 +244,9 @@ class Direct(Windowed):
         return calls + crop
 
     def block_gradient(self, channels: range, filters: range) -> tuple[Matrix, list[Call]]:
-        batch, taps = self.plan.batch, self.node.window.taps
-        windows = (grid((batch, self.all_x.floats))[:, None] + self.windows(1)).ravel()
-        patches = Matrix(self.all_x.all, (self.taps[:, None] + channels).ravel(), windows)
-        dy = plain(self.all_dy.all[filters.start :], len(windows), len(filters), self.y_pitch)
+        taps, kept = self.node.window.taps, (self.all_x.all, self.all_dy.all)
         sums = plain(self.block_sums, len(channels) * taps, len(filters), len(filters))
         by_tap = sums._replace(rows=sums.rows.reshape(-1, taps).T.ravel())
-        return sums, multiply(patches, dy, by_tap)
-
-
-def _keep(source: Any, floats: int, target: Shared, images: int) -> Call:
-    return PaddedMap((images, floats), (images, target.floats), (0, 0), 1).pad(source, target, 1)
-
-
-class Depthwise(Windowed):
-    def arrange(self) -> None:
-        taps = self.node.window.taps
-        stored = Matrix(self.weights, grid((taps, 1)), grid((self.filters, taps)))
-        self.packed = plain(aligned_zeros(taps * self.y_pitch), taps, self.filters, self.y_pitch)
-        self.sums = Private(self.threads, taps * self.y_pitch)
-        self.inward.append((stored, self.packed))
-        if self.dy:
-            target = stored._replace(memory=self.gradients)
-            self.outward.append((self.packed._replace(memory=self.sums), target))
-
-    def transform(self, thread: int) -> list[Call]:
-        return [call("zero", target=self.sums, floats=self.packed.memory.size)]
-
-    def _arguments(self, images: int) -> dict[str, Any]:
-        return {
-            "windows": self.windows(images),
-            "pixels": images * self.node.output.shape.pixels,
-            "offsets": self.taps,
-            "taps": self.node.window.taps,
-            "weights": self.packed.memory,
-            "pitch": self.y_pitch,
-        }
-
-    def forward(self, images: int) -> list[Call]:
-        x, calls = self.frame.enter(self.x, Scratch(0, self.frame.floats(images)), images)
-        bias = self.bias[BIAS_LEAD:]
-        return [*calls, call("depthwise", x=x, y=self.y, bias=bias, **self._arguments(images))]
-
-    def conv_backward(self, images: int) -> list[Call]:
-        frame = self.frame
-        area, dx = scratch(frame.floats(images), images * frame.image)
-        x, calls = frame.enter(self.x_again, area, images)
-        dx, crop = frame.leave(dx, self.dx, images) if self.dx else (dx, [])
-        return [
-            *calls,
-            call("zero", target=dx, floats=images * frame.image),
-            call(
-                "depthwise_back",
-                x=x,
-                dy=self.dy,
-                dx=dx,
-                d_weights=self.sums,
-                **self._arguments(images),
-            ),
-            *crop,
-        ]
+        return sums, multiply(
+            *self._gradient_sides(*kept, self.plan.batch, channels, filters), by_tap
+        )

@@ -20,6 +20,10 @@ JOB_WORDS = 8
 """A panel of a product: its offsets into a, b and the bias, its width in vectors, and the offset of
 each of those vectors in a row of c."""
 
+QUAD_WORDS = 10
+"""Four pixels of a depthwise convolution that use the same taps: their offsets in x, their offsets
+in y, and where their run of taps starts and stops."""
+
 
 def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple

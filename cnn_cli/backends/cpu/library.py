@@ -17,7 +17,7 @@ import llvmlite.binding as llvm
 from cnn_cli.backends import code_cache
 from cnn_cli.backends.cpu.machine import Machine, host
 
-C_FUNCTIONS = ("bzero", "exp", "floorf", "log", "memcpy", "memmove", "memset", "sqrt")
+C_FUNCTIONS = ("bzero", "exp", "log", "memcpy", "memmove", "memset", "sqrt")
 """All that the machine code may call. LLVM links any other name to address 0 without a word."""
 
 _SOURCES = (

@@ -19,13 +19,15 @@ from cnn_cli.backends.cpu.calls import (
     each_image,
 )
 from cnn_cli.backends.cpu.convolution import ConvAlgorithm
-from cnn_cli.backends.cpu.direct import Depthwise, Direct
+from cnn_cli.backends.cpu.depthwise import Depthwise
+from cnn_cli.backends.cpu.direct import Direct
 from cnn_cli.backends.cpu.layout import LINE, pitch_of, share
 from cnn_cli.backends.cpu.pointwise import Pointwise
 from cnn_cli.backends.cpu.pooling import mix_pixels
+from cnn_cli.backends.cpu.products import Matrix, copy_rows, plain
 from cnn_cli.backends.lowering import Operands, dispatch, lower_graph
 from cnn_cli.backends.plan import Plan, TrainBuffers
-from cnn_cli.graph.graph import Node
+from cnn_cli.graph.graph import Graph, Node
 from cnn_cli.graph.ops.attention import DotProductAttention, SummariseTokens, Tokens
 from cnn_cli.graph.ops.branches import Add, Concat, Multiply
 from cnn_cli.graph.ops.dropout import Dropout, salt
@@ -46,6 +48,7 @@ class Lowering:
         self._graph = fuse(plan.network, is_training)
         self._convolutions: list[ConvAlgorithm] = []
         self._pointwise: list[Pointwise] = []
+        self._overwritten = {} if is_training else _overwritten(self._graph)
         self._slot = cache(self._new_slot)
         self._stored = stored = transformer.StoredLayers(plan, threads)
         rules: dict[type, Callable[[Node, Operands], Passes]] = {
@@ -106,6 +109,8 @@ class Lowering:
         return winograd.Winograd if winograd.pays(node, images) else Direct
 
     def _new_slot(self, tensor: Tensor) -> Slot:
+        if tensor in self._overwritten:
+            return self._slot(self._overwritten[tensor])
         shape, reader = (
             tensor.shape,
             tensor is self._graph.input and self._graph.sole_reader(tensor),
@@ -121,9 +126,9 @@ class Lowering:
         convolution = self._algorithm(node)(node, self.plan, self.threads, operands, normed)
         self._convolutions.append(convolution)
         backward: list[Pass] = [EachImage(convolution.backward, convolution.fewest)]
-        # A norm keeps its input anyway, so keeping its output too would double the memory.
+        # Where a layer keeps its input anyway, keeping its output too would double the memory.
         for source in self._pointwise:
-            if source.y is convolution.x and source.norm:
+            if source.y is convolution.x and source.kept is not source.y:
                 convolution.x_again = Slot(source.y.floats)
                 backward.insert(
                     0, source.again(convolution.x_again)._replace(fewest=convolution.fewest)
@@ -144,17 +149,17 @@ class Lowering:
         exchanged = Operands((dy or y,), dx or x, (y,), x)
         self._convolutions.append(conv := Direct(mirror, self.plan, self.threads, exchanged, False))
         ((bias, d_bias),) = self._stored.arrays(node.parameters[1:])
-        pitch = pitch_of(shape.channels)
 
-        def add_rows(n: int, *places: Any) -> Call:
-            counts = {"channels": shape.channels, "pixels": n * shape.pixels}
-            return channels.copy_channels(*places, **counts, spare=0, accumulate=True)
+        def rows(memory: Any, images: int) -> Matrix:
+            """A row for each pixel. The bias is the same row every time."""
+            step = pitch_of(shape.channels) if isinstance(memory, Slot) else 0
+            return plain(memory, images * shape.pixels, shape.channels, step)
 
         def forward(n: int) -> list[Call]:
-            return [*conv.input_gradient(n), add_rows(n, bias, 0, y, pitch)]
+            return [*conv.input_gradient(n), copy_rows(rows(bias, n), rows(y, n), accumulate=True)]
 
         def backward(n: int) -> list[Call]:
-            calls = [add_rows(n, dy, pitch, d_bias, 0)]
+            calls = [copy_rows(rows(dy, n), rows(d_bias, n), accumulate=True)]
             return calls + conv.weight_gradient(n) + (conv.forward(n) if dx else [])
 
         return [EachImage(forward, conv.fewest)], [EachImage(backward, conv.fewest)]
@@ -256,10 +261,22 @@ class Lowering:
         return calls
 
 
+def _overwritten(graph: Graph) -> dict[Tensor, Tensor]:
+    """The outputs of elementwise ops, each with an input that nothing reads afterwards."""
+    return {
+        node.output: node.input
+        for node in graph.nodes
+        if isinstance(node.op, Add | Multiply)
+        or (isinstance(node.op, NormActivatePool) and not node.op.pool)
+        if graph.readers[node.input][-1] is node
+    }
+
+
 def _add(node: Node, operands: Operands) -> Passes:
     (left, right), y, *_ = operands
-    add = EachImage(lambda n: [call("add", left=left, right=right, target=y, floats=n * y.floats)])
-    return [add], []
+    shape = node.output.shape
+    arguments = {"left": left, "right": right, "target": y, "pitch": pitch_of(shape.channels)}
+    return [EachImage(lambda n: [call("add", pixels=n * shape.pixels, **arguments)])], []
 
 
 def _multiply(node: Node, operands: Operands) -> Passes:

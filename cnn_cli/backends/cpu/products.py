@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cnn_cli.backends.cpu.calls import Call, Private, call
+from cnn_cli.backends.cpu.calls import Call, Private, Within, call
 from cnn_cli.backends.cpu.layout import JOB_WORDS, aligned_zeros, grid, share
 from cnn_cli.backends.cpu.machine import host
 
@@ -38,6 +38,10 @@ class Matrix(NamedTuple):
     def transposed(self) -> "Matrix":
         return Matrix(self.memory, self.columns, self.rows)
 
+    @property
+    def row_step(self) -> int:
+        return int(self.rows[1] - self.rows[0]) if len(self.rows) > 1 else 0
+
     def part(self, rows: range) -> "Matrix":
         return self._replace(rows=self.rows[rows.start : rows.stop])
 
@@ -65,6 +69,7 @@ def multiply(
     c: Matrix,
     *,
     accumulate: Any = False,
+    cold: bool = False,
     bias: np.ndarray | None = None,
     bias_start: int = 0,
     repeats: np.ndarray = _ONCE,
@@ -72,7 +77,8 @@ def multiply(
 ) -> list[Call]:
     """c (+)= a @ b + bias, once for each row of `repeats`, which offsets a, b and c.
 
-    The rows of b are evenly spaced, and the columns of b and c come in whole vectors.
+    The rows of b are evenly spaced, and the columns of b and c come in whole vectors. c is `cold`
+    if it is unlikely to be in cache.
     """
     lanes, steps = host().lanes, len(a.columns)
     vectors = len(c.columns) // lanes
@@ -94,7 +100,7 @@ def multiply(
         a_rows=a.rows,
         a_steps=a.columns,
         b=b.memory,
-        b_step=int(b.rows[1] - b.rows[0]) if steps > 1 else 0,
+        b_step=b.row_step,
         c=c.memory,
         c_rows=c.rows,
         rows=len(a.rows),
@@ -103,7 +109,7 @@ def multiply(
         jobs=jobs,
         job_count=len(repeats) * len(starts),
         # Repeats sweep through more memory than the cache holds.
-        cold=len(repeats) > 1,
+        cold=cold or len(repeats) > 1,
         bias=_NO_BIAS if bias is None else bias,
         accumulate=accumulate,
     )
@@ -126,6 +132,22 @@ def shuffle(
         accumulate=accumulate,
         copies=copies,
         copy_step=copy_step,
+    )
+
+
+def copy_rows(source: Matrix, target: Matrix, accumulate: bool = False) -> Call:
+    """A quicker shuffle for plain matrices. Columns that the source lacks are filled with zeros."""
+    channels = min(len(source.columns), len(target.columns))
+    return call(
+        "copy_channels",
+        source=Within(source.memory, int(source.rows[0])),
+        source_pitch=source.row_step,
+        target=Within(target.memory, int(target.rows[0])),
+        target_pitch=target.row_step,
+        channels=channels,
+        spare=len(target.columns) - channels,
+        accumulate=accumulate,
+        pixels=len(source.rows),
     )
 
 

@@ -16,10 +16,10 @@ from cnn_cli.backends.cpu.calls import (
     each_image,
     scratch,
 )
-from cnn_cli.backends.cpu.channels import copy_channels
 from cnn_cli.backends.cpu.layout import cuts, grid, pitch_of
 from cnn_cli.backends.cpu.products import (
     Matrix,
+    copy_rows,
     multiply,
     packed,
     packed_floats,
@@ -169,21 +169,10 @@ class _Attention:
             plain(self.mixed, len(y.rows), deep, deep),
         )
         return [
-            self._copy(values, right),
+            copy_rows(values, right),
             *multiply(weights, right, mixed),
-            self._copy(mixed, y, adding),
+            copy_rows(mixed, y, adding),
         ]
-
-    def _copy(self, source: Matrix, target: Matrix, adding: bool = False) -> Call:
-        places = (
-            it
-            for memory, rows, _ in (source, target)
-            for it in (Within(memory, int(rows[0])), int(np.diff(rows[:2]).sum()))
-        )
-        spare = len(target.columns) - self.depth
-        return copy_channels(
-            *places, adding, channels=self.depth, spare=spare, pixels=len(source.rows)
-        )
 
     def _clear(self, slot: Slot, parts: int, images: int) -> list[Call]:
         has_spare_lanes = slot.floats > parts * self.channels * self.tokens

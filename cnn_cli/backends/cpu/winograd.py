@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cnn_cli.backends.cpu.calls import RESUME, Call, Private, Shared, call, scratch
-from cnn_cli.backends.cpu.convolution import BLOCK_CHANNELS, ConvAlgorithm, PaddedMap
+from cnn_cli.backends.cpu.convolution import ConvAlgorithm, PaddedMap
 from cnn_cli.backends.cpu.layout import LINE, aligned_zeros, cuts, grid, pitch_of, share, staggered
 from cnn_cli.backends.cpu.machine import host
 from cnn_cli.backends.cpu.products import Matrix, multiply, packed, packed_floats, plain
@@ -123,7 +123,7 @@ class Winograd(ConvAlgorithm):
         if self.deferred:
             self._keep_inputs_over_weights()
             self.du = self._filters(
-                BLOCK_CHANNELS, self.block_width, partial(Private, self.threads)
+                self.block_channels, self.block_width, partial(Private, self.threads)
             )
         elif self.dy:
             self.du = self._filters(self.channels, self.y_pitch, partial(Private, self.threads))

@@ -8,10 +8,9 @@ from cnn_cli.backends.cpu.kernels.simd import (
     LANES,
     Vector,
     absolute,
-    floor,
+    as_exponent,
     lane_numbers,
     load,
-    power_of_two,
     splat,
     store,
     where,
@@ -37,15 +36,27 @@ from cnn_cli.graph.ops.dropout import draw
 _normal_tail = inlined(normal_tail)
 _draw = inlined(draw)
 
+_LN_2, _LOG2_E = math.log(2), 1 / math.log(2)
+_ROUNDER = 1.5 * 2**23 + 127
+"""Adding this rounds a float to a whole number, and leaves that plus 127 in its lowest bits."""
+
+
+@inlined
+def _clip(x: Vector, low: float, high: float) -> Vector:
+    x = where(x < low, low, x)
+    return where(x > high, high, x)
+
 
 @inlined
 def decay(x: Vector) -> Vector:
-    """exp(-x) for x >= 0. The cap keeps gradients clear of subnormal numbers, which are slow."""
-    x = where(x > 40, 40, x)
-    whole = floor(0.5 - x * 1.442695041)
-    rest = whole * 2.12194440e-4 - (x + whole * 0.693359375)
-    high = 1 / 6 + rest * (1 / 24 + rest * (1 / 120 + rest * (1 / 720)))
-    return (1 + rest * (1 + rest * (0.5 + rest * high))) * power_of_two(whole)
+    """exp(-x). The limits keep gradients clear of subnormal numbers, which are slow."""
+    x = _clip(x, -40, 40)
+    biased = _ROUNDER - x * _LOG2_E
+    rest = (_ROUNDER - biased) * _LN_2 - x
+    # Taylor's series, in pairs of terms that do not wait for each other.
+    square = rest * rest
+    high = 1 / 24 + rest * (1 / 120) + square * (1 / 720)
+    return (1 + rest + square * (0.5 + rest * (1 / 6) + square * high)) * as_exponent(biased)
 
 
 @inlined
@@ -56,12 +67,12 @@ def _evaluate(function: int, leak: float, x: Vector) -> tuple[Vector, Vector]:
     if function == IDENTITY:
         return x, splat(1)
     if function == RELU6:
-        return where(x < 0, 0, where(x > 6, 6, x)), where(x > 0, where(x < 6, 1, 0), 0)
+        return _clip(x, 0, 6), where(x > 0, where(x < 6, 1, 0), 0)
     if function == LEAKY_RELU:
         slope = where(x > 0, 1, leak)
         return x * slope, slope
     if function == HARD_SIGMOID or function == HARD_SWISH:  # noqa: SIM109
-        gate = where(x < -3, 0, where(x > 3, 1, x * (1 / 6) + 0.5))
+        gate = _clip(x * (1 / 6) + 0.5, 0, 1)
         slope = where(absolute(x) < 3, 1 / 6, 0)
         return (gate, slope) if function == HARD_SIGMOID else (x * gate, gate + x * slope)
     if function == GELU:
@@ -69,16 +80,16 @@ def _evaluate(function: int, leak: float, x: Vector) -> tuple[Vector, Vector]:
         tail = _normal_tail(absolute(x), bell)
         below = where(x > 0, 1 - tail, tail)
         return x * below, below + x * bell * DENSITY_AT_ZERO
-    small = decay(absolute(x) * (2 if function == TANH else 1))
-    high = 1 / (1 + small)
-    slope = small * high * high
     if function == TANH:
-        return where(x < 0, small - 1, 1 - small) * high, 4 * slope
-    gate = where(x < 0, small * high, high)
+        odds = decay(x + x)
+        gate = 1 / (1 + odds)
+        return (1 - odds) * gate, 4 * odds * gate * gate
+    odds = decay(x)
+    gate = 1 / (1 + odds)
     if function == SIGMOID:
-        return gate, slope
+        return gate, odds * gate * gate
     if function == SILU:
-        return x * gate, gate + x * slope
+        return x * gate, gate + x * odds * gate * gate
     return splat(math.nan), splat(math.nan)
 
 
@@ -86,12 +97,11 @@ def _evaluate(function: int, leak: float, x: Vector) -> tuple[Vector, Vector]:
 def activate(
     x: Floats, norm: Floats, function: int, leak: float, y: Floats, pixels: int, pitch: int
 ) -> None:
-    for first in range(0, pixels, BLOCK):
+    for pixel in range(pixels):
         for lane in range(0, pitch, LANES):
-            scale, shift = load(norm, SCALE * pitch + lane), load(norm, SHIFT * pitch + lane)
-            for pixel in range(first, min(first + BLOCK, pixels)):
-                at = pixel * pitch + lane
-                store(y, at, _evaluate(function, leak, load(x, at) * scale + shift)[0])
+            at = pixel * pitch + lane
+            z = load(x, at) * load(norm, SCALE * pitch + lane) + load(norm, SHIFT * pitch + lane)
+            store(y, at, _evaluate(function, leak, z)[0])
 
 
 @kernel

@@ -35,8 +35,8 @@ def zero(target: Floats, floats: int) -> None:
 
 
 @kernel
-def add(left: Floats, right: Floats, target: Floats, floats: int) -> None:
-    for at in range(0, floats, LANES):
+def add(left: Floats, right: Floats, target: Floats, pixels: int, pitch: int) -> None:
+    for at in range(0, pixels * pitch, LANES):
         store(target, at, load(left, at) + load(right, at))
 
 
@@ -111,3 +111,13 @@ def shuffle(
                     copy += 1
                 place = written + target_columns[column]
                 target[place] = total + target[place] if accumulate else total
+
+
+@kernel
+def copy_vectors(
+    source: Floats, target: Floats, target_rows: Words, target_columns: Words, rows: int, pitch: int
+) -> None:
+    """Copy a plain matrix to a layout that keeps each vector whole."""
+    for row in range(rows):
+        for lane in range(0, pitch, LANES):
+            store(target, target_rows[row] + target_columns[lane], load(source, row * pitch + lane))

@@ -15,10 +15,13 @@ def _tiles_up_to(width: int) -> Any:
     """A function that runs the right tile for a width and the rows left, and gives its height."""
     height = _HEIGHTS[width]
     whole, half, sliver = (product_tile(rows, width) for rows in (height, 4, 2))
+    full = product_tile(height, width, full=True)
 
     @inlined
     def this_wide(_: int, rows: int, arguments: tuple) -> int:
-        if rows > 4:
+        if rows >= height:
+            full(*arguments)
+        elif rows > 4:
             whole(*arguments)
         elif rows > 2:
             half(*arguments)

@@ -17,6 +17,8 @@ LANES = host().lanes
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _WORDS = ir.VectorType(ir.IntType(32), LANES)
 _INDEX = ir.IntType(64)
+_AHEAD = 512
+"""How many floats ahead a product fetches weights, which the processor stops doing at each page."""
 
 
 class VectorType(types.Type):
@@ -176,15 +178,10 @@ def absolute(builder: Any, value: Any) -> Any:
 
 
 @_primitive(FLOATS, FLOATS)
-def floor(builder: Any, value: Any) -> Any:
-    return _call(builder, "floor", value)
-
-
-@_primitive(FLOATS, FLOATS)
-def power_of_two(builder: Any, whole: Any) -> Any:
-    """2 ** `whole`, for whole numbers from -126 to 127."""
-    biased = builder.add(builder.fptosi(whole, _WORDS), _WORDS([127] * LANES))
-    return builder.bitcast(builder.shl(biased, _WORDS([23] * LANES)), _FLOATS)
+def as_exponent(builder: Any, value: Any) -> Any:
+    """2 ** (n - 127), where n is the number in the lowest bits of `value`."""
+    bits = builder.bitcast(value, _WORDS)
+    return builder.bitcast(builder.shl(bits, _WORDS([23] * LANES)), _FLOATS)
 
 
 @_primitive(FLOATS, FLOATS)
@@ -218,12 +215,13 @@ def call_address(builder: Any, address: Any, words: Any, first: Any) -> None:
     builder.call(builder.inttoptr(address, kind.as_pointer()), [_address(builder, words, first)])
 
 
-def product_tile(height: int, width: int) -> Any:
+def product_tile(height: int, width: int, full: bool = False) -> Any:
     """The one inner product: `height` rows by `width` vectors of sums, held in registers.
 
     For rows `m` from `row` and steps `k` from `first` to `last`:
     c[c_rows[m] + columns[job + n]] (+)= bias[n] + sum(a[a_rows[m] + a_steps[k]] * b[k, n])
-    If c is `cold`, its lines are fetched while the sums are worked out.
+    If c is `cold`, its lines are fetched while the sums are worked out. A `full` tile
+    skips the checks for rows past the end.
     """
 
     def emit(builder: Any, *values: Any) -> None:
@@ -236,7 +234,9 @@ def product_tile(height: int, width: int) -> Any:
         lanes = [_INDEX(n * LANES) for n in range(width)]
         initial = [_read(builder, _address(builder, bias, lane)) for lane in lanes]
         numbers = [builder.add(row, _INDEX(m)) for m in range(height)]
-        exists = [builder.icmp_signed("<", number, rows) for number in numbers]
+        exists = [
+            cgutils.true_bit if full else builder.icmp_signed("<", it, rows) for it in numbers
+        ]
         # Rows past the end repeat the first one, and are not stored.
         numbers = [builder.select(*choice, row) for choice in zip(exists, numbers, strict=True)]
         starts = [_address(builder, a, entry(a_rows, number)) for number in numbers]
@@ -245,10 +245,11 @@ def product_tile(height: int, width: int) -> Any:
         targets = [_address(builder, c, entry(c_rows, number)) for number in numbers]
         with builder.if_then(cold):
             for target, offset in product(targets, offsets):
-                _prefetch(builder, _address(builder, target, offset))
+                _prefetch(builder, _address(builder, target, offset), level=2)
         with cgutils.for_range(builder, last, start=first) as loop:
             step, b_row = entry(a_steps, loop.index), builder.mul(loop.index, b_step)
             vectors = [_read(builder, _address(builder, b, b_row, lane)) for lane in lanes]
+            _prefetch(builder, _address(builder, b, b_row, _INDEX(_AHEAD)), level=1)
             for start, row_sums in zip(starts, sums, strict=True):
                 factor = _splat(builder, entry(start, step))
                 for total, vector in zip(row_sums, vectors, strict=True):
@@ -283,12 +284,12 @@ def _keep_rolled(back_edge: Any) -> None:
     back_edge.set_metadata("llvm.loop", loop)
 
 
-def _prefetch(builder: Any, pointer: Any) -> None:
+def _prefetch(builder: Any, pointer: Any, level: int) -> None:
     word = ir.IntType(32)
     kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    # For reading, into the second-level cache, as data.
-    builder.call(function, [pointer, word(0), word(2), word(1)])
+    # For reading, into that level of cache, as data.
+    builder.call(function, [pointer, word(0), word(4 - level), word(1)])
 
 
 def _put(builder: Any, pointer: Any, value: Any, adding: bool) -> None:
