@@ -26,7 +26,12 @@ class InterpretedBackend(ReferenceBackend):
         self.activations = activations
 
     def compile(self, plan):
-        return InterpretedProgram(Lowering(plan, np, self.activations, SMALL_CARD))
+        lowering = Lowering(plan, np, self.activations, SMALL_CARD)
+        # When predicting, tensors share memory, so a kernel must write its spare channels too.
+        for launch in [] if plan.training else lowering.step:
+            if "y" in launch.arguments:
+                launch.arguments["y"].fill(np.nan)
+        return InterpretedProgram(lowering)
 
 
 class InterpretedProgram:

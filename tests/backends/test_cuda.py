@@ -13,10 +13,8 @@ from cnn_cli.backends.select import choose_backend
 from cnn_cli.parallel.cards import take_card
 from cnn_cli.parallel.team import ALONE
 from cnn_cli.parallel.threads import run_on_threads
-from cnn_cli.runtime.forward import ForwardPass
 from cnn_cli.runtime.self_check import STEP_CHECK, tuned_step_is_right
 from cnn_cli.runtime.trainer import OptimizerConfig
-from cnn_cli.runtime.weights import to_store
 from tests.backends.cases import FLOAT64, Case, assert_close
 from tests.parallel.short_runs import BATCH, trained
 
@@ -93,16 +91,6 @@ def test_a_small_network_trains_under_the_interpreter(interpreter):
     losses = case.train(interpreter(np.float32), **settings).losses
     assert losses[-6:].mean() < losses[:6].mean() / 2
     assert_close(losses, case.train(FLOAT64, **settings).losses, 1e-3)
-
-
-def test_an_image_of_nans_does_not_spoil_another(interpreter):
-    """Tensors share memory when predicting, so a kernel must write its spare channels too."""
-    case = Case("conv(64,1), conv(5,1), ln, attention(1), tokens, dense", (1, 2, 3), batch=2)
-    images, backend = case.images, interpreter(np.float32)
-    images[0] = np.nan
-    store, scaling = to_store(case.network, case.weights, backend), np.float32([[1] * 3, [0] * 3])
-    logits = ForwardPass(images, case.network, store, backend, scaling, batch=2).outputs()
-    assert np.isnan(logits).all(axis=1).tolist() == [True, False]
 
 
 def test_an_old_card_gets_the_reference_and_a_notice(strict_cupy):
