@@ -11,7 +11,7 @@ from cnn_cli.backends.select import obstacle, save_verdict, tuned_backend
 from cnn_cli.errors import CnnError
 from cnn_cli.graph.ops.activations import ACTIVATIONS
 from cnn_cli.runtime.check_cases import Case, between
-from cnn_cli.runtime.self_check import BF16_CHECK, STEP_CHECK, Check, Finding, measure
+from cnn_cli.runtime.self_check import BF16_CHECKS, FP32_CHECKS, Check, Finding, measure
 from cnn_cli.runtime.trainer import OptimizerConfig
 
 _UPDATED = Case("conv(9,3,bias=False), bn, tanh, conv(17,2), tanh, dense")
@@ -59,8 +59,8 @@ def findings(gpu: bool, threads: int | None, notify: Callable[[str], None]) -> I
     yield from (examine("cupy", ReferenceBackend(cupy), check) for check in CHECKS)
     if not obstacle(cupy):
         fp32, bf16, passed = tuned(True, "fp32"), tuned(True, "bf16"), True
-        cases = [("gpu", fp32, check) for check in (*CHECKS, STEP_CHECK)]
-        for case in *cases, ("gpu bf16", bf16, BF16_CHECK):
+        cases = [("gpu", fp32, check) for check in (*CHECKS, *FP32_CHECKS)]
+        for case in cases + [("gpu bf16", bf16, check) for check in BF16_CHECKS]:
             yield (finding := examine(*case))
             passed &= finding.ok
         save_verdict(cupy, "network", passed)

@@ -41,22 +41,28 @@ class Finding(NamedTuple):
 
 # Coarse rounding would flip a ReLU or a maximum here and there, so this network has neither.
 _SMOOTH = "conv(32,3), tanh, conv(64,3), silu, avgpool(2), dense(130), tanh, dense"
-BF16_CHECK = Check(
-    "whole network", Case(_SMOOTH, (28, 28, 1), 67), PLAIN_SGD, 3, 0.001, False, 0.03
+_VIT = "convt(32,2,stride=2), tokens, res(ln, attention(2), scale), token_pool(mean), dense"
+TRANSFORMER_CHECK = Check("transformer", Case(_VIT, (3, 3, 3), 4))
+BF16_CHECKS = (
+    Check("whole network", Case(_SMOOTH, (28, 28, 1), 67), PLAIN_SGD, 3, 0.001, False, 0.03),
+    TRANSFORMER_CHECK._replace(tolerance=0.03),
 )
 EVERY_KERNEL = (
     "conv(40,3,pad=1), bn, relu, maxpool(2), res(conv(40,3,pad=1), gelu), "
     "conv(9,3,stride=2), concat([], [gate(gap)]), avgpool(2), flatten, bn, dropout(0.1), dense"
 )
 STEP_CHECK = Check("whole step", Case(EVERY_KERNEL, (20, 20, 3), 8), warped=True, tolerance=1e-3)
+FP32_CHECKS = STEP_CHECK, TRANSFORMER_CHECK
 
 
 def tuned_step_is_right() -> bool:
-    """A short form of the GPU's checks: two networks that between them use every kernel."""
+    """A short form of the GPU's checks: a few networks that between them use every kernel."""
     tuned = partial(tuned_backend, gpu=True, threads=None, notify=lambda _: None)
+    fp32, bf16 = tuned(precision="fp32"), tuned(precision="bf16")
     return all(
-        measure("gpu", tuned(precision=precision), check).ok
-        for precision, check in (("fp32", STEP_CHECK), ("bf16", BF16_CHECK))
+        measure("gpu", backend, check).ok
+        for backend, checks in ((fp32, FP32_CHECKS), (bf16, BF16_CHECKS))
+        for check in checks
     )
 
 

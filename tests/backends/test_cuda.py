@@ -13,16 +13,13 @@ from cnn_cli.backends.select import choose_backend
 from cnn_cli.parallel.cards import take_card
 from cnn_cli.parallel.team import ALONE
 from cnn_cli.parallel.threads import run_on_threads
-from cnn_cli.runtime.self_check import STEP_CHECK, tuned_step_is_right
+from cnn_cli.runtime.self_check import STEP_CHECK, TRANSFORMER_CHECK, tuned_step_is_right
 from cnn_cli.runtime.trainer import OptimizerConfig
 from tests.backends.cases import FLOAT64, Case, assert_close
 from tests.parallel.short_runs import BATCH, trained
 
 ADAMW = OptimizerConfig("adamw", weight_decay=0.01, second_decay=0.99)
 EVERY_KERNEL = STEP_CHECK.case
-TRANSFORMER = Case(
-    "convt(6,2,stride=2), tokens, res(ln, attention(2), scale), token_pool(mean), dense", (2, 2, 3)
-)
 LARGE = [
     Case(
         "conv(32,3), tanh, conv(64,3), silu, avgpool(2), dense(130), tanh, dense", (28, 28, 1), 67
@@ -65,7 +62,7 @@ def test_every_kernel_compiles_once(card, activations, tmp_path, monkeypatch):
     monkeypatch.setattr(code_cache, "folder", lambda: tmp_path)
     recorder, announcements = Recorder(card, activations), []
     EVERY_KERNEL.train(recorder, rule=ADAMW, warps=np.tile([1.0, 0, 0, 0, 1, 0], (8, 1)))
-    TRANSFORMER.train(recorder)
+    TRANSFORMER_CHECK.case.train(recorder)
     Case("conv(5,1), relu6, leakyrelu, hardsigmoid, hardswish").log_probabilities(recorder)
     variants = {launch.variant for launch in recorder.launches}
     assert {variant.kernel for variant in variants} == {

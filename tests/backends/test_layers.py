@@ -48,11 +48,23 @@ def torch_results(case):
     return scores, each.detach().numpy(), hits, gradients, as_arrays(tensors)
 
 
+@pytest.fixture(scope="module")
+def steps():
+    return {}
+
+
+@pytest.fixture
+def step(case, backend, backend_name, steps):
+    """Taken once for both tests, because Triton's interpreter is slow."""
+    if (case, backend_name) not in steps:
+        steps[case, backend_name] = case.train(backend)._replace(program=None)
+    return steps[case, backend_name]
+
+
 @pytest.mark.parametrize("case", CASES, ids=str)
-def test_values_and_gradients_match_pytorch(case, backend):
+def test_values_and_gradients_match_pytorch(case, backend, step):
     scores, losses, hits, gradients, weights = torch_results(case)
     assert_close(case.log_probabilities(backend), scores, TOLERANCE)
-    step = case.train(backend)
     assert_close(step.losses, losses, TOLERANCE)
     assert step.hits.tolist() == hits.tolist()
     assert_close(step.gradients, gradients, TOLERANCE)
@@ -77,8 +89,8 @@ def finite_differences(case):
 
 
 @pytest.mark.parametrize("case", CASES + DROPOUT_CASES, ids=str)
-def test_gradients_match_finite_differences(case, backend):
-    gradients = case.train(backend).gradients
+def test_gradients_match_finite_differences(case, step):
+    gradients = step.gradients
     scale = float(max(map(np.linalg.norm, gradients.values())))
     for name, (direction, slope) in finite_differences(case).items():
         assert np.vdot(gradients[name], direction) == pytest.approx(slope, abs=2e-5 * scale), name
