@@ -35,7 +35,7 @@ def read(path: Path) -> Members | None:
     """None if the file is missing or damaged."""
     try:
         return _unpack(path.read_bytes())
-    except Exception:  # Damage surfaces as many types, and the remedy is the same for all.
+    except Exception:  # A damaged zip file can raise many types of error, and all mean: compile again.
         return None
 
 
@@ -52,7 +52,7 @@ def write(path: Path, members: Members) -> bool:
 def build(module: str, request: bytes = b"", environment: Mapping[str, str] = {}) -> Members:
     """Run a compiler that reads `request` and writes a packed result.
 
-    Another process takes the compiler's memory with it, and stops at once on Ctrl-C.
+    It runs in another process, so its memory is freed when it ends and Ctrl-C stops it at once.
     """
     search = os.pathsep.join([str(_HERE.parents[1]), *filter(None, sys.path)])
     result = subprocess.run(

@@ -16,7 +16,7 @@ def array_module(gpu: bool) -> Any:
 
     try:
         import cupy
-    except Exception as error:  # A broken installation surfaces as many types.
+    except Exception as error:  # A broken installation can raise many types of error.
         raise gpu_errors.import_failure(error) from error
     try:
         cupy.cuda.runtime.getDeviceCount()

@@ -24,7 +24,7 @@ _MEANINGS = {
         "the GPU is out of memory",
         "Try a smaller input or --batch-size, or end other programs that nvidia-smi lists.",
     ),
-    # With no driver at all, the runtime also says that it is insufficient.
+    # CUDA also reports an "insufficient driver" when there is no driver at all.
     "cudaError(InsufficientDriver|CallRequiresNewerDriver|UnsupportedPtxVersion|StubLibrary)"
     "|CUDA_ERROR_(CALL_REQUIRES_NEWER_DRIVER|UNSUPPORTED_PTX_VERSION|STUB_LIBRARY)"
     "|is an NVIDIA driver library": (

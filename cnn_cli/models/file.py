@@ -24,7 +24,7 @@ from cnn_cli.tasks.task import task_from, task_record
 FORMAT_VERSION = 2
 """docs/model-file.md says when to raise it, and what must go on working."""
 MAX_HEADER_BYTES = 100_000_000
-"""The safetensors library's own."""
+"""The same limit as the safetensors library has."""
 
 # One key, because safetensors orders several at random and equal models should be equal files.
 _KEY = "cnn"
@@ -32,7 +32,7 @@ _NOT_SAFETENSORS = "cut short, damaged or not a safetensors file"
 _USE_OURS = "Use a model written by 'cnn train'."
 
 DAMAGE = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
-"""Nonsense in a file surfaces as one of Python's own errors."""
+"""The errors that reading nonsense from a file can raise."""
 
 
 def save_model(model: Model, path: str | Path) -> Path | None:
@@ -54,7 +54,7 @@ def save_model(model: Model, path: str | Path) -> Path | None:
         },
         **history_of(model),
     }
-    # Nothing is written that would not open.
+    # Check that the model could be loaded again before writing it.
     _build(record, weights)
     metadata = _canonical({**record, "sha256": _checksum(record, weights)})
     kept = None
@@ -125,7 +125,7 @@ def load_model(path: str | Path) -> Model:
 
 
 def _read_record(path: Path) -> dict[str, Any]:
-    """Without the library, which would call a later format damaged for a type it does not know."""
+    """Read by hand, since safetensors would reject a later format's types before its number."""
     if is_special(path) and not path.is_dir():
         raise CnnError("a model cannot be read from a pipe or a device", "Save it as a file.")
     with path.open("rb") as stream:
@@ -142,7 +142,7 @@ def _read_record(path: Path) -> dict[str, Any]:
 
 
 def check_format(record: dict[str, Any], newest: int, kind: str) -> None:
-    """Call it before judging anything else: `format` is all that every version must have."""
+    """Call this first, since `format` is the only key that every version is sure to have."""
     version = record["format"]
     if type(version) is not int or version < 1:
         raise ValueError("its format is not a version number")

@@ -12,9 +12,9 @@ from cnn_cli.io.units import TrainingValues
 _MOST_CHARACTERS = 1_000_000
 """Room for the longest --arch with all its arguments written out."""
 _BRIGHT = 20
-"""Version 1.0 took training values that mostly stayed under this for measurements."""
+"""Version 1.0 treated training values that were mostly below this as measurements."""
 _DEVIATIONS = 8
-"""How far from the mean it let values lie before it looked for another scale."""
+"""How far from the mean values could lie before version 1.0 tried another scale."""
 
 
 def upgrade_model(record: dict[str, Any]) -> dict[str, Any]:

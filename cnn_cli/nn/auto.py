@@ -6,7 +6,7 @@ _POOL = ", maxpool(2)"
 
 
 def is_small_grey(shape: Shape) -> bool:
-    """Such pictures may be writing, and are quick to learn."""
+    """Small grey pictures are often handwriting, and are quick to learn."""
     return shape.channels == 1 and max(shape.extent) <= 40
 
 

@@ -26,7 +26,7 @@ class Pictures(NamedTuple):
 
 
 class ClassScore(NamedTuple):
-    """None stands for a share of no pictures."""
+    """A share is None if there are no pictures to take it of."""
 
     label: str
     pictures: int
