@@ -15,11 +15,11 @@ from cnn_cli.data.preprocessing.framing import MAX_PIXELS
 from cnn_cli.errors import CnnError
 from cnn_cli.graph.tensors import Shape
 from cnn_cli.io.images.formats import read_picture
-from cnn_cli.io.units import Levels, TrainingValues, combined, levels_of
+from cnn_cli.io.units import DIM, Levels, combined, levels_of
 
 _FEWEST, _MOST, _MOST_BYTES = 7, 63, 20_000_000
 _READERS = 2
-_PHOTO = Levels("8-bit", 0, 255 * TrainingValues().dimmest, 255, 255)
+_PHOTO = Levels("8-bit", 0, 255 * DIM, 255, 255)
 """In an 8-bit file, 0 is black and 255 is white, whatever values the picture has."""
 
 

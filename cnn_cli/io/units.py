@@ -1,7 +1,8 @@
 """What the values of an array or a picture mean: which of them are black and white.
 
 Training measures its data's units once, and the model records them. Later values are read in those
-units unless they are plainly on another of the usual scales. What is neither is refused.
+units unless they are plainly on another of the usual scales. If they are then far brighter than any
+in training, they are refused.
 """
 
 import math
@@ -22,11 +23,14 @@ _OVERSHOOT = 0.25
 _STRAY_SHARE, _STRAY_VALUES = 0.01, 4
 """How many of a picture's highest values are ignored as outliers: 1%, or at least one pixel's."""
 _JUDGED_VALUES, _JUDGED_PICTURES = 65_536, 256
-_USUAL_DIMMEST = 0.25
+DIM = 0.25
+"""A picture that reaches this share of white is never too dark to be believed."""
 _FILLED = 0.3
 """If training values stay under this share of white, that white was probably a wrong guess."""
 _FAR = 8
 """Values this many times brighter or dimmer than any in training are not like them."""
+_MANY = 20
+"""So many pictures are not all bright by chance."""
 _LARGEST = float(np.finfo(np.float32).max)
 _NUMBER = r"\s*([-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)\s*"
 
@@ -60,6 +64,7 @@ class PixelRange(NamedTuple):
 
 
 EIGHT_BIT = PixelRange(0.0, 255.0)
+_UNIT = PixelRange(0.0, 1.0)
 
 
 class Levels(NamedTuple):
@@ -72,6 +77,7 @@ class Levels(NamedTuple):
     bright: float
     brightest: float
     """The minimum, 90th percentile and maximum of the pictures' highest values."""
+    pictures: int = 1
 
     @property
     def usual_white(self) -> float | None:
@@ -118,7 +124,8 @@ def combined(pictures: Sequence[Levels]) -> Levels:
     highs = sorted(it.bright for it in shown)
     lows = sorted((it.lowest for it in shown), reverse=True)
     kind = KINDS[sorted(min(KINDS.index(it.kind), KINDS.index("real")) for it in shown)[at]]
-    return Levels(_or_signed(kind, lows[at], highs[at]), lows[-1], highs[0], highs[at], highs[-1])
+    kind = _or_signed(kind, lows[at], highs[at])
+    return Levels(kind, lows[-1], highs[0], highs[at], highs[-1], len(shown))
 
 
 def _or_signed(kind: str, lowest: float, level: float) -> str:
@@ -131,14 +138,14 @@ def _check_finite(low: float, high: float, name: str) -> None:
 
 
 class TrainingValues(NamedTuple):
-    """What a model's training values were like. The defaults are those of ordinary photos."""
+    """What a model's training values were like. The defaults are for photos of any brightness."""
 
     black: float = 0.0
     kind: str = "8-bit"
     lowest: float = 0.0
-    dimmest: float = _USUAL_DIMMEST
+    dimmest: float = 0.0
     brightest: float = 1.0
-    """As in `Levels`, but with black at 0 and white at 1."""
+    """As in `Levels`, but with black at 0 and white at 1. A `dimmest` of 0 is not known."""
 
     @property
     def are_possible(self) -> bool:
@@ -184,9 +191,12 @@ class Units(NamedTuple):
     def range_of(self, pixels: np.ndarray, is_picture: bool = False) -> PixelRange:
         """Black and white for one array, or for the pixels of one picture file."""
         if is_picture and pixels.dtype == np.uint8:
-            if self.settled or self._takes_pictures:
+            # Most files need no closer look: only a mask of 0s and 1s could be read otherwise.
+            over_one = np.count_nonzero(pixels[::4] > 1)
+            is_plain = over_one > pixels.size * _STRAY_SHARE + _STRAY_VALUES
+            if self.settled or (is_plain and self._knows_white):
                 return EIGHT_BIT
-        elif self.stated or pixels.dtype.kind in self.settled:
+        elif pixels.dtype.kind in self.settled or self._trusts_stated:
             _check_finite(float(pixels.min()), float(pixels.max()), "it")
             return self.stated or self.own
         return self.range_for(levels_of(pixels), pixels.dtype, is_picture)
@@ -194,71 +204,75 @@ class Units(NamedTuple):
     def range_for(self, levels: Levels, dtype: np.dtype, is_picture: bool = False) -> PixelRange:
         """Black and white for values that have those levels and are stored as `dtype`."""
         is_eight_bit_file = is_picture and dtype == np.uint8
-        if is_eight_bit_file:
-            found = EIGHT_BIT if self._takes_pictures else self._if_likely(255, levels)
-        elif self.stated:
-            return self.stated
-        elif self._is_other_uint8(levels):
-            found = self._if_likely(255, levels)
-        elif self._is_too_bright(levels):
-            found = self._deeper(levels, is_picture and dtype == np.uint16)
-        elif dtype.kind in "bf" and self.scale >= 255 and self.values.kind != "signed":
-            found = self._own_or_unit(levels)
+        if self.stated:
+            found: PixelRange | None = EIGHT_BIT if is_eight_bit_file else self.stated
         else:
-            found = self.own
-        if found and levels.lowest >= found.black + found.scale * self._floor:
+            found = self._likeliest(levels, dtype, is_eight_bit_file)
+        if found and (self._trusts_stated or self._is_like_training(levels, found)):
             return found
-        raise self._unknown(levels, is_eight_bit_file)
+        raise self._unknown(levels)
 
-    def _is_other_uint8(self, levels: Levels) -> bool:
-        """Whether these are 8-bit values, and the model trained on much larger or smaller ones."""
-        if levels.kind != "8-bit" or self.values.kind == "signed":
-            return False
-        are_alike = self.values.dimmest * self.scale <= 255 and not self.values.black
-        return not are_alike or levels.bright > self.scale * (1 + _OVERSHOOT)
-
-    def _is_too_bright(self, levels: Levels) -> bool:
-        """The margin is wider if the model's range was stated, or its values were signed."""
-        trained = self.values
-        is_usual = trained.kind != "signed" and not trained.black and self.scale in _USUAL_WHITES
-        share = (levels.bright - trained.black) / self.scale
-        return share > max(trained.brightest, 1) * (2 if is_usual else _FAR)
-
-    def _deeper(self, levels: Levels, is_16_bit_file: bool) -> PixelRange | None:
-        """0-255 or 0-65535; None if the values are so dim that they may be, say, 12-bit."""
-        if (white := levels.usual_white) is None or white not in _USUAL_WHITES:
+    def _likeliest(
+        self, levels: Levels, dtype: np.dtype, is_eight_bit_file: bool
+    ) -> PixelRange | None:
+        """The model's range, unless the values point to another. None if that is in doubt."""
+        trained, level, is_uint8 = self.values, levels.bright, levels.kind == "8-bit"
+        is_whole, was_whole = (it.kind in ("8-bit", "whole") for it in (levels, trained))
+        dimmest = trained.dimmest * self.scale
+        if is_uint8 and not (was_whole or self._knows_white):
             return None
-        # A 16-bit file is taken at face value, unless the model trained on deep integers itself.
-        is_stated = is_16_bit_file and white == 65535 and self.values.kind != "whole"
-        is_filled = levels.bright / white >= self._dimmest / 3
-        return self._if_likely(white, levels) if is_stated or is_filled else None
+        if is_whole and level == 1 and (trained.dimmest * 255 if is_uint8 else dimmest) > _FAR:
+            return _UNIT  # A mask, since no training picture was nearly so dark.
+        if is_eight_bit_file or (is_uint8 and not self._had_values_like_uint8(level)):
+            return EIGHT_BIT
+        if was_whole and level <= 1 + _OVERSHOOT:
+            if not is_whole or (dtype.kind in "bf" and not dimmest):
+                return _UNIT
+        elif was_whole and not is_whole and level < _FAR and not 0 < dimmest <= level * _FAR:
+            return None  # Too large for 0-1, and black in any other range.
+        elif self._may_be_in_smaller_range(levels):
+            return None
+        if level - trained.black <= self._ceiling * self.scale:
+            return self.own
+        # Values that fill little of a deeper range may as well be in one between, such as 12 bits.
+        white = levels.usual_white or math.inf
+        is_filled = level / white >= min(trained.dimmest, DIM) / 3
+        return PixelRange(0.0, white) if white in _USUAL_WHITES and is_filled else None
 
-    def _own_or_unit(self, levels: Levels) -> PixelRange | None:
-        """For a model of 0-255 or more, decide whether floats are in 0-1 or are a dim picture."""
-        level = levels.bright
-        is_dim = 0 < level < self.scale * self._dimmest / _FAR
-        is_other_kind = levels.kind in ("real", "signed") and self.values.kind != "real"
+    def _had_values_like_uint8(self, level: float) -> bool:
+        had_as_small = 0 < self.values.dimmest * self.scale <= 255 or self.scale <= 255
+        return had_as_small and not self.values.black and level <= self.scale * (1 + _OVERSHOOT)
+
+    def _may_be_in_smaller_range(self, levels: Levels) -> bool:
+        """Whether the values look standardised, or in 0-1 or 0-255, and the model's did not."""
+        trained, level = self.values, levels.bright
+        dimmest = trained.black + trained.dimmest * self.scale
+        if levels.lowest < -level / _FAR:
+            return not trained.lowest and self.scale >= 255 and level < min(dimmest, _FAR)
         if level > 1 + _OVERSHOOT:
-            return None if is_other_kind and is_dim and level < _FAR else self.own
-        unit = self._if_likely(1, levels)
-        if self.values.kind == "real":
-            return None if is_dim and unit and level > 1 / _FAR else self.own
-        return unit if is_dim or (is_other_kind and unit) else self.own
+            return 255 * (1 - _OVERSHOOT) < level <= 255 and dimmest > level * _FAR
+        if self._knows_white and dimmest > level * _FAR > 1:
+            return True
+        was_signed = trained.kind == "signed" or trained.black < 0
+        lacks_negatives = was_signed and levels.pictures >= _MANY
+        is_far_below = self.scale <= 255 and dimmest > level * 2
+        return level > 0.9 and not levels.lowest and (lacks_negatives or is_far_below)
 
-    def _if_likely(self, white: float, levels: Levels) -> PixelRange | None:
-        return PixelRange(0.0, white) if self._may_reach(levels.bright / white) else None
+    def _is_like_training(self, levels: Levels, span: PixelRange) -> bool:
+        """Whether the values are neither too high nor too low. Dark pictures are ordinary."""
+        low, high = ((it - span.black) / span.scale for it in (levels.lowest, levels.bright))
+        can_convert = self._knows_white or span in (self.own, self.stated)
+        return can_convert and self._floor <= low and high <= self._ceiling
 
     @property
-    def _dimmest(self) -> float:
-        return min(self.values.dimmest, _USUAL_DIMMEST)
-
-    @property
-    def _takes_pictures(self) -> bool:
-        return self.values.kind == "8-bit" or self._may_reach(1)
-
-    def _may_reach(self, share: float) -> bool:
-        """Whether a picture that reaches this share of white can be like the training pictures."""
-        return self.values.kind != "signed" and share <= self.values.brightest * _FAR / 2
+    def _ceiling(self) -> float:
+        """The highest share of white that can be on the model's scale."""
+        trained = self.values
+        if trained.kind == "signed":
+            return max(trained.brightest, -trained.lowest, 1) * _FAR / 2
+        # Values stored as uint8 are less likely to be measurements.
+        leeway = _FAR if trained.kind == "8-bit" else _FAR / 2
+        return min((trained.brightest or 1) * leeway, max(trained.brightest, 1) * 2)
 
     @property
     def _floor(self) -> float:
@@ -266,19 +280,28 @@ class Units(NamedTuple):
         is_free = self.values.kind == "signed" or self.values.black > 0
         return -math.inf if is_free else min(-_OVERSHOOT, _FAR * self.values.lowest)
 
-    def _unknown(self, levels: Levels, is_eight_bit: bool) -> UnknownUnitsError:
+    @property
+    def _knows_white(self) -> bool:
+        """False for a model of measurements, whose white is only a bound on them."""
+        return self.values.kind != "signed" and self._ceiling >= 1
+
+    @property
+    def _trusts_stated(self) -> bool:
+        return bool(self.stated) and (self._knows_white or self.stated == self.own)
+
+    def _unknown(self, levels: Levels) -> UnknownUnitsError:
         black, scale = self.values.black, self.scale
         low, high = (black + it * scale for it in (self.values.lowest, self.values.brightest))
-        trained = f"the model trained on values from {low:.5g} to {high:.5g}"
-        if is_eight_bit:
-            return UnknownUnitsError(
-                f"{trained}, and does not know which of them are black and white",
-                "To read 8-bit pictures with it, give those two with --pixel-range LOW-HIGH.",
+        hint = "Give the values of black and white with --pixel-range LOW-HIGH."
+        if not self._knows_white:
+            hint = (
+                "Prepare them as those were, or give the training data's black and white with "
+                f"--pixel-range LOW-HIGH, such as {low:.5g}-{high:.5g}."
             )
         return UnknownUnitsError(
             f"the units of its values, from {levels.lowest:.5g} to {levels.bright:.5g}, "
-            f"cannot be told: {trained}",
-            "Give the values of black and white with --pixel-range LOW-HIGH.",
+            f"cannot be told: the model trained on values from {low:.5g} to {high:.5g}",
+            hint,
         )
 
     def viewable(self, shares: np.ndarray) -> np.ndarray:
@@ -287,6 +310,13 @@ class Units(NamedTuple):
         is_measured = trained.kind == "signed" or 0 < trained.brightest < _FILLED
         low, high = (trained.lowest, trained.brightest) if is_measured else (0, 1)
         return np.rint(((shares - low) / (high - low or 1)).clip(0, 1) * 255).astype(np.uint8)
+
+    def restated(self, stated: PixelRange) -> "Units":
+        """For the same training values, had they been known to be in that range."""
+        black, kind, *shares = self.values
+        lowest, dimmest, brightest = (black + it * self.scale for it in shares)
+        levels = Levels(kind, lowest, dimmest, brightest, max(brightest, stated.white))
+        return self.measured(levels, stated)
 
     def are_described_by(self, stated: PixelRange) -> bool:
         """Whether `stated` fits the training values better than the range that was guessed."""

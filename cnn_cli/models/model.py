@@ -44,12 +44,11 @@ class Preprocessing:
                     "Give the range of its training data, or prepare the values as those were.",
                 )
             return replace(self, stated=stated)
-        gain = self.scale / stated.scale
+        units, gain = self.units.restated(stated), self.scale / stated.scale
         offset = (self.values.black - stated.black) / stated.scale
         mean = tuple(it * gain + offset for it in self.mean)
         std = tuple(it * gain for it in self.std)
-        values = TrainingValues(stated.black, "real", dimmest=0)
-        return Preprocessing(mean, std, stated.scale, self.framing, values, stated)
+        return replace(self, mean=mean, std=std, scale=units.scale, values=units.values)
 
     @classmethod
     def unchanged(cls, channels: int) -> "Preprocessing":

@@ -149,3 +149,29 @@ def test_python_takes_a_range_for_one_call(eight_bit):
     pixels, expected = eight_bit
     guess = cnn_cli.load().predict(pixels / 127.5 - 1, top=2, pixel_range=(-1, 1))
     assert [dict(guess)["lit"]] == expected
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 16), (-0.42, 2.82), (0, 4095)])
+def test_the_range_that_a_refusal_suggests_converts_arrays_too(cnn, low, high):
+    x, y = scenes(0)
+    x[1, 0], x[2, 0] = 1, 0
+    pixels = np.uint8(255 * scenes(1, 6)[0])
+    np.savez("old.npz", x_train=low + x * (high - low), y_train=y)
+    save("own", low + pixels / 255 * (high - low), y[:6])
+    save("new", np.uint16(pixels) * 257, y[:6])
+    ran(cnn, "train", "old.npz", *QUICK)
+    for data in "new", "new.npz":
+        done = cnn("eval", data, "--split", "all")
+        assert (done.status, f"such as {low}-{high}." in done.err) == (1, True)
+    expected = ran(cnn, "eval", "own.npz")[0]["loss"]
+    for data in "new", "new.npz", "own.npz":
+        found = ran(cnn, "eval", data, "--pixel-range", f"{low}-{high}")[0]["loss"]
+        assert found == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_test_split_in_other_units_is_refused(cnn):
+    x, y = scenes(0)
+    raw = np.uint8(255 * x)
+    np.savez("old.npz", x_train=(x - 0.1307) / 0.3081, y_train=y, x_test=raw, y_test=y)
+    done = cnn("train", "old.npz", *QUICK)
+    assert (done.status, "Scale them alike" in done.err) == (1, True)
