@@ -1,9 +1,8 @@
 """Turning one input's feature maps into pixels, and noting what the user should know about it."""
 
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from math import ceil, fsum, log2
+from math import ceil, floor, fsum, log2
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,12 +13,15 @@ from cnn_cli.filtering.settings import FilterSettings
 from cnn_cli.filtering.strips import Frame
 from cnn_cli.io.images.picture import Picture, white
 from cnn_cli.io.images.rows import Pixels, each_strip, mapped
-from cnn_cli.io.units import PixelRange, Units, UnknownUnitsError, combined, levels_of
+from cnn_cli.io.units import DIM, PixelRange, combined, levels_of
 
 MUCH_CLIPPING = 0.1
 _JUDGED_VALUES = 1_000_000
 _LARGEST = 1e37
 _OVERSHOOT = 1.25
+_LEAST_REACH = {1.0: 1 / 255, 255.0: 255 * DIM, 65535.0: 65535 * DIM}
+"""For each usual white, how high values must reach to be drawn on its scale."""
+_NEARLY_BLACK = 1 / 16
 
 
 class Painter:
@@ -96,10 +98,10 @@ class Painter:
     @cached_property
     def _guessed_range(self) -> PixelRange:
         frames = [each for each in self.original.frames if each.dtype not in (np.uint8, np.uint16)]
-        black, white = found = _guess_range(replace(self.original, frames=frames))
-        if found != (0, 1):
+        found, reach = _guess_range(replace(self.original, frames=frames))
+        if found != (0, 1) or 0 < reach < _NEARLY_BLACK:
             self.notes.append(
-                f"took the input's {black:g} for black and {white:g} for white; "
+                f"took the input's {found.black:g} for black and {found.white:g} for white; "
                 "--pixel-range LOW-HIGH or --range stretch changes that"
             )
         return found
@@ -121,24 +123,32 @@ def as_floats(
     return mapped(frame.values, convert, dtype) if changes else frame.values
 
 
-def _guess_range(picture: Picture) -> PixelRange:
-    """Black and white for values whose type does not define them.
+def _guess_range(picture: Picture) -> tuple[PixelRange, float]:
+    """Black and white for values whose type does not define them, and how far the values reach.
 
-    They are those that a model of photos would assume, if the picture is visible in that range.
-    Otherwise white is the next power of two above all but a few stray pixels.
+    They are 0 and 1, 255 or 65535, if the picture is visible in that range. Otherwise they are
+    round numbers that enclose all but a few stray pixels.
     """
     step = sum(frame.size for frame in picture.frames) // _JUDGED_VALUES // 6 * 6 + 1
     samples = [_sample(frame, picture.has_alpha, step) for frame in picture.frames]
     levels = combined([levels_of(each) for each in samples])
     if not (reach := max(levels.bright, -levels.lowest)):
-        return PixelRange(0.0, 1.0)
-    with suppress(UnknownUnitsError):
-        usual = Units().range_for(levels, picture.pixels.dtype)
-        is_washed_out = np.median(np.concatenate(samples)) > 1.01 * usual.white
-        if usual.white / 255 <= reach <= usual.white * _OVERSHOOT and not is_washed_out:
-            return usual
-    white = 2.0 ** ceil(log2(reach))
-    return PixelRange(-white if levels.kind == "signed" else 0.0, white)
+        return PixelRange(0.0, 1.0), reach
+    low, middle = np.quantile(np.concatenate(samples), [0.01, 0.5], method="higher").tolist()
+    white = levels.usual_white or 0.0
+    is_visible = _LEAST_REACH.get(white, np.inf) <= reach and middle <= 1.01 * white
+    if is_visible and reach <= white * _OVERSHOOT:
+        return PixelRange(0.0, white), reach
+    if 0 < reach - low < reach * DIM:
+        # A narrow band far from zero, such as temperatures in kelvin, would be one flat grey.
+        unit = _power_of_two(reach - low) / 2
+        return PixelRange(floor(low / unit) * unit, ceil(reach / unit) * unit), reach
+    white = _power_of_two(reach)
+    return PixelRange(-white if levels.kind == "signed" else 0.0, white), reach
+
+
+def _power_of_two(least: float) -> float:
+    return 2.0 ** ceil(log2(least))
 
 
 def _sample(frame: Pixels, has_alpha: bool, step: int) -> np.ndarray:

@@ -17,6 +17,9 @@ from cnn_cli.io.images.writing import flattened, pixel_type, write_picture
 from cnn_cli.io.matrices import text
 from cnn_cli.io.matrices.npy import write_array
 
+_SMALL_MATRIX = 256
+"""So few numbers are a worked example, not a picture, and tell nothing of black and white."""
+
 
 class Renderer:
     """Writes the maps of one input. Its painter collects the notes for the user."""
@@ -24,6 +27,10 @@ class Renderer:
     def __init__(self, loaded: LoadedInput, settings: FilterSettings, threads: int) -> None:
         self.original, self.has_channel_axis = loaded.picture, loaded.has_channel_axis
         self.settings, self.threads = settings, threads
+        pixels = self.original.pixels
+        has_white = loaded.is_picture or pixels.dtype in (np.uint8, np.uint16)
+        if pixels.size <= _SMALL_MATRIX and not (has_white or settings.pixel_range):
+            settings = replace(settings, range=settings.range or "stretch")
         self.painter = Painter(self.original, settings, threads)
 
     def render(self, maps: list[FeatureMap], format: str, stream: BinaryIO) -> str:
@@ -49,7 +56,8 @@ class Renderer:
     def preview(self, maps: list[FeatureMap]) -> np.ndarray:
         """The first frame in 8 bits, as HxWx1 or HxWx3."""
         # With a painter of its own, it adds no notes.
-        painter, dtype = Painter(self.original, self.settings, self.threads), np.dtype(np.uint8)
+        painter = Painter(self.original, self.painter.settings, self.threads)
+        dtype = np.dtype(np.uint8)
         maps = [it._replace(frames=it.frames[:1]) for it in maps]
         if len(maps) > 1:
             return _sheet(painter, maps, dtype).pixels
@@ -71,6 +79,8 @@ class Renderer:
     def _picture(self, map: FeatureMap, types: list[np.dtype]) -> Picture:
         original, painter = self.original, self.painter
         span = painter.span([map]) if any(dtype.kind == "u" for dtype in types) else (0, 0)
+        if painter.settings.range != self.settings.range and span[0] < span[1]:
+            painter.notes.append(f"stretched so that {span[0]:g} is black and {span[1]:g} white")
         frames = [
             self._with_alpha(map, index, painter.pixels(map, index, dtype, span), white(dtype))
             for index, dtype in enumerate(types)

@@ -174,3 +174,32 @@ def test_switches_and_sizes_may_be_numpys():
         cnn_cli.convolve(COLOURS, "emboss", flip="no")
     with pytest.raises(CnnError, match="does not go with"):
         cnn_cli.output_shape(8, size=3, ceil=True, transpose=True)
+
+
+@pytest.mark.parametrize(
+    "typed", ["1 2 3;4 5 6;7 8 9", "1 1 1;1 50 1;1 1 100", "0.01 0.02;0 -0.03"]
+)
+@pytest.mark.parametrize("weight", [1, 9])
+def test_a_small_matrix_is_drawn_from_black_to_white(cnn, drawn, typed, weight):
+    values = np.array([row.split() for row in typed.split(";")], float)
+    expected = (values - values.min()) / np.ptp(values) * 255
+    assert cnn("convolve", typed, "-k", weight, "-o", "t.png").status == 0
+    np.testing.assert_allclose(Image.open("t.png"), expected, atol=0.501)
+    np.testing.assert_allclose(drawn(values, weight, name="a.npy"), expected, atol=0.501)
+
+
+@pytest.mark.parametrize(
+    ("low", "high"), [(0, 2), (0, 4), (0, 9), (0, 17), (0, 50), (0, 9000), (280, 295), (1e5, 101e3)]
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_values_in_no_usual_range_are_visible(drawn, low, high, dtype):
+    values = np.rint(np.linspace(low, high, 400)).astype(dtype).reshape(20, 20)
+    found = drawn(values, "identity")
+    assert np.ptp(found) >= 127
+    assert np.corrcoef(found.ravel(), values.ravel())[0, 1] > 0.999
+
+
+@pytest.mark.parametrize(("white", "share"), [(1, 0.02), (1, 0.5), (255, 0.5)])
+def test_a_darker_frame_in_a_usual_range_is_drawn_darker(drawn, white, share):
+    found = drawn(np.float32(SHARES * share * white), "identity")
+    np.testing.assert_allclose(found, SHARES * share * 255, atol=0.501)
