@@ -35,7 +35,7 @@ def read(path: Path) -> Members | None:
     """None if the file is missing or damaged."""
     try:
         return _unpack(path.read_bytes())
-    except Exception:  # A damaged zip file can raise many types of error, and all mean: compile again.
+    except Exception:  # A damaged file can raise many types of error. All mean: compile again.
         return None
 
 
