@@ -35,7 +35,7 @@ def units_of(found: Dataset | Listing, stated: PixelRange | None, start: Units |
     is_files = isinstance(found, Listing)
     known = start.range_for(levels, dtype, is_files) if start else stated
     if is_files and dtype == np.uint8:
-        return Units(stated=stated)
+        return Units.measured(levels)._replace(stated=stated)
     units = Units.measured(levels, known)
     values = units.values._replace(brightest=max(units.values.brightest, bool(stated)))
     if start and known == start.own:
@@ -68,7 +68,7 @@ def load(
 
 def _with_values(dataset: Dataset, sampled: Units) -> Dataset:
     """Widen the range of values, since the sample may have missed the dimmest and brightest."""
-    if not sampled.settled or not len(train := dataset.train):
+    if not len(train := dataset.train):
         return dataset
     levels = levels_of_many(train.images, rows=train.rows)
     loaded = Units.measured(levels, PixelRange(0, dataset.scale)).values

@@ -130,7 +130,7 @@ def test_labels_match_by_name_across_splits(npz, saved, names):
         ({"x_test": GREY}, "x_test but no y_test"),
         ({"x_test": COLOUR, "y_test": LABELS}, "x_test are 6x6x3"),
         ({"x_test": GREY, "y_test": LABELS + 1}, "the label '3', which no training"),
-        ({"x_test": GREY / 255, "y_test": LABELS}, "0-255 but x_test is in 0-1"),
+        ({"x_test": GREY / 255, "y_test": LABELS}, "but x_test from 0 to (1|0[.])"),
     ],
 )
 def test_unusable_arrays_are_refused(npz, arrays, words):

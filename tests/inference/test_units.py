@@ -175,3 +175,16 @@ def test_a_test_split_in_other_units_is_refused(cnn):
     np.savez("old.npz", x_train=(x - 0.1307) / 0.3081, y_train=y, x_test=raw, y_test=y)
     done = cnn("train", "old.npz", *QUICK)
     assert (done.status, "Scale them alike" in done.err) == (1, True)
+
+
+def test_a_model_of_eight_bit_files_knows_how_dim_they_were(cnn):
+    x, y = scenes(0)
+    save("old", np.uint8(255 * x), y)
+    save("new", np.uint16(4095 * x[:2]), y[:2])
+    mask = x[1] > 0.6
+    Image.fromarray(np.uint8(mask)).save("ones.png")
+    Image.fromarray(np.uint8(mask) * 255).save("mask.png")
+    ran(cnn, "train", "old", *QUICK)
+    assert chance_of_lit(cnn, "ones.png") == pytest.approx(chance_of_lit(cnn, "mask.png"))
+    done = cnn("predict", "new/lit/1.tif")
+    assert (done.status, "--pixel-range" in done.err) == (1, True)

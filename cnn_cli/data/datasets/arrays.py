@@ -115,16 +115,15 @@ def _channels_last(name: str, x: np.ndarray) -> np.ndarray:
 
 def _common_units(train: NamedArray, images: dict[str, NamedArray]) -> Units:
     """The units of the training pictures, which the other splits must not contradict."""
-    units = Units.measured(levels_of_many(train.array, train.name))
+    units = Units.measured(own := levels_of_many(train.array, train.name))
     for name, array in (it for it in images.values() if it is not train):
         levels = levels_of_many(array, name)
         with suppress(UnknownUnitsError):
             if units.range_for(levels, array.dtype) == units.own:
                 continue
-        low, white = levels.lowest, levels.usual_white
-        theirs = f"0-{white:g}" if white else f"{low:.3g} to {levels.brightest:.3g}"
+        ours, theirs = (f"{it.lowest:.5g} to {it.brightest:.5g}" for it in (own, levels))
         raise CnnError(
-            f"{train.name} is in {units.own} but {name} is in {theirs}", "Scale them alike."
+            f"{train.name} has values from {ours}, but {name} from {theirs}", "Scale them alike."
         )
     return units
 

@@ -71,7 +71,7 @@ def _reading_as_given(model: Model, given: PixelRange | None) -> Model:
     if given is None:
         return model
     stated = None if given in foreign.GRAPH_RANGES else given
-    steps = replace(model.preprocessing, values=TrainingValues(dimmest=0), stated=stated)
+    steps = replace(model.preprocessing, values=TrainingValues(), stated=stated)
     return replace(model, preprocessing=steps)
 
 
