@@ -1,6 +1,7 @@
 """The model that a MODEL argument names."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from cnn_cli.errors import UsageError
@@ -44,12 +45,14 @@ def preset_network(name: str, size: tuple[int, ...] | None, classes: int | None)
     return build(resolve(name, shape), shape, classes or usual_classes)
 
 
-def open_network(name: str, size: tuple[int, ...] | None, option: str) -> Graph:
+def open_network(
+    name: str, size: tuple[int, ...] | None, option: str, notify: Callable[[str], None]
+) -> Graph:
     """A file's layers alone. `size` is the input's, as given with `option`."""
     if is_onnx(Path(name)):
         from cnn_cli.models.onnx.importing import load_network
 
-        return load_network(name, size, option)
+        return load_network(name, size, option, notify)
     if size:
         raise UsageError(f"{option} does not go with {name}, which has its own input size")
     return load_model(name).network

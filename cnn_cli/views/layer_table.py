@@ -19,7 +19,7 @@ def record(network: Graph) -> dict[str, Any]:
             "output": node.output.dimensions,
             "params": node.params,
             "macs": node.macs,
-            "receptive_field": _one_if_square(node.output.field),
+            "receptive_field": _one_if_square(node.output.field) or None,
         }
         for node in network.nodes
     ]
@@ -69,7 +69,7 @@ def _row(node: Node) -> tuple[str, ...]:
         format_shape(y.dimensions),
         f"{node.params:,}",
         f"{node.macs:,}",
-        side(y.field),
+        side(y.field) if any(y.field) else "",
         _memory(y.shape.size),
     )
 

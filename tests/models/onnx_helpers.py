@@ -40,6 +40,14 @@ def probabilities(model, pixels, backend=FLOAT64):
     )
 
 
+def outputs(traced, images, backend=FLOAT64):
+    """Before any last softmax, for images with their channels last."""
+    images = np.array(images.reshape(-1, *traced.network.input.shape), np.float32, order="C")
+    store = to_store(traced.network, traced.weights, backend)
+    scaling = tuple(np.float32(traced.normalisation))
+    return ForwardPass(images, traced.network, store, backend, scaling, 2).outputs()
+
+
 def onnx_runtime(data, pixels):
     runtime = pytest.importorskip("onnxruntime")
     options = runtime.SessionOptions()

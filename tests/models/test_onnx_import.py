@@ -20,14 +20,13 @@ from cnn_cli.models.onnx.file import OnnxFile
 from cnn_cli.models.onnx.tracing import trace
 from cnn_cli.models.onnx_overrides import OnnxOverrides, read_labels
 from cnn_cli.models.sources import open_model
-from cnn_cli.runtime.forward import ForwardPass
-from cnn_cli.runtime.weights import to_store
 from tests.backends.cases import Case, between
 from tests.models.onnx_helpers import (
     graph,
     model_of,
     onnx_runtime,
     opened,
+    outputs,
     pixels_for,
     probabilities,
 )
@@ -43,6 +42,7 @@ ARRAYS = {
     "low": -np.inf,
     "ring": [0, 0, 1, 2, 0, 0, 2, 1],
     "hw": [-1, -2],
+    "second": [1],
 }
 SCORES = "f = Flatten(x) y = MatMul(f, m)"
 
@@ -103,6 +103,9 @@ def cpu():
         "a = Conv(x, w) z = ReduceMean<keepdims=0>(a, hw)",
         "a = Conv(x, w) b = ReduceMax(a, hw) z = Squeeze(b, hw)",
         "a = Conv(x, w) b = GlobalMaxPool(a) z = LogSoftmax<axis=1>(b)",
+        "z = Transpose<perm=[0,2,3,1]>(x)",
+        "a = Conv(x, w) b = Neg(half) z = Clip(a, b, one)",
+        "a = Conv(x, w) s = HardSigmoid(a) z = Mul(a, s)",
         "f = Flatten(x) z = Gemm<alpha=0.5, beta=3.0>(f, m, one)",
     ],
 )
@@ -121,7 +124,7 @@ def test_graphs_mean_what_they_do_in_onnx_runtime(nodes, saved, cpu):
 @pytest.mark.parametrize(
     ("nodes", "words"),
     [
-        ("a = LeakyRelu(x) z = Elu(a)", "LeakyRelu node 'a' is not supported, nor are Elu"),
+        ("a = Selu(x) z = Elu(a)", "Selu node 'a' is not supported, nor are Elu"),
         ("z = com.example.Relu(x)", "com.example.Relu node 'z' is not supported"),
         ("z = Relu<slope=1>(x)", "Relu node 'z': its attribute 'slope'"),
         ('z = Gelu<approximate="tanh">(x)', "approximate=tanh"),
@@ -131,21 +134,28 @@ def test_graphs_mean_what_they_do_in_onnx_runtime(nodes, saved, cpu):
         ("z = BatchNormalization(x, c, c, c, c)", "damaged: bn1.weight is 3x1x1"),
         ('z = Pad<mode="reflect">(x, ring)', "mode=reflect"),
         ("p = Pad(x, ring, one) z = Conv(p, w)", "Pad node 'p': padding with 1"),
-        ("z = Concat<axis=2>(x, x)", "Concat node 'z': axis=2 is not supported"),
+        ("z = Concat<axis=2>(x, x)", "axis 2 is not the channels"),
         ("a = GlobalMaxPool(x) z = Concat<axis=1>(a, c)", "only on computed values"),
-        ("z = Transpose<perm=[0,2,3,1]>(x)", "Transpose node 'z'"),
-        ("f = Flatten(x) z = Mul(x, f)", "Mul node 'z': supported only on computed values with"),
+        ("t = Transpose<perm=[0,1,3,2]>(x) z = Conv(t, w)", "pixels have been cut or moved"),
+        ("f = Flatten(x) z = Mul(x, f)", "Mul node 'z': damaged"),
+        ("z = Clip(x, one)", "clipping from 1 to inf"),
+        ("m = ReduceMean(x, second) z = Sub(x, m)", "only as part of a layer norm"),
+        ("m = ReduceMax(x, second) z = Mul(x, m)", "ReduceMax node 'm'"),
+        ("z = Gather<axis=1>(x, ring)", "Gather node 'z': select's channels must be different"),
         ("a = Relu(x) z = Sub(x, a)", "Sub node 'z'"),
         ("z = Div(one, x)", "dividing by a computed value"),
         ("e = Erf(x) g = Add(e, one) z = Mul(x, g)", "Erf node 'e'"),
         ("z = Erf(x)", "Erf node 'z': supported only as part of a GELU"),
         ("z = Add(x, row)", "one value a channel, not 6"),
-        ("a = GlobalAveragePool(x) z = Add(x, a)", "on 1x3x7x6 and 1x3x1x1"),
+        ("a = GlobalAveragePool(x) z = Add(x, a)", "7x6x3, which cannot be added to 1x1x3"),
         ("z = ReduceMean(x)", "only over height and width"),
-        ("z = Reshape(x, rows)", "only for flattening"),
+        ("z = Reshape(x, rows)", "axis 0 is not the channels"),
         ("z = Softmax<axis=1>(x)", "only over classes"),
-        ("f = Flatten(x) z = Softmax<axis=0>(f)", "only over classes"),
-        ("f = Flatten(x) s = Softmax(f) z = MatMul(s, m)", "'s': supported only at the end"),
+        ("f = Flatten(x) z = Softmax<axis=0>(f)", "axis 0 is not the channels"),
+        (
+            "f = Flatten(x) s = Softmax(f) z = MatMul(s, m)",
+            "'s': supported only over classes at the end",
+        ),
         ("z = Cast<to=7>(x)", "floating-point"),
         ("f = Flatten(x) z = MatMul(f, row)", "only with a matrix of weights"),
         ("z = Conv(x, x)", "input 2 must be stored"),
@@ -358,17 +368,13 @@ def test_conformance_cases(public_data, cpu):
     folders = sorted((public_data / "onnx" / "pytorch-converted").iterdir())
     assert len(folders) >= 18
     for folder in folders:
-        traced = trace(OnnxFile(folder / "model.onnx"))
         x, y = (
             numpy_helper.to_array(onnx.load_tensor(folder / "test_data_set_0" / f"{side}_0.pb"))
             for side in ("input", "output")
         )
         x, y = (np.moveaxis(each, 1, -1) for each in (x, y))
-        images = np.array(x.reshape(-1, *traced.network.input.shape), order="C")
-        scaling = tuple(np.float32(traced.normalisation))
         for backend in (ReferenceBackend(), cpu):
-            store = to_store(traced.network, traced.weights, backend)
-            actual = ForwardPass(images, traced.network, store, backend, scaling, 2).outputs()
+            actual = outputs(trace(OnnxFile(folder / "model.onnx")), x, backend)
             np.testing.assert_allclose(actual.reshape(y.shape), y, 1e-4, 1e-6, err_msg=folder.name)
 
 

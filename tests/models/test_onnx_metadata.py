@@ -27,6 +27,18 @@ def saved(tmp_path, metadata, kind="conv", source="float[N,3,7,6]"):
     return tmp_path / "m.onnx"
 
 
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        {"id2label": '{"1": "blue", "0": "red"}'},
+        {"classes": '["red", "blue"]'},
+        {"class_names": "['red', 'blue']", "classes": "2"},
+    ],
+)
+def test_classes_under_other_keys(metadata, tmp_path):
+    assert opened(saved(tmp_path, metadata)).labels == ("red", "blue")
+
+
 @pytest.mark.parametrize("kind", GRAPHS)
 @pytest.mark.parametrize(
     ("layout", "nominal", "options", "prepare"),

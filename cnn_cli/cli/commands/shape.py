@@ -69,7 +69,7 @@ def shape(
             return _show_network(preset_network(model, given, network.classes), explain, as_json)
         _check_is_model(model)
         _allow_only(context, "a model", {"model", "input_size"})
-        return _show_network(open_network(model, given, "--input"), explain, as_json)
+        return _show_network(open_network(model, given, "--input", notice), explain, as_json)
     if input_size is not None:
         if height or width or channels:
             raise UsageError("--input replaces --h, --w and --c", "Give one or the other.")

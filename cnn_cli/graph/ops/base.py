@@ -65,7 +65,7 @@ class Op:
     """The values of its `mode`, if it has one."""
     onnx_type: ClassVar[str] = ""
     onnx_attributes: ClassVar[dict[str, Any]] = {}
-    """For an op that is one ONNX node with fixed attributes. It is then imported too."""
+    """For an op that is one ONNX node with fixed attributes. An activation is then imported too."""
 
     def __init_subclass__(cls) -> None:
         if kind := vars(cls).get("kind"):

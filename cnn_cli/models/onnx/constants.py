@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from cnn_cli.models.onnx.file import OnnxNode, room_for
+from cnn_cli.models.onnx.file import OnnxNode, UnsupportedError, room_for
 
 
 def fold(node: OnnxNode) -> np.ndarray:
@@ -29,6 +29,10 @@ def reshaped(node: OnnxNode, shape: tuple[int, ...]) -> tuple[int, ...]:
     axes = node.integers("axes", 1)
     change: Any = np.squeeze if node.kind == "Squeeze" else np.expand_dims
     return change(blank, None if axes is None else tuple(axes)).shape
+
+
+def shape_of(node: OnnxNode, shape: tuple[int, ...]) -> np.ndarray:
+    return np.array(shape, np.int64)[node.take("start") : node.take("end")]
 
 
 def _constant(node: OnnxNode) -> Any:
@@ -57,52 +61,81 @@ def _gather(node: OnnxNode) -> np.ndarray:
     return np.take(data, indices, axis)
 
 
-def _slice(node: OnnxNode) -> np.ndarray:
-    data, starts, ends = node.inputs[0], node.integers("starts", 1), node.integers("ends", 2)
+def slices(node: OnnxNode, shape: tuple[int, ...]) -> tuple[slice, ...]:
+    """What a Slice node takes of each axis."""
+    starts, ends = node.integers("starts", 1), node.integers("ends", 2)
     axes = node.integers("axes", 3, list(range(len(starts))))
     steps = node.integers("steps", 4, [1] * len(starts))
-    index = [slice(None)] * data.ndim
+    index = [slice(None)] * len(shape)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        index[axis] = slice(max(start, -data.shape[axis]), end, step)
-    return data[tuple(index)]
+        index[axis] = slice(max(start, -shape[axis]), end, step)
+    return tuple(index)
+
+
+def _range(node: OnnxNode) -> np.ndarray:
+    start, limit, delta = (each.item() for each in node.inputs)
+    node.file.spend(math.ceil((limit - start) / delta))
+    return np.arange(start, limit, delta, dtype=node.inputs[0].dtype)
+
+
+def _clip(node: OnnxNode) -> np.ndarray:
+    low, high = (node.constant(at, node.take(name)) for at, name in ((1, "min"), (2, "max")))
+    bounds = (None if it is None else np.ravel(it)[0] for it in (low, high))
+    return np.asarray(np.clip(node.inputs[0], *bounds), node.inputs[0].dtype)
 
 
 def _cast(node: OnnxNode) -> np.ndarray:
     node.take("saturate")
     like = node.kind == "CastLike"
     kind = node.inputs[1].dtype if like else helper.tensor_dtype_to_np_dtype(node.take("to"))
-    if kind.kind not in "biuf":
+    if kind.kind not in "biuf" or not issubclass(kind.type, np.number | np.bool_):
         raise ValueError(f"it makes numbers into {kind}")
     return node.inputs[0].astype(kind)
 
 
 def _elementwise(function: Callable[..., Any]) -> Callable[[OnnxNode], np.ndarray]:
     def apply(node: OnnxNode) -> np.ndarray:
-        if len(node.inputs) != (1 if function is np.sqrt else 2):
-            raise ValueError("it has the wrong number of inputs")
+        if len(node.inputs) != getattr(function, "nin", 3):
+            raise UnsupportedError(f"not supported on {len(node.inputs)} inputs")
         node.file.spend(room_for(np.broadcast(*node.inputs).shape))
+        is_c_style = node.kind == "Mod" and node.switch("fmod")
+        result = np.asarray((np.fmod if is_c_style else function)(*node.inputs))
         # Converting back makes a division of integers round towards zero, as ONNX's does.
-        return np.asarray(function(*node.inputs)).astype(node.inputs[0].dtype)
+        return result.astype(node.inputs[0].dtype) if node.kind in ("Div", "Pow") else result
 
     return apply
 
 
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "Add": np.add,
+    "Ceil": np.ceil,
+    "Div": np.divide,
+    "Equal": np.equal,
+    "Floor": np.floor,
+    "Max": np.maximum,
+    "Mod": np.mod,
+    "Mul": np.multiply,
+    "Neg": np.negative,
+    "Pow": np.power,
+    "Reciprocal": np.reciprocal,
+    "Sqrt": np.sqrt,
+    "Sub": np.subtract,
+    "Where": np.where,
+}
 RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 FOLDED: dict[str, Callable[[OnnxNode], Any]] = {
     **dict.fromkeys(RESHAPES, lambda n: n.inputs[0].reshape(reshaped(n, n.inputs[0].shape))),
-    "Add": _elementwise(np.add),
+    **{kind: _elementwise(function) for kind, function in _FUNCTIONS.items()},
     "Cast": _cast,
     "CastLike": _cast,
+    "Clip": _clip,
     "Concat": lambda node: np.concatenate(node.inputs, node.take("axis", 0)),
     "Constant": _constant,
     "ConstantOfShape": _filled,
-    "Div": _elementwise(np.divide),
     "Expand": _expand,
     "Gather": _gather,
     "Identity": lambda node: node.inputs[0],
-    "Mul": _elementwise(np.multiply),
-    "Slice": _slice,
-    "Sqrt": _elementwise(np.sqrt),
-    "Sub": _elementwise(np.subtract),
+    "Range": _range,
+    "Slice": lambda node: node.inputs[0][slices(node, node.inputs[0].shape)],
     "Transpose": lambda node: node.inputs[0].transpose(node.take("perm")),
 }

@@ -19,8 +19,6 @@ from cnn_cli.models.onnx.metadata import check_version
 
 MAX_BYTES = 2**31
 MAX_STORED = 500_000_000
-OLDEST_OPSET, NEWEST_OPSET = 6, 29
-"""The versions of ONNX's operators whose meaning has been checked against ours."""
 
 REAL_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 
@@ -32,8 +30,9 @@ _ALLOWANCE, _PER_STORED = 20_000_000, 8
 class UnsupportedError(CnnError):
     """Good ONNX, perhaps, but not what our layers compute."""
 
-    def __init__(self, message: str) -> None:
-        super().__init__(message, "Only networks of cnn's own layers are read; use ONNX Runtime.")
+    def __init__(self, message: str, hint: str = "") -> None:
+        usual = "Only networks of cnn's own layers are read; use ONNX Runtime."
+        super().__init__(message, hint or usual)
 
 
 @contextmanager
@@ -100,6 +99,12 @@ def place_of(proto: onnx.NodeProto) -> str:
     return f"{domain}{proto.op_type[:40]} node '{name[-60:]}'"
 
 
+def names_read_by(proto: onnx.NodeProto) -> set[str]:
+    """Its inputs, and those of any nodes inside it, as in an If."""
+    inner = (names_read_by(node) for it in proto.attribute for node in it.g.node)
+    return set(filter(None, proto.input)).union(*inner)
+
+
 def room_for(shape: Iterable[int]) -> int:
     """An array's size, but with empty sides as 1: NumPy still steps through the others."""
     return math.prod(side or 1 for side in shape)
@@ -112,39 +117,31 @@ def is_standard(proto: onnx.NodeProto) -> bool:
 class OnnxFile:
     def __init__(self, path: Path) -> None:
         file = _load(path)
-        self._path, self._body = path, file.graph
+        self._path, self.body = path, file.graph
         self._stored, self._spent = 0, 0
         self._bytes_read: Counter[tuple[int, int]] = Counter()
         """Of each data file, by its device and number."""
         self.metadata = {entry.key: entry.value for entry in file.metadata_props}
         check_version(self.metadata)
         self.opset = next(it.version for it in file.opset_import if it.domain in _STANDARD)
-        if not OLDEST_OPSET <= self.opset <= NEWEST_OPSET:
-            raise CnnError(
-                f"opset {self.opset} is not supported",
-                f"Export it at an opset from {OLDEST_OPSET} to {NEWEST_OPSET}.",
-            )
+        self.opsets = list(file.opset_import)
         self.initializers = {tensor.name: tensor for tensor in file.graph.initializer}
         if file.graph.sparse_initializer:
             raise UnsupportedError("sparse weights are not supported")
-        inputs = [each for each in file.graph.input if each.name not in self.initializers]
-        for side, values in ("inputs", inputs), ("outputs", file.graph.output):
-            if len(values) != 1:
-                raise UnsupportedError(f"it has {len(values)} {side}, and a classifier has one")
-        self.input, self.output = inputs[0], file.graph.output[0].name
+        self.inputs = [it for it in file.graph.input if it.name not in self.initializers]
 
     def nodes(self) -> list[onnx.NodeProto]:
-        """Those that the output depends on, in running order."""
-        wanted, needed = {self.output}, []
-        for node in reversed(self._body.node):
+        """Those that an output depends on, in running order."""
+        wanted, needed = {it.name for it in self.body.output}, []
+        for node in reversed(self.body.node):
             if wanted.intersection(node.output):
-                wanted.update(filter(None, node.input))
+                wanted.update(names_read_by(node))
                 needed.append(node)
         return needed[::-1]
 
     def data_files(self) -> set[Path]:
         """The files beside it that hold its weights."""
-        constants = (it.t for node in self._body.node for it in node.attribute)
+        constants = (it.t for node in self.body.node for it in node.attribute)
         tensors = (*self.initializers.values(), *constants)
         entries = (entry for it in tensors for entry in it.external_data)
         return {self._path.parent / entry.value for entry in entries if entry.key == "location"}

@@ -12,6 +12,8 @@ GRAPH_RANGES = PixelRange(0, 1), EIGHT_BIT
 _MOST_CHARACTERS = 2_000_000
 """Of one entry, whose parse takes a few hundred times as much memory."""
 
+_LABEL_KEYS = "names", "labels", "id2label", "classes", "class_names"
+
 # The values of these two keys are listed in ONNX's MetadataProps.md, and may be in either case.
 _RANGES = {
     "nominalrange_0_255": EIGHT_BIT,
@@ -34,10 +36,9 @@ def completed(overrides: OnnxOverrides, metadata: dict[str, str]) -> OnnxOverrid
     elif "ultralytics" in (said.get("author", "") + said.get("description", "")).lower():
         pixel_range = pixel_range or PixelRange(0, 1)
     bgr = _BLUE_FIRST.get(said.get("image.bitmappixelformat", "").lower())
+    named = (labels_in(_literal(said.get(key, ""))) for key in _LABEL_KEYS)
     return overrides._replace(
-        labels=overrides.labels
-        or _labels(said.get("names", ""))
-        or _labels(said.get("labels", "")),
+        labels=overrides.labels or next(filter(None, named), None),
         pixel_range=given if given in GRAPH_RANGES else pixel_range or given,
         bgr=bgr if overrides.bgr is None else overrides.bgr,
     )
@@ -49,10 +50,6 @@ def stated_size(metadata: dict[str, str]) -> tuple[int, ...] | None:
         case [int(height), int(width)] if min(height, width) > 0:
             return height, width
     return None
-
-
-def _labels(text: str) -> tuple[str, ...] | None:
-    return labels_in(_literal(text))
 
 
 def _literal(text: str) -> Any:

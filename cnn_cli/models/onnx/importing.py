@@ -1,7 +1,9 @@
 """An ONNX classifier as a model, with what the file lacks supplied or assumed."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -9,24 +11,39 @@ from cnn_cli.errors import UsageError
 from cnn_cli.graph.graph import Graph
 from cnn_cli.graph.ops.activations import Sigmoid
 from cnn_cli.graph.ops.linear import Conv, Dense, Flatten
-from cnn_cli.io.units import PixelRange, TrainingValues
+from cnn_cli.io.units import EIGHT_BIT, PixelRange, TrainingValues
 from cnn_cli.models.model import Model, Preprocessing, check_model
 from cnn_cli.models.onnx import foreign, metadata
 from cnn_cli.models.onnx.file import OnnxFile, UnsupportedError, reading
-from cnn_cli.models.onnx.nodes import shortest
-from cnn_cli.models.onnx.steps import Scale
+from cnn_cli.models.onnx.outline import outline
+from cnn_cli.models.onnx.steps import Scale, shortest
 from cnn_cli.models.onnx.tracing import Traced, trace
 from cnn_cli.models.onnx_overrides import NO_OVERRIDES, OnnxOverrides
 from cnn_cli.progress import Notify
 from cnn_cli.tasks.task import Classification
 
+T = TypeVar("T")
+
 _UNIT = PixelRange(0, 1)
+_EIGHT_BIT_GAIN = 1 / 32
+"""A graph that begins by shrinking its input more than this, as Keras's do, takes 0-255."""
 
 
-def load_network(name: str, size: tuple[int, ...] | None, option: str) -> Graph:
-    """The layers alone, whether or not they classify."""
+def load_network(
+    name: str, size: tuple[int, ...] | None, option: str, notify: Callable[[str], None]
+) -> Graph:
+    """The layers alone, whether or not they classify; or failing that, the file's own nodes."""
     with reading(name):
-        return _trace(OnnxFile(Path(name)), size, option).network
+        file = OnnxFile(Path(name))
+        try:
+            return _sized(trace, file, size, option).network
+        except UnsupportedError as refusal:
+            if not file.inputs:
+                raise
+            network = _sized(outline, file, size, option)
+            notify(f"cnn cannot run {name}: {refusal.message}.")
+            notify("These are its ONNX nodes, with shapes in its own order, the batch included.")
+            return network
 
 
 def load_onnx(name: str, notify: Notify, overrides: OnnxOverrides = NO_OVERRIDES) -> Model:
@@ -35,9 +52,10 @@ def load_onnx(name: str, notify: Notify, overrides: OnnxOverrides = NO_OVERRIDES
     if is_ours := metadata.is_ours(file.metadata):
         overrides.refuse(name)
     with reading(name):
-        traced = _trace(file, overrides.size)
+        traced = _sized(trace, file, overrides.size, "--size")
         if is_ours:
-            model = metadata.restored(_model(traced, NO_OVERRIDES), file.metadata)
+            bare = _model(traced, OnnxOverrides(pixel_range=_UNIT))
+            model = metadata.restored(bare, file.metadata)
         else:
             classifier = _as_classifier(traced)
             given, overrides = overrides, foreign.completed(overrides, file.metadata)
@@ -57,13 +75,14 @@ def load_onnx(name: str, notify: Notify, overrides: OnnxOverrides = NO_OVERRIDES
     return model
 
 
-def _trace(file: OnnxFile, size: tuple[int, ...] | None, option: str = "--size") -> Traced:
+def _sized(read: Callable[..., T], file: OnnxFile, size: tuple[int, ...] | None, option: str) -> T:
+    """If the input's size is left open, the metadata may give it."""
     try:
-        return trace(file, size, option)
+        return read(file, size, option)
     except UsageError:
         if size or not (size := foreign.stated_size(file.metadata)):
             raise
-        return trace(file, size, option)
+        return read(file, size, option)
 
 
 def _reading_as_given(model: Model, given: PixelRange | None) -> Model:
@@ -109,7 +128,7 @@ def _model(traced: Traced, overrides: OnnxOverrides) -> Model:
         raise UsageError(
             "--mean and --std are too large for pixels in 0-1", "Add --pixel-range 0-255."
         )
-    black, white = overrides.pixel_range or _UNIT
+    black, white = overrides.pixel_range or _assumed_range(traced, overrides)
     gain, offset = Scale((white - black) / std, (black - mean) / std).then(traced.normalisation)
     if overrides.bgr:
         if channels not in (3, 4):
@@ -125,6 +144,11 @@ def _model(traced: Traced, overrides: OnnxOverrides) -> Model:
     return Model(
         traced.network, traced.weights, Classification(labels), preprocessing, "unknown data"
     )
+
+
+def _assumed_range(traced: Traced, overrides: OnnxOverrides) -> PixelRange:
+    is_unsaid = not (overrides.mean or overrides.std)
+    return EIGHT_BIT if is_unsaid and traced.normalisation.gain.max() < _EIGHT_BIT_GAIN else _UNIT
 
 
 def _with_channels_in(order: list[int], traced: Traced) -> Traced:
@@ -155,7 +179,8 @@ def _state_assumptions(
 ) -> None:
     assumed = []
     if overrides.pixel_range is None and overrides.mean is None and overrides.std is None:
-        assumed.append("pixels in 0-1 (--pixel-range, --mean, --std)")
+        pixels = _assumed_range(traced, overrides)
+        assumed.append(f"pixels in {pixels} (--pixel-range, --mean, --std)")
     if overrides.labels is None:
         assumed.append(f"labels 0 to {len(model.labels) - 1} (--labels)")
     if assumed:

@@ -1,21 +1,33 @@
-"""The values in an ONNX file that depend on the picture, and their rewriting into our ops."""
+"""The steps that an ONNX file takes from the picture, before they are our layers."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cnn_cli.errors import CnnError
+from cnn_cli.geometry import MAX_SIZE, format_shape
 from cnn_cli.graph.graph import Graph
 from cnn_cli.graph.ops import Op
-from cnn_cli.graph.ops.activations import Relu
-from cnn_cli.graph.ops.linear import Conv, Dense
-from cnn_cli.graph.ops.normalization import BatchNorm
-from cnn_cli.graph.ops.pooling import AvgPool, Pool
+from cnn_cli.graph.ops.linear import Conv
+from cnn_cli.graph.ops.settings import check_settings
 from cnn_cli.graph.tensors import Shape, Tensor
-from cnn_cli.models.onnx.file import UnsupportedError
+from cnn_cli.models.onnx.file import OnnxNode, UnsupportedError
+
+MAX_VALUES = 100_000_000
+"""In one map of one picture, with its padding."""
+
+
+def check_size(sizes: tuple[int, ...]) -> None:
+    if min(sizes) < 1:
+        raise ValueError(f"a size of {format_shape(sizes)} is impossible")
+    if max(sizes) > MAX_SIZE or math.prod(sizes) > MAX_VALUES:
+        raise CnnError(
+            f"{format_shape(sizes)} is past the limit of {MAX_SIZE:,} a side and {MAX_VALUES:,} "
+            "values"
+        )
 
 
 class Scale(NamedTuple):
@@ -27,6 +39,11 @@ class Scale(NamedTuple):
     def then(self, other: "Scale") -> "Scale":
         return Scale(self.gain * other.gain, self.offset * other.gain + other.offset)
 
+    def applied_to(self, weight: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A layer's weights and bias, with this scale after it taken in."""
+        gain = self.gain.astype(np.float32).reshape(-1, *[1] * (weight.ndim - 1))
+        return weight * gain, bias * self.gain + self.offset
+
 
 class Margin(NamedTuple):
     sides: tuple[int, ...]
@@ -36,13 +53,13 @@ class Margin(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Step:
-    """A value that depends on the picture, and how it comes from others."""
+    """A map or a vector that depends on the picture, and how it comes from others."""
 
     inputs: tuple["Step", ...]
     shape: tuple[int, ...]
-    """As ONNX has it: NxCxHxW or NxC."""
-    action: Op | Scale | Margin | str | None = None
-    """A string is the type of a node that is supported only beside others. None only reshapes."""
+    """NxCxHxW or NxC."""
+    action: Any = None
+    """An op, a Scale or a Margin; None only reshapes. Any other must become part of a layer."""
     arrays: tuple[np.ndarray, ...] = ()
     """In the order of the op's parameters."""
     place: str = ""
@@ -65,115 +82,43 @@ class Step:
             (step,) = step.inputs
 
 
-def output_of(op: Op, inputs: Sequence[Step]) -> Shape:
+def output_of(op: Op, inputs: Sequence[Step]) -> Tensor:
     tensors = [Tensor(x.size, flat=len(x.shape) == 2) for x in inputs]
-    return Graph(tensors[0]).new_node(op, tensors).output.shape
+    return Graph(tensors[0]).new_node(op, tensors).output
 
 
-def in_order(end: Step) -> list[Step]:
-    """All that leads to `end`, each step after its inputs, and a first input before a second."""
-    done: dict[Step, None] = {}
-    waiting = [end]
-    while waiting:
-        if missing := [x for x in waiting[-1].inputs if x not in done]:
-            waiting += reversed(missing)
-        else:
-            done[waiting.pop()] = None
-    return list(done)
+def follow(node: OnnxNode, x: Step, action: Any, shape: Any = None) -> Step:
+    """The step after `x`. Its shape is the same unless given."""
+    if shape and math.prod(shape) != math.prod(x.shape):
+        check_size(shape[1:])
+    return Step((x,), shape or x.shape, action, place=node.place, name=node.name)
 
 
-def without(end: Step, is_unwanted: Callable[[Step], bool]) -> Step:
-    """A copy of `end` and all before it, in which each unwanted step is replaced by its input."""
-    copies: dict[Step, Step] = {}
-    for step in in_order(end):
-        inputs = tuple(copies[x] for x in step.inputs)
-        copies[step] = inputs[0] if inputs and is_unwanted(step) else replace(step, inputs=inputs)
-    return copies[end]
-
-
-def _joined(end: Step, join: Callable[[Step, Step], Step | None]) -> Step:
-    """A copy in which `join` may make one step of a step and its only reader."""
-    steps, copies = in_order(end), dict[Step, Step]()
-    readers = Counter(x for step in steps for x in step.inputs)
-    for step in steps:
-        copy = replace(step, inputs=tuple(copies[x] for x in step.inputs))
-        is_chain = [readers[x] for x in step.inputs] == [1]
-        copies[step] = (is_chain and join(copy.inputs[0], copy)) or copy
-    return copies[end]
-
-
-def merge_scales(end: Step) -> Step:
-    """With each run of scales as one, and without the steps that change nothing."""
-
-    def join(step: Step, following: Step) -> Step | None:
-        if isinstance(step.action, Scale) and isinstance(following.action, Scale):
-            return replace(following, inputs=step.inputs, action=step.action.then(following.action))
-        return None
-
-    def is_identity(step: Step) -> bool:
-        scale = step.action
-        return isinstance(scale, Scale) and (scale.gain == 1).all() and not scale.offset.any()
-
-    return without(_joined(without(end, lambda step: step.action is None), join), is_identity)
-
-
-def absorb(end: Step) -> Step:
-    """With scales and padding taken into the layers beside them, where that is possible."""
-    return _joined(end, lambda *pair: _scaled(*pair) or _padded(*pair))
-
-
-def _scaled(step: Step, following: Step) -> Step | None:
-    """A layer with the scale that follows it taken into its weights."""
-    layer, scale = step.action, following.action
-    if not isinstance(scale, Scale) or not isinstance(layer, Conv | Dense | BatchNorm):
-        return None
-    weight, bias, *rest = step.arrays if len(step.arrays) > 1 else (*step.arrays, np.zeros(1))
-    gain = scale.gain.astype(np.float32).reshape(-1, *[1] * (weight.ndim - 1))
-    arrays = weight * gain, bias * scale.gain + scale.offset, *rest
-    biased = replace(layer, bias=True) if isinstance(layer, Conv) else layer
-    return replace(step, action=biased, arrays=arrays)
-
-
-def _padded(step: Step, following: Step) -> Step | None:
-    """A convolution or a pool with the Pad before it as its own padding, where that is the same."""
-    margin, layer = step.action, following.action
-    if not isinstance(margin, Margin) or not isinstance(layer, Conv | Pool):
-        return None
-    assert isinstance(layer.pad, tuple)
-    total = tuple(map(sum, zip(margin.sides, layer.pad, strict=True)))
-    wider: Op
-    if isinstance(layer, Conv):
-        wider, same = replace(layer, pad=total), margin.value == 0
-    elif not isinstance(layer, AvgPool):
-        never_negative = step.inputs[0].action == Relu()
-        wider = replace(layer, pad=total)
-        same = margin.value == -np.inf or (margin.value == 0 and never_negative)
-    elif layer.count_pad or not any(layer.pad):
-        wider, same = replace(layer, pad=total, count_pad=True), margin.value == 0
-    else:
-        # Uncounted padding at the far sides is how exporters write rounding up.
-        wider = replace(layer, pad=margin.sides, ceil=True, count_pad=True)
-        same = margin.value == 0 and not any(layer.pad[::2])
+def layer(node: OnnxNode, inputs: Sequence[Step], op: Op, *arrays: np.ndarray) -> Step:
+    """The step of an op, whose settings must be ones that --arch could give."""
+    node.file.spend(sum(array.size for array in arrays))
     try:
-        same = same and output_of(wider, step.inputs) == following.size
-    except CnnError:
-        return None
-    return replace(following, inputs=step.inputs, action=wider) if same else None
+        check_settings(op)
+        y = output_of(op, inputs)
+    except CnnError as error:
+        raise UnsupportedError(error.message) from error
+    shape = (inputs[0].shape[0], y.shape.channels, *y.shape.extent)[: 2 if y.flat else 4]
+    return replace(follow(node, inputs[0], op, shape), inputs=tuple(inputs), arrays=arrays)
 
 
-def as_op(step: Step) -> tuple[Op, tuple[np.ndarray, ...]]:
-    """The op that does what `step` does, and its parameters' values."""
-    channels = step.size.channels
-    match step.action:
-        case Op() as op:
-            return op, step.arrays
-        case Scale(gain, offset):
-            variance = np.full(channels, 1 - BatchNorm.eps)
-            return BatchNorm(), (gain, offset, np.zeros(channels), variance)
-        case Margin(sides, 0):
-            copy = Conv(channels, 1, pad=sides, groups=channels, bias=False)
-            return copy, (np.ones((channels, 1, 1, 1)),)
-        case Margin(_, value):
-            raise UnsupportedError(f"{step.place}: padding with {value:g} is not supported")
-    where = "as part of a GELU" if step.action == "Erf" else "at the end"
-    raise UnsupportedError(f"{step.place}: supported only {where}")
+def pointwise(filters: int, bias: bool) -> Conv:
+    return Conv(filters, (1, 1), (1, 1), (0, 0, 0, 0), (1, 1), 1, bias)
+
+
+def is_pointwise(action: Any) -> bool:
+    return isinstance(action, Conv) and action == pointwise(action.filters, action.bias)
+
+
+def with_bias(step: Step) -> tuple[np.ndarray, ...]:
+    """Its arrays, with zeros for a bias that it lacks."""
+    return step.arrays if len(step.arrays) > 1 else (*step.arrays, np.zeros(step.size.channels))
+
+
+def shortest(value: float) -> float:
+    """The shortest decimal that is the same in float32: 1e-5, not 9.99999975e-6."""
+    return float(str(np.float32(value)))

@@ -1,17 +1,20 @@
 """An ONNX file, node by node, as one of our networks."""
 
 import re
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 
-from cnn_cli.errors import CnnError, UsageError
+from cnn_cli.errors import CnnError
 from cnn_cli.geometry import format_shape
 from cnn_cli.graph.graph import Graph
 from cnn_cli.graph.ops.linear import Flatten
+from cnn_cli.graph.ops.resampling import Select
+from cnn_cli.graph.ops.settings import check_settings
 from cnn_cli.graph.tensors import Shape, Tensor
-from cnn_cli.models.onnx.constants import FOLDED, fold
+from cnn_cli.models.onnx.constants import FOLDED, fold, shape_of
 from cnn_cli.models.onnx.file import (
     REAL_TYPES,
     OnnxFile,
@@ -21,8 +24,14 @@ from cnn_cli.models.onnx.file import (
     place_of,
     reading,
 )
-from cnn_cli.models.onnx.nodes import STEPS, check_size
-from cnn_cli.models.onnx.steps import Scale, Step, absorb, as_op, in_order, merge_scales, without
+from cnn_cli.models.onnx.inputs import has_channels_last, input_shape
+from cnn_cli.models.onnx.layouts import Value
+from cnn_cli.models.onnx.nodes import STEPS
+from cnn_cli.models.onnx.rewriting import absorb, as_op, in_order, merge_scales, without
+from cnn_cli.models.onnx.steps import Scale, Step, check_size
+
+OLDEST_OPSET, NEWEST_OPSET = 6, 29
+"""The versions of ONNX's operators whose meaning has been checked against ours."""
 
 
 class Traced(NamedTuple):
@@ -37,6 +46,7 @@ class Traced(NamedTuple):
 
 def trace(file: OnnxFile, size: tuple[int, ...] | None = None, option: str = "--size") -> Traced:
     """`size` is the input's, as the user gave it with `option`."""
+    _check_ends(file)
     protos = file.nodes()
     _check_kinds(protos)
     start, shape = _input(file, size, option)
@@ -47,9 +57,9 @@ def trace(file: OnnxFile, size: tuple[int, ...] | None = None, option: str = "--
     if not other_readers and isinstance(first.action, Scale) and (first.action.gain > 0).all():
         normalisation, unwanted = first.action, [first]
     last = next((step for step in reversed(steps) if step.action != Flatten()), source)
-    has_softmax = last.action == "Softmax"
+    has_softmax = last.action in ("Softmax", "LogSoftmax") and last.size.pixels == 1
     end = absorb(without(end, lambda step: step in unwanted or (has_softmax and step is last)))
-    takes_pictures = len(start.shape) == 4 or size is not None
+    takes_pictures = len(start.shape) > 2 or size is not None
     return Traced(normalisation, *_assemble(end, shape), has_softmax, takes_pictures)
 
 
@@ -60,11 +70,15 @@ def _assemble(end: Step, shape: Shape) -> tuple[Graph, dict[str, np.ndarray]]:
     network, weights = Graph(Tensor(shape)), {}
     tensors = {source: network.input}
     for step in steps:
-        op, arrays = as_op(step)
+        with reading(step.place):
+            op, arrays = as_op(step)
+            if isinstance(op, Select):
+                check_settings(op)
         # Nested blocks are not numbered in running order, so an export's own names are kept.
         is_named = len(step.inputs) > 1 and re.fullmatch(rf"{op.layer_name}\d{{1,9}}", step.name)
+        name = network.new_name("scale") if isinstance(step.action, Scale) else ""
         inputs = [tensors[x] for x in step.inputs]
-        tensors[step] = network.add(op, *inputs, name=step.name if is_named else "")
+        tensors[step] = network.add(op, *inputs, name=step.name if is_named else name)
         for (name, wanted, _), array in zip(network.nodes[-1].parameters, arrays, strict=True):
             if array.shape != wanted:
                 raise ValueError(
@@ -84,57 +98,60 @@ def _check_kinds(protos: list[onnx.NodeProto]) -> None:
         raise UnsupportedError(f"{place_of(unknown[0])} is not supported{also}")
 
 
-def _input(file: OnnxFile, size: tuple[int, ...] | None, option: str) -> tuple[Step, Shape]:
-    """The first step, and the size of a picture."""
-    tensor = file.input.type.tensor_type
-    if tensor.elem_type not in REAL_TYPES:
-        name = onnx.TensorProto.DataType.Name(tensor.elem_type).lower()
+def _check_ends(file: OnnxFile) -> None:
+    if not OLDEST_OPSET <= file.opset <= NEWEST_OPSET:
+        raise UnsupportedError(
+            f"opset {file.opset} is not supported",
+            f"Export it at an opset from {OLDEST_OPSET} to {NEWEST_OPSET}.",
+        )
+    for side, values in ("inputs", file.inputs), ("outputs", file.body.output):
+        if len(values) != 1:
+            raise UnsupportedError(f"it has {len(values)} {side}, and a classifier has one")
+    if (kind := file.inputs[0].type.tensor_type.elem_type) not in REAL_TYPES:
+        name = onnx.TensorProto.DataType.Name(kind).lower()
         raise UnsupportedError(f"its input is {name}, not floating point")
-    declared = tensor.shape.dim if tensor.HasField("shape") else [None] * 4
-    if len(declared) not in (2, 4):
-        raise UnsupportedError(f"its input has {len(declared)} dimensions, not those of NxCxHxW")
-    # One picture at a time gives the meaning of a graph that takes any number.
-    batch, *sides = (max(side.dim_value, 0) if side else 0 for side in declared)
-    batch = batch or 1
-    if len(sides) == 1:
-        shape = Shape(*(*size, 1)[:3]) if size else Shape(1, 1, sides[0])
-        check_size(shape)
-        if shape.size != sides[0]:
-            raise UsageError(f"it takes {sides[0]:,} values, and {option} gives {shape.size:,}")
-        start = Step((), (batch, shape.channels, *shape.extent))
-        return Step((start,), (batch, shape.size), Flatten() if size else None), shape
-    fixed, given = (sides[1], sides[2], sides[0]), (*(size or ()), 0, 0, 0)[:3]
-    shown = "x".join(str(side or "?") for side in fixed)
-    if any(ours and theirs and ours != theirs for ours, theirs in zip(given, fixed, strict=True)):
-        raise UsageError(f"its input is {shown}, which {option} cannot change")
-    shape = Shape(*map(max, fixed, given))
-    if not all(shape):
-        example = Shape(*(side or usual for side, usual in zip(fixed, (224, 224, 3), strict=True)))
-        raise UsageError(f"its input's size is left open ({shown})", f"Try {option} {example}.")
+
+
+def _input(file: OnnxFile, size: tuple[int, ...] | None, option: str) -> tuple[Value, Shape]:
+    """The graph's input, and the size of a picture."""
+    sides, shape = input_shape(file, size, option)
     check_size(shape)
-    return Step((), (batch, shape.channels, *shape.extent)), shape
+    node = OnnxNode(onnx.NodeProto(), [], file)
+    picture = Step((), (sides[0], shape.channels, *shape.extent))
+    if len(sides) == 2:
+        return Value.of(node, Step((picture,), sides, Flatten() if size else None)), shape
+    x = Value.of(node, picture)
+    is_last = len(sides) == 4 and has_channels_last(file)
+    return x.transposed((0, 2, 3, 1)) if is_last else x.reshaped(sides), shape
 
 
 class _Tracer:
-    def __init__(self, file: OnnxFile, start: Step) -> None:
+    def __init__(self, file: OnnxFile, start: Value) -> None:
         self.file = file
-        self.values: dict[str, Any] = {"": None, file.input.name: start}
+        self.values: dict[str, Any] = {"": None, file.inputs[0].name: start}
 
     def run(self, protos: list[onnx.NodeProto]) -> Step:
         for proto in protos:
             with reading(place_of(proto)):
                 node = OnnxNode(proto, list(map(self.value, proto.input)), self.file)
-                if proto.output[0] in self.values:
-                    raise ValueError("its output's name is taken")
-                self.values[proto.output[0]] = self.evaluate(node)
+                node.inputs = [
+                    replace(it, node=node) if isinstance(it, Value) else it for it in node.inputs
+                ]
+                results = self.evaluate(node)
                 if node.untaken:
                     name = str(next(iter(node.untaken)))[:40]
                     raise UnsupportedError(f"its attribute '{name}' is not supported")
-            extra = UnsupportedError(f"only the first output of {node.place} is supported")
-            self.values.update({name: extra for name in proto.output[1:] if name})
-        if not isinstance(end := self.value(self.file.output), Step):
+                extra = UnsupportedError(f"only the first output of {node.place} is supported")
+                given = iter(results if isinstance(results, list) else [results])
+                for name in proto.output:
+                    if name and name in self.values:
+                        raise ValueError("its output's name is taken")
+                    self.values |= {name: next(given, extra), "": None}
+        if not isinstance(end := self.value(self.file.body.output[0].name), Value):
             raise UnsupportedError("its output does not depend on its input")
-        return end
+        with reading(end.node.place):
+            end = end.reshaped((*end.shape, 1))
+            return end.whole(end.channel_axis)
 
     def value(self, name: str) -> Any:
         if name not in self.values:
@@ -147,10 +164,10 @@ class _Tracer:
 
     def evaluate(self, node: OnnxNode) -> Any:
         if node.kind == "Shape":
-            return np.array(node.inputs[0].shape, np.int64)[node.take("start") : node.take("end")]
-        if node.kind == "CastLike" and isinstance(node.inputs[1], Step):
+            return shape_of(node, node.inputs[0].shape)
+        if node.kind == "CastLike" and isinstance(node.inputs[1], Value):
             node.inputs[1] = np.zeros(0, np.float32)
-        computed = any(isinstance(each, Step) for each in node.inputs)
+        computed = any(isinstance(each, Value) for each in node.inputs)
         if node.kind not in (STEPS if computed else FOLDED):
             what = "the picture's values" if computed else "stored arrays"
             raise UnsupportedError(f"not supported on {what}")
