@@ -6,6 +6,7 @@ import numpy as np
 
 from cnn_cli.backends.cpu.calls import Call, Passes, Slot, call, each_image
 from cnn_cli.backends.cpu.layout import pitch_of
+from cnn_cli.backends.cpu.products import multiply, plain
 from cnn_cli.backends.lowering import Operands
 from cnn_cli.graph.graph import Node
 from cnn_cli.graph.ops.pooling import AvgPool
@@ -52,6 +53,12 @@ class PoolCalls:
         return [call("max_pool", images=images, **arrays, **self._tables)]
 
     def mix(self, x: Slot, y: Slot, images: int) -> list[Call]:
+        members, pitch = self._tables["members"], self._tables["pitch"]
+        if self._tables["windows"] == 1 and len(members) == self._tables["pixels"]:
+            # A global pool is a product with one row, whose columns a team of threads can divide.
+            shares, each = plain(self._routes, 1, len(members), 0), (0, x.floats, y.floats)
+            sides = plain(x, len(members), pitch, pitch), plain(y, 1, pitch, 0)
+            return multiply(shares, *sides, repeats=np.outer(range(images), each))
         return [call("mix_pixels", x=x, shares=self._routes, y=y, images=images, **self._tables)]
 
     def back(self, dy: Any, dx: Any, images: int) -> list[Call]:

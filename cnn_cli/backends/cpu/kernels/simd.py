@@ -241,10 +241,13 @@ def product_tile(height: int, width: int, full: bool = False) -> Any:
         numbers = [builder.select(*choice, row) for choice in zip(exists, numbers, strict=True)]
         starts = [_address(builder, a, entry(a_rows, number)) for number in numbers]
         sums = [[cgutils.alloca_once_value(builder, it) for it in initial] for _ in range(height)]
-        offsets = [entry(columns, job, _INDEX(n)) for n in range(width)]
-        targets = [_address(builder, c, entry(c_rows, number)) for number in numbers]
+
+        def places() -> tuple[list[Any], list[Any]]:
+            offsets = [entry(columns, job, _INDEX(n)) for n in range(width)]
+            return [_address(builder, c, entry(c_rows, number)) for number in numbers], offsets
+
         with builder.if_then(cold):
-            for target, offset in product(targets, offsets):
+            for target, offset in product(*places()):
                 _prefetch(builder, _address(builder, target, offset), level=2)
         with cgutils.for_range(builder, last, start=first) as loop:
             step, b_row = entry(a_steps, loop.index), builder.mul(loop.index, b_step)
@@ -258,6 +261,8 @@ def product_tile(height: int, width: int, full: bool = False) -> Any:
                     )
             body = builder.block
         _keep_rolled(body.terminator)
+        # Working these out before the loop would push its own pointers out of the registers.
+        targets, offsets = places()
 
         with builder.if_else(accumulate) as branches:
             for adding, branch in zip((True, False), branches, strict=True):
