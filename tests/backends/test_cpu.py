@@ -97,6 +97,17 @@ def test_wide_maps_are_copied_into_panels_for_the_weights_gradient(case):
     assert_close(step.gradients, case.train(FLOAT64).gradients, 1e-4)
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_depthwise_layers_with_any_window_match_the_reference(seed):
+    rng = np.random.default_rng(seed)
+    size, stride, gap = (tuple(rng.integers(1, top, 2).tolist()) for top in (5, 4, 3))
+    pad, channels = tuple(rng.integers(0, 5, 4).tolist()), int(rng.integers(2, 40))
+    layer = f"conv({channels},{size},{stride},{pad},{gap},{channels})"
+    spans = (np.array(size) - 1) * gap + 1 - np.reshape(pad, (2, 2)).sum(axis=1)
+    case = between(layer, channels, tuple(np.maximum(spans, rng.integers(1, 9, 2)).tolist()))
+    assert_close(case.train(cpu()).gradients, case.train(FLOAT64).gradients, 1e-4)
+
+
 def test_attention_takes_many_queries_a_block_at_a_time():
     case = between("attention(2)", 6, (23, 25), batch=3)
     assert_close(case.train(cpu()).gradients, case.train(FLOAT64).gradients, 1e-4)

@@ -136,6 +136,7 @@ class Lowering:
         return [EachImage(convolution.forward, convolution.fewest)], backward
 
     def _scale(self, node: Node, operands: Operands) -> Passes:
+        """A gain for each channel is a depthwise convolution of one tap."""
         count = node.input.shape.channels
         return self._convolve(replace(node, op=Conv(count, 1, groups=count, bias=False)), operands)
 
@@ -146,6 +147,7 @@ class Lowering:
         padding = tuple(max(side, 0) for side in window.padding)
         op = Conv(node.input.shape.channels, window.size, window.stride, padding, bias=False)
         mirror = Node(node.name, op, (node.output,), node.input, node.parameters[:1])
+        # A gradient that is not needed is never touched, so a slot of its size stands in for it.
         exchanged = Operands((dy or y,), dx or x, (y,), x)
         self._convolutions.append(conv := Direct(mirror, self.plan, self.threads, exchanged, False))
         ((bias, d_bias),) = self._stored.arrays(node.parameters[1:])

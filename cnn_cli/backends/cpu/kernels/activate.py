@@ -2,6 +2,8 @@
 
 import math
 
+from numba import int64
+
 from cnn_cli.backends.cpu.kernels.normalize import BLOCK
 from cnn_cli.backends.cpu.kernels.registry import Floats, Ints, inlined, kernel
 from cnn_cli.backends.cpu.kernels.simd import (
@@ -93,15 +95,28 @@ def _evaluate(function: int, leak: float, x: Vector) -> tuple[Vector, Vector]:
     return splat(math.nan), splat(math.nan)
 
 
-@kernel
-def activate(
-    x: Floats, norm: Floats, function: int, leak: float, y: Floats, pixels: int, pitch: int
-) -> None:
+@inlined
+def _activate(function: int, arguments: tuple) -> None:
+    x, norm, leak, y, pixels, pitch = arguments
     for pixel in range(pixels):
         for lane in range(0, pitch, LANES):
             at = pixel * pitch + lane
             z = load(x, at) * load(norm, SCALE * pitch + lane) + load(norm, SHIFT * pitch + lane)
             store(y, at, _evaluate(function, leak, z)[0])
+
+
+@kernel
+def activate(
+    x: Floats, norm: Floats, function: int, leak: float, y: Floats, pixels: int, pitch: int
+) -> None:
+    """Common, cheap functions each get a loop with no branch in it."""
+    arguments = x, norm, leak, y, pixels, pitch
+    if function == RELU:
+        _activate(int64(RELU), arguments)
+    elif function == HARD_SWISH:
+        _activate(int64(HARD_SWISH), arguments)
+    else:
+        _activate(function, arguments)
 
 
 @kernel
