@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from cnn_cli.data.datasets import Split
-from cnn_cli.data.similarity import Likeness
+from cnn_cli.data.reframing import reframed_pairs
+from cnn_cli.data.similarity import Likeness, outlines_of
+from cnn_cli.data.thumbnails import Pixels
 
-_SMALLEST_SIDE = 8
 _BITS, _BLOCK, _BATCH = 22, 32, 64
 _ROWS = 64 * _BLOCK
 """How many pictures are worked on at a time, so that they fit in the processor's cache."""
@@ -35,30 +36,33 @@ def exact_copies(splits: Sequence[Split]) -> Copies:
 
 
 def near_copies(splits: Sequence[Split]) -> Copies:
-    """Exact copies, and those that were resized, filtered, toned, turned or slightly moved."""
+    """Exact copies, and those that were resized, filtered, toned, turned, cropped or moved."""
     groups, is_rich = exact_copies(splits)
-    height, width, channels = splits[0].images.shape[1:]
-    if min(height, width) < _SMALLEST_SIDE:
+    pixels = Pixels(splits)
+    if pixels.are_tiny:
         return Copies(groups, is_rich)
-    likeness = Likeness(splits, np.flatnonzero(groups == np.arange(len(groups))))
-    if len(pictures := likeness.pictures) < 2:
+    outlines = outlines_of(pixels, np.flatnonzero(groups == np.arange(len(groups))))
+    if len(pictures := np.flatnonzero(outlines.any(axis=(1, 2)))) < 2:
         return Copies(groups, is_rich)
-    points = _points(likeness.outlines, pictures)
+    likeness, points = Likeness(pixels, pictures), _points(outlines, pictures)
     # Larger pictures get a longer search, since training on them takes longer too.
-    values = height * width * channels
-    rounds = min(max(values // 300, 2), 16)
-    patience = len(pictures) * values // 400_000
+    rounds = max(min(pixels.values // 300, 10), min(20_000 // len(pictures), 16), 2)
+    patience = len(pictures) * pixels.values // 400_000
     rng, tried = np.random.default_rng(0), set[tuple[int, int]]()
     for number in range(_MOST_ROUNDS):
         pairs = pictures[
             _candidate_pairs(points, groups[pictures], rng, by_contrast=number % 2 == 0)
         ]
-        found, rich = _confirmed(pairs, likeness, tried, patience)
+        found, rich = _confirmed(pairs, likeness, outlines, tried, patience)
         is_rich[found[rich, 0]] = True
         groups = _joined(groups, found)
         # Where there are many copies, the search goes on until it finds few more.
         if number + 1 >= rounds and len(found) <= len(pictures) // 1000:
             break
+    if likeness.are_photos:
+        found = reframed_pairs(pixels, likeness, pictures, groups)
+        is_rich[found[:, 0]] = True
+        groups = _joined(groups, found)
     return Copies(groups, np.isin(groups, groups[is_rich]))
 
 
@@ -128,7 +132,11 @@ def _ranking(keys: np.ndarray) -> np.ndarray:
 
 
 def _confirmed(
-    pairs: np.ndarray, likeness: Likeness, tried: set[tuple[int, int]], patience: int
+    pairs: np.ndarray,
+    likeness: Likeness,
+    outlines: np.ndarray,
+    tried: set[tuple[int, int]],
+    patience: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The pairs that are copies, and which are rich. It stops once `patience` in a row are not."""
     found, rich, misses = [pairs[:0]], [np.zeros(0, bool)], 0
@@ -137,7 +145,7 @@ def _confirmed(
             continue
         tried |= new
         batch = np.array(sorted(new))
-        is_copy, is_rich = likeness.compare(*batch.T)
+        is_copy, is_rich = likeness.compare(batch, outlines)
         found.append(batch[is_copy])
         rich.append(is_rich[is_copy])
         misses = 0 if is_copy.any() else misses + len(batch)

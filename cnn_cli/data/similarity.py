@@ -1,138 +1,108 @@
-"""Whether two pictures show the same thing, whatever their tone, sharpness and orientation.
-
-For sides of up to 1,000 pixels, every matrix product here adds whole numbers that its type holds
-exactly, so no result depends on the order in which a machine's BLAS adds them.
-"""
-
-from collections.abc import Iterator, Sequence
+"""Whether two pictures show the same thing, whatever their tone, sharpness and orientation."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from cnn_cli.data.datasets import Split
+from cnn_cli.data.thumbnails import Pixels, levels, tents
 
 _WAVES = 6
 """An outline is a picture's lowest 6x6 cosine waves."""
 _SIDE, _REACH, _TILE = 32, 2, 4
 """Detail is compared in a 32x32 thumbnail, shifted by up to 2 cells, and in tiles of 4x4."""
 _INNER = _SIDE - 2 * _REACH
-_CHUNK_VALUES = 150_000
-_LUMA = np.array([3.0, 6.0, 1.0])
 
 _SIMILAR_OUTLINES = 0.7
 _RICHNESS, _TOLERANCE = (0, 2, 4, 7, 12, 22), (0.001, 0.004, 0.015, 0.06, 0.25, 0.35)
 """How far the correlation of two pictures' detail may fall short of 1, by its richness."""
 _RICH = 7
 """Pictures that share less texture than this are plain."""
+_PHOTO = 10
+"""Sets whose pictures usually have more texture than this are taken for photos."""
 _SAME_TINT = 0.998
 _SAMPLE = 32
 
 
 class Likeness:
-    """Some of the splits' pictures, numbered through all the splits."""
+    """A judge of pairs of pictures. It measures their set by a sample of `pictures`."""
 
-    def __init__(self, splits: Sequence[Split], pictures: np.ndarray) -> None:
-        self._splits = splits
-        self._labels = np.concatenate([split.targets for split in splits])
-        count, (height, width, channels) = len(self._labels), splits[0].images.shape[1:]
-        # Unequal weights keep planes that add up to 1, such as a board's, from cancelling.
-        self._mix = _LUMA if channels == 3 else 1.0 + np.arange(channels) % 7
-        self._tents = _tents(height), _tents(width)
+    def __init__(self, pixels: Pixels, pictures: np.ndarray) -> None:
+        self._pixels = pixels
+        count, (height, width, channels) = len(pixels.labels), pixels.shape
+        self._tents = tents(height, _SIDE), tents(width, _SIDE)
         # Filled in when first compared. Memory that is never written costs nothing.
         self._details = np.zeros((count, _INNER, _INNER), np.int8)
         self._tints = np.zeros((count, channels), np.int8)
         self._has_detail = np.zeros(count, bool)
-
-        self.outlines = np.zeros((count, _WAVES, _WAVES), np.int8)
-        down, across = _cosines(height), _cosines(width)
-        flat = np.outer(down.sum(1), across.sum(1)).astype(float)
-        # Low waves are the strongest in most pictures, and would drown the others.
-        gains = np.sqrt(np.add.outer(*[np.arange(_WAVES)] * 2))
-        for at, planes in self._projected(pictures, down, across):
-            waves = self._grey(planes)
-            # Rounded cosines do not sum to zero, so some of the mean leaks into each wave.
-            waves -= waves[:, :1, :1] / flat[0, 0] * flat
-            self.outlines[at] = _levels(waves * gains, 127)
-        self.pictures = np.flatnonzero(self.outlines.any(axis=(1, 2)))
-        """Those that are not blank, which alone can be compared."""
-
         # A picture smaller than the thumbnail has less to show.
         size = min(height / _SIDE, 1) * min(width / _SIDE, 1)
-        sample = self._detail(np.random.default_rng(0).permutation(self.pictures)[:_SAMPLE])
+        sample = self._detail(np.random.default_rng(0).permutation(pictures)[:_SAMPLE])
         self._weight = size * _variety(sample)
+        self.are_photos = bool(np.median(_richness(sample, sample)) * self._weight > _PHOTO)
 
-    def compare(self, one: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def compare(self, pairs: np.ndarray, outlines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which pairs are near copies, and which of those share rich detail.
 
         Plain pictures, such as digits and shapes, often agree by chance. So they must agree all but
         exactly, in place, colour and label too. A turned picture under another label is never a
         copy, since the turn may be what the label tells.
         """
-        is_copy, is_rich = np.zeros((2, len(one)), bool)
-        turns, scores = _best_turn(self.outlines[one], self.outlines[other])
-        same_label = self._labels[one] == self._labels[other]
+        (one, other), labels = pairs.T, self._pixels.labels
+        is_copy, is_rich = np.zeros((2, len(pairs)), bool)
+        turns, scores = _best_turn(outlines[one], outlines[other])
+        same_label = labels[one] == labels[other]
         at = np.flatnonzero((scores > _SIMILAR_OUTLINES) & (same_label | (turns == 0)))
         one, other = one[at], other[at]
         first = self._detail(one)
         second, is_shifted = _aligned(first, _turned(self._detail(other), turns[at]))
-        richness = _richness(first, second) * self._weight
-        agree = 1 - _correlation(first, second) < np.interp(richness, _RICHNESS, _TOLERANCE)
+        agree, richness = self._agreement(first, second)
         tints = self._tints[np.stack([one, other])].astype(np.float32)
         is_grey = (tints == tints[..., :1]).all(axis=2).any(axis=0)
         same_tint = is_grey | (_correlation(*tints[:, :, None]) > _SAME_TINT)
         is_exact = same_tint & ~is_shifted & same_label[at]
         is_rich[at] = agree & (richness > _RICH)
+        if len(left := np.flatnonzero(is_exact & ~agree)):
+            # Detail makes much of faint noise on a blank ground, and of a slight blur.
+            agree[left] = self._are_resaved(one[left], other[left], turns[at[left]])
         is_copy[at] = is_rich[at] | (agree & is_exact)
         return is_copy, is_rich
 
+    def _are_resaved(self, one: np.ndarray, other: np.ndarray, turns: np.ndarray) -> np.ndarray:
+        spectra, tints = (np.split(it, 2) for it in self._pixels.spectra(np.append(one, other)))
+        gaps = spectra[0] - turned_waves(spectra[1], turns)
+        squares = _dot(gaps, gaps) + np.square(tints[0] - tints[1]).sum(axis=1)
+        return squares < self._pixels.resaving_error**2
+
+    def share_rich_detail(self, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """For pairs of aligned 32x32 thumbnails."""
+        agree, richness = self._agreement(detail(one), detail(other))
+        return agree & (richness > _RICH)
+
+    def _agreement(self, one: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Whether aligned details agree as well as their richness demands, and that richness."""
+        richness = _richness(one, other) * self._weight
+        return 1 - _correlation(one, other) < np.interp(richness, _RICHNESS, _TOLERANCE), richness
+
     def _detail(self, pictures: np.ndarray) -> np.ndarray:
-        """Edges and texture. The square root keeps strong ones from drowning faint ones."""
         new = np.unique(pictures[~self._has_detail[pictures]])
-        for at, planes in self._projected(new, *self._tents):
-            detail = _band_pass(self._grey(planes).astype(np.float32))
-            self._details[at] = _levels(np.copysign(np.sqrt(abs(detail)), detail), 63)
-            self._tints[at] = _levels(np.ptp(planes, axis=(1, 3))[:, None], 127)[:, 0]
+        for at, planes in self._pixels.projected(new, *self._tents):
+            self._details[at] = detail(self._pixels.grey(planes))
+            self._tints[at] = levels(np.ptp(planes, axis=(1, 3))[:, None], 127)[:, 0]
         self._has_detail[new] = True
         return self._details[pictures].astype(np.float32)
 
-    def _projected(
-        self, pictures: np.ndarray, down: np.ndarray, across: np.ndarray
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Chunks of pictures, and their weighted sums down and across, as NxDOWNxCxACROSS."""
-        first = 0
-        for split in self._splits:
-            own = pictures[(pictures >= first) & (pictures < first + len(split))]
-            height, width, channels = split.images.shape[1:]
-            step = _CHUNK_VALUES // (height * width * channels) + 1
-            for start in range(0, len(own), step):
-                at = own[start : start + step]
-                pixels = split.images[split.rows[at - first]].reshape(len(at), height, -1)
-                if pixels.dtype != np.uint8:
-                    pixels = _levels(pixels - pixels.min(axis=(1, 2), keepdims=True), 1023)
-                rows = down @ pixels.astype(np.float32, copy=False)
-                rows = rows.reshape(len(at), -1, width, channels).swapaxes(2, 3)
-                rows = rows.astype(float, order="C").reshape(-1, width)
-                sums = rows @ across.T.astype(float)
-                yield at, sums.reshape(len(at), len(down), channels, -1)
-            first += len(split)
 
-    def _grey(self, planes: np.ndarray) -> np.ndarray:
-        if len(self._mix) == 1:
-            return planes[:, :, 0]
-        return np.einsum("nycx,c->nyx", planes, self._mix)
+def outlines_of(pixels: Pixels, pictures: np.ndarray) -> np.ndarray:
+    """One for each of all the pictures. It is zeros for those that are blank or not asked for."""
+    outlines = np.zeros((len(pixels.labels), _WAVES, _WAVES), np.int8)
+    for at, waves, _ in pixels.waves(pictures, _WAVES):
+        outlines[at] = levels(waves, 127)
+    return outlines
 
 
-def _cosines(length: int) -> np.ndarray:
-    angles = np.outer(np.arange(_WAVES), np.arange(length) + 0.5) * np.pi / length
-    return np.rint(16 * np.cos(angles)).astype(np.float32)
-
-
-def _tents(length: int) -> np.ndarray:
-    """The weights that resize a side to the thumbnail's. Every row has the same sum."""
-    centres = (np.arange(_SIDE)[:, None] + 0.5) * length / _SIDE
-    weights = (1 - abs(np.arange(length) + 0.5 - centres) / max(length / _SIDE, 1)).clip(0)
-    running = weights.cumsum(axis=1)
-    return np.diff(np.rint(running / running[:, -1:] * 4096), prepend=0).astype(np.float32)
+def detail(thumbnails: np.ndarray) -> np.ndarray:
+    """Edges and texture. The square root keeps strong ones from drowning faint ones."""
+    bands = _band_pass(thumbnails.astype(np.float32))
+    return levels(np.copysign(np.sqrt(abs(bands)), bands), 63)
 
 
 def _band_pass(thumbnails: np.ndarray) -> np.ndarray:
@@ -144,13 +114,6 @@ def _band_pass(thumbnails: np.ndarray) -> np.ndarray:
 
     once = blurred(thumbnails)
     return 16 * once[:, 1:-1, 1:-1] - blurred(once)
-
-
-def _levels(maps: np.ndarray, most: int) -> np.ndarray:
-    """Each map scaled to whole numbers, of which the largest in size is `most`."""
-    maps = maps.astype(np.float32)
-    maps *= most / np.maximum(abs(maps).max(axis=(1, 2), keepdims=True), 1e-30)
-    return np.rint(maps, out=maps)
 
 
 def _dot(one: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -176,6 +139,14 @@ def _turned(maps: np.ndarray, turns: np.ndarray) -> np.ndarray:
     maps[turns & 2 > 0] = maps[turns & 2 > 0, ::-1]
     maps[turns & 1 > 0] = maps[turns & 1 > 0, :, ::-1]
     return maps
+
+
+def turned_waves(waves: np.ndarray, turns: np.ndarray) -> np.ndarray:
+    """The waves of the turned pictures."""
+    waves = np.where(turns[:, None, None] & 4, waves.swapaxes(1, 2), waves)
+    waves[turns & 2 > 0, 1::2] *= -1
+    waves[turns & 1 > 0, :, 1::2] *= -1
+    return waves
 
 
 def _shifts(maps: np.ndarray) -> np.ndarray:

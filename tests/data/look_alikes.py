@@ -54,6 +54,35 @@ COPIES = {
 }
 
 
+def cropped(picture, left, top, right, bottom):
+    width, height = picture.size
+    return picture.crop((left * width, top * height, (1 - right) * width, (1 - bottom) * height))
+
+
+def filtered(picture, weights):
+    return picture.filter(ImageFilter.Kernel((3, 3), weights, scale=1))
+
+
+RESAVED = {
+    "JPEG at quality 75": COPIES["JPEG at quality 75"],
+    "twice the size": lambda it, rng: it.resize((it.width * 2, it.height * 2)),
+    "three quarters the size": lambda it, rng: it.resize((it.width * 3 // 4, it.height * 3 // 4)),
+}
+REFRAMED = {
+    "cropped by 8% all round": lambda it, rng: cropped(it, *[0.08] * 4),
+    "cropped by 15% all round": lambda it, rng: cropped(it, *[0.15] * 4),
+    "cropped by up to 15% a side": lambda it, rng: cropped(it, *rng.uniform(0, 0.15, 4)),
+    "cut square": lambda it, rng: ImageOps.fit(it, (min(it.size),) * 2),
+    "letterboxed": lambda it, rng: ImageOps.pad(it, (max(it.size),) * 2),
+    "tilted by 4 degrees": lambda it, rng: it.rotate(4, Image.BICUBIC),
+    "tilted by 12 degrees and mirrored": lambda it, rng: ImageOps.mirror(
+        it.rotate(12, Image.BICUBIC)
+    ),
+    "embossed": lambda it, rng: it.filter(ImageFilter.EMBOSS),
+    "Laplacian": lambda it, rng: filtered(it, [-1, -1, -1, -1, 8, -1, -1, -1, -1]),
+}
+
+
 def _canvas(side, ground):
     picture = Image.new("RGB", (side, side), ground)
     return picture, ImageDraw.Draw(picture)

@@ -6,7 +6,7 @@ from cnn_cli.data.datasets import Split, find_dataset
 from cnn_cli.data.near_copies import near_copies
 from cnn_cli.data.similarity import Likeness
 from tests.data import look_alikes
-from tests.data.look_alikes import COPIES, drawn, moved, photo, stacked
+from tests.data.look_alikes import COPIES, REFRAMED, RESAVED, drawn, moved, photo, stacked
 
 SIZE = (64, 64)
 
@@ -35,6 +35,32 @@ def test_each_copy_joins_its_photo_and_no_other(photos, kind):
     missed = [group for index, group in enumerate(groups[20:]) if group != index]
     assert len(missed) <= 3 * ("cropped" in kind)
     assert min(missed, default=20) >= 20
+
+
+@pytest.mark.parametrize("kind", REFRAMED)
+def test_reframed_copies_join_their_photos_and_no_other(photos, kind):
+    rng = np.random.default_rng(1)
+    oblong = [picture.resize((120, 84)) for picture in photos]
+    groups = groups_of(stacked(oblong + [REFRAMED[kind](it, rng) for it in oblong], (96, 96)))
+    assert groups[:20] == [*range(20)]
+    missed = [group for index, group in enumerate(groups[20:]) if group != index]
+    assert len(missed) <= 2
+    assert min(missed, default=20) >= 20
+
+
+def test_a_large_class_is_searched_in_blocks_of_like_colour(photos, monkeypatch):
+    monkeypatch.setattr("cnn_cli.data.reframing._BLOCK", 20)
+    tints = np.array([[1, 0.8, 0.5], [0.5, 0.8, 1]] * 20)[:, None, None]
+    both = stacked(photos + [REFRAMED["cropped by 8% all round"](it, None) for it in photos], SIZE)
+    assert groups_of((both * tints).astype(np.uint8)) == [*range(20)] * 2
+
+
+@pytest.mark.parametrize("kind", RESAVED)
+def test_digits_join_their_resaved_copies(kind):
+    train = find_dataset("digits", print).train
+    threes = train.images[train.rows[train.targets == 3][:100]]
+    copies = [RESAVED[kind](Image.fromarray(it[..., 0]), None) for it in threes]
+    assert groups_of(threes, stacked(copies, (28, 28))) == [*range(100)] * 2
 
 
 @pytest.mark.parametrize("turn", Image.Transpose)
