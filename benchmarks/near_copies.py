@@ -12,8 +12,9 @@ from benchmarks.measure import describe_machine
 from cnn_cli.data.datasets import Dataset, Split, find_dataset
 from cnn_cli.data.loading import load, native_shape
 from cnn_cli.data.near_copies import exact_copies, near_copies
+from cnn_cli.data.signatures import Signatures, signatures_of
 from cnn_cli.data.splitting import hold_out
-from tests.data.look_alikes import COPIES, DRAWN, drawn, stacked
+from tests.data.look_alikes import COPIES, DRAWN, REFRAMED, RESAVED, drawn, stacked
 
 PLANTED = 200
 
@@ -55,17 +56,23 @@ def report_joined(name: str, split: Split, sheets: str | None) -> None:
         sheet.save(Path(sheets, f"{name}.png"))
 
 
-def report_recall(split: Split) -> None:
+def report_recall(dataset: Dataset) -> None:
     """Copies of a few pictures are hidden among all. Those of files are made at the file's size."""
-    rng = np.random.default_rng(1)
+    rng, split = np.random.default_rng(1), dataset.train
+    recognise = Signatures(signatures_of(dataset)).recognise
+    if dataset.test:
+        print(f"  test pictures recognised: {recognise(dataset.test, dataset.labels).sum()}")
+    print(f"  {'':38} joined  recognised")
     picks = rng.permutation(len(split))[:PLANTED]
     originals = [picture_of(split, index) for index in picks]
     if split.files is not None:
         originals = [Image.open(path).convert(originals[0].mode) for path in split.files[picks]]
-    for kind, copy in COPIES.items():
+    for kind, copy in (COPIES | RESAVED | REFRAMED).items():
         images = stacked([copy(it, rng) for it in originals], split.images.shape[2:0:-1])
-        groups = near_copies([split, Split.of_arrays(images, split.targets[picks])]).groups
-        print(f"  {kind:38} {np.mean(groups[picks] == groups[len(split) :]):6.1%}", flush=True)
+        copies = Split.of_arrays(images, split.targets[picks])
+        groups = near_copies([split, copies]).groups
+        joined, known = groups[picks] == groups[len(split) :], recognise(copies, dataset.labels)
+        print(f"  {kind:38} {joined.mean():6.1%} {known.mean():11.1%}", flush=True)
 
 
 def report_growth(split: Split, folder: str) -> None:
@@ -113,7 +120,7 @@ def main() -> None:
         report_joined(Path(data).name, dataset.train, options.sheets)
         print(f"  {added_seconds(dataset)}", flush=True)
         if options.recall:
-            report_recall(dataset.train)
+            report_recall(dataset)
         if options.growth:
             with tempfile.TemporaryDirectory() as folder:
                 report_growth(dataset.train, folder)

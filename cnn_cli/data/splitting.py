@@ -9,6 +9,7 @@ import numpy as np
 from cnn_cli.data.datasets import Dataset, Split
 from cnn_cli.data.duplicates import report_duplicates, under_two_labels
 from cnn_cli.data.near_copies import Copies, exact_copies, near_copies
+from cnn_cli.data.signatures import Signatures
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.models.model import Model, Preprocessing
 from cnn_cli.progress import Notify
@@ -48,13 +49,17 @@ def hold_out(
     report_duplicates(dataset, copies.groups, notify)
     digests = np.concatenate([split.digests for split in splits])
     seen = start.has_seen(digests) if start else np.zeros(len(digests), bool)
-    alike = np.isin(copies.groups, copies.groups[seen])
+    known = seen
+    if start and start.signatures:
+        recognise = Signatures(start.signatures).recognise
+        known = seen | np.concatenate([recognise(split, dataset.labels) for split in splits])
+    alike = np.isin(copies.groups, copies.groups[known])
     dataset = _without_seen(dataset, seen, alike, notify)
     if not is_wanted:
         return dataset
     wanted = _wanted(counts, fraction or USUAL_HELD_OUT)
     groups = _kept_together(dataset, copies, wanted, notify)
-    seen = np.isin(groups, copies.groups[seen]) | seen[: len(train)]
+    seen = np.isin(groups, copies.groups[known]) | known[: len(train)]
     unseen = np.bincount(train.targets[~seen], minlength=len(counts))
     wanted = np.where(unseen < counts, np.minimum(wanted, unseen // 2), wanted)
     held = _choose_held(train, groups, wanted, seen, rng)

@@ -35,6 +35,8 @@ class Prediction(NamedTuple):
     """The input's bytes, if it cannot be read a second time."""
     features: np.ndarray | None = None
     """The values of `cut`, if one was given."""
+    pixels: np.ndarray | None = None
+    """The model's input, if digests were asked for."""
 
 
 def predict_files(
@@ -81,7 +83,9 @@ def predict_files(
                 row, features = next(rows)
                 if np.isfinite(row).all():
                     yield each._replace(
-                        outcome=row, features=None if cut is None else features.copy()
+                        outcome=row,
+                        features=None if cut is None else features.copy(),
+                        pixels=each.outcome if digests else None,
                     )
                 else:
                     problem = CnnError(f"{each.source.label}: the model's output is not finite")

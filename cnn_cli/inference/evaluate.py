@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from cnn_cli.data.datasets.dataset import SPLITS, Dataset, Files, Listing, Split
 from cnn_cli.data.digests import file_digests
 from cnn_cli.data.loading import load, units_of
 from cnn_cli.data.preprocessing.framing import MOST_READERS, fit, from_black
+from cnn_cli.data.signatures import Recogniser
 from cnn_cli.data.splitting import copies_of_seen
 from cnn_cli.errors import CnnError, suggest
 from cnn_cli.inference.batching import predict_files
@@ -61,27 +62,16 @@ def evaluate(
             notify(f"Not scoring near copies of pictures that the model trained on: {copies:,}.")
         notify(_announcement(found.name, title, count, total, bool(model.seen)))
 
-    if isinstance(pictures, Split):
-        assert isinstance(found, Dataset)
-        span = _range_of(pictures, found, model)
-        seen = model.has_seen(pictures.all_digests())
-        copies = np.zeros_like(seen)
-        if title == UNSEEN:
-            if seen.any() and not seen.all():
-                copies = copies_of_seen(found, seen, notify)
-            kept = ~(seen | copies)
-            pictures, seen = pictures.subset(kept), seen[kept]
-        announce(len(pictures), int(copies.sum()))
-        verdicts = [classes.compare(*it) for it in _array_batches(model, pictures, span, **device)]
-        evaluation = classes.task.evaluation(title, np.concatenate(verdicts), pictures.source)
-        evaluation = replace(evaluation, trained_on=int(seen.sum()))
-    elif title == UNSEEN:
-        # Which files hold a trained picture in a new form shows only once they are decoded.
-        pictures = _unknown_files(pictures, model, threads or usable_cores(), notify)
-        evaluation = _score_files(model, found, pictures, classes, title, device, notify, announce)
-    else:
+    if title != UNSEEN:
         announce(total)
-        evaluation = _score_files(model, found, pictures, classes, title, device, notify, None)
+    job = _Job(model, found, classes, title, device, notify, announce if title == UNSEEN else None)
+    if isinstance(pictures, Split):
+        evaluation = _score_arrays(job, pictures)
+    else:
+        if title == UNSEEN:
+            # Which files hold a trained picture in a new form shows only once they are decoded.
+            pictures = _unknown_files(pictures, model, threads or usable_cores(), notify)
+        evaluation = _score_files(job, pictures)
     if evaluation.caveat:
         notify(f"warning: {evaluation.caveat}")
     return evaluation
@@ -183,19 +173,26 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(f"'{it}'" for it in names[:_NAMES_QUOTED]) + f" and {more:,} more" * (more > 0)
 
 
-def _score_files(
-    model: Model,
-    found: Dataset | Listing,
-    files: Files,
-    classes: _ClassMap,
-    title: str,
-    device: dict[str, Any],
-    notify: Notify,
-    announce: Callable[[int, int], None] | None,
-) -> Evaluation:
-    """With `announce`, only unseen files count. It is told how many, and how many are copies."""
+def _warn_of_copies(is_near: np.ndarray, notify: Notify) -> None:
+    if count := is_near.sum():
+        notify(f"warning: near copies of training pictures, which flatter the score: {count:,}.")
+
+
+class _Job(NamedTuple):
+    model: Model
+    found: Dataset | Listing
+    classes: _ClassMap
+    title: str
+    device: dict[str, Any]
+    notify: Notify
+    announce: Callable[[int, int], None] | None
+    """With it, only unseen pictures count. It is told how many, and how many are copies."""
+
+
+def _score_files(job: _Job, files: Files) -> Evaluation:
+    model, found, classes, title, device, notify, announce = job
     inputs = [Input(path, Path(path), Path(Path(path).name)) for path in files.paths]
-    paths, verdicts, digests = [], [], []
+    paths, verdicts, digests, recogniser = [], [], [], Recogniser(model, found.labels)
     for index, each in enumerate(predict_files(model, inputs, digests=True, **device)):
         if isinstance(each.outcome, CnnError):
             notify(f"Left out: {each.outcome.message}. {each.outcome.hint}".strip())
@@ -203,20 +200,22 @@ def _score_files(
             paths.append(each.source.name)
             verdicts.append(classes.compare(files.targets[index, None], each.outcome[None]))
             digests.append(each.digests)
+            recogniser.add([each.pixels], files.targets[index, None])
         notify(Progress(_SCORING, index + 1, len(inputs)))
     unreadable = len(inputs) - len(paths)
     seen = model.has_seen(np.array(digests, np.uint64))
-    kept = np.ones(len(seen), bool)
+    kept, is_near = np.ones(len(seen), bool), recogniser.mask() & ~seen
     if announce:
         has_trained = seen.any() or len(files.paths) < len(found.train.targets)
         copies = set[str]()
         if has_trained and not seen.all():
             copies = _copied_files(model, found, device["threads"], notify)
-        is_copy = np.array([path in copies for path in paths], bool) & ~seen
+        is_copy = is_near | np.array([path in copies for path in paths], bool) & ~seen
         kept = ~(seen | is_copy)
         announce(int(kept.sum()) + unreadable, int(is_copy.sum()))
     if not kept.any():
         raise CnnError("none of the pictures to score could be read")
+    _warn_of_copies(is_near[kept], notify)
     scored = np.concatenate(verdicts)[kept], Pictures(list(compress(paths, kept)))
     evaluation = classes.task.evaluation(title, *scored)
     return replace(evaluation, trained_on=int(seen[kept].sum()), unreadable=unreadable)
@@ -247,10 +246,32 @@ def _copied_files(
     return set(train.files[copies_of_seen(dataset, model.has_seen(train.all_digests()), notify)])
 
 
+def _score_arrays(job: _Job, split: Split) -> Evaluation:
+    model, found, classes, title, device, notify, announce = job
+    assert isinstance(found, Dataset)
+    span, seen = _range_of(split, found, model), model.has_seen(split.all_digests())
+    copies = np.zeros_like(seen)
+    if announce:
+        if seen.any() and not seen.all():
+            copies = copies_of_seen(found, seen, notify)
+        split, seen = split.subset(~(seen | copies)), seen[~(seen | copies)]
+    verdicts, recogniser = [], Recogniser(model, found.labels)
+    for targets, pixels, probabilities in _array_batches(model, split, span, **device):
+        verdicts.append(classes.compare(targets, probabilities))
+        recogniser.add(pixels, targets)
+    kept, is_near = np.ones(len(seen), bool), recogniser.mask() & ~seen
+    if announce:
+        kept = ~is_near
+        announce(int(kept.sum()), int(copies.sum() + is_near.sum()))
+    _warn_of_copies(is_near[kept], notify)
+    scored = np.concatenate(verdicts)[kept], split.subset(kept).source
+    return replace(classes.task.evaluation(title, *scored), trained_on=int(seen.sum()))
+
+
 def _array_batches(
     model: Model, split: Split, span: PixelRange, gpu: bool, threads: int | None, notify: Notify
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Targets and predictions. As in training, an array's digits count as centred already."""
+) -> Iterator[tuple[np.ndarray, list[np.ndarray], np.ndarray]]:
+    """Targets, inputs and predictions. As in training, an array's digits count as centred."""
     shape, steps = model.network.input.shape, model.preprocessing
     framing = "crop" if steps.framing == "crop" and split.images.shape[1:] != shape else "resize"
     predictor = Predictor(model, expected=len(split), gpu=gpu, threads=threads, notify=notify)
@@ -261,5 +282,5 @@ def _array_batches(
         probabilities = predictor.predictions(pixels)
         if not np.isfinite(probabilities).all():
             raise CnnError("the model's output is not finite", "Check the scale of the data.")
-        yield split.targets[at], probabilities
+        yield split.targets[at], pixels, probabilities
         notify(Progress(_SCORING, first + len(pixels), len(split)))

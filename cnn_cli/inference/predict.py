@@ -74,7 +74,7 @@ def label(
             team.from_leader(lambda: make_results_folder(folder))
 
     def finish(prediction: Prediction) -> Labelled:
-        source, outcome, _, piped, features = prediction
+        source, outcome, _, piped, features, _ = prediction
         if isinstance(outcome, CnnError):
             return Labelled(source, [], [outcome])
         labelled = Labelled(source, likeliest(outcome, model.labels, settings.top), [], piped)

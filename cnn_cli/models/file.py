@@ -80,6 +80,7 @@ def history_of(model: Model) -> dict[str, Any]:
         "trained_on": model.trained_on,
         "seen": base64.b64encode(model.seen).decode(),
         "seen_count": model.seen_count,
+        "signatures": base64.b64encode(model.signatures).decode(),
     }
 
 
@@ -94,6 +95,7 @@ def with_history(model: Model, record: dict[str, Any]) -> Model:
         trained_on=str(record["trained_on"]),
         seen=base64.b64decode(record["seen"]),
         seen_count=int(record["seen_count"]),
+        signatures=base64.b64decode(record.get("signatures", "")),
     )
 
 

@@ -14,6 +14,7 @@ FRAMINGS = ("resize", "crop", "digit")
 MAX_VALUES = 8_000_000_000
 """In all the maps of one picture. Training allows no more for a whole batch."""
 
+SIGNATURE_BYTES = 16
 _FINGERPRINT = "<u4"
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -67,6 +68,8 @@ class Model:
     """The fingerprints of the pictures that it trained on, and of their files."""
     seen_count: int = 0
     """How many pictures those are."""
+    signatures: bytes = b""
+    """By which it knows near copies of those pictures."""
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -116,5 +119,7 @@ def check_model(model: Model) -> None:
         raise ValueError("its preprocessing is impossible")
     if len(model.seen) % np.dtype(_FINGERPRINT).itemsize or model.seen_count < 0:
         raise ValueError("its fingerprints are cut short")
+    if len(model.signatures) % SIGNATURE_BYTES:
+        raise ValueError("its signatures are cut short")
     if max(network.input.shape.size, network.activations) > MAX_VALUES:
         raise CnnError(f"its layers make more than {MAX_VALUES:,} values of one picture")

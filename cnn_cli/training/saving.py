@@ -13,6 +13,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from cnn_cli.data.datasets import Split
+from cnn_cli.data.signatures import signatures_of
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.io.files.atomic import is_special
 from cnn_cli.io.images.formats import SUFFIXES
@@ -70,7 +71,10 @@ def _model_of(spec: TrainSpec, start: Start | None) -> Model:
         first = start.model
         model = replace(model, trained_on=origin, seen=first.seen, seen_count=first.seen_count)
     count = model.seen_count + int((~model.has_seen(np.unique(train.digests))).sum())
-    return replace(model.remembering(train.fingerprinted()), seen_count=count)
+    signatures = signatures_of(dataset, start.model.signatures if start else b"")
+    return replace(
+        model.remembering(train.fingerprinted()), seen_count=count, signatures=signatures
+    )
 
 
 def unfinished_path(output: Path, start: str | None) -> Path:

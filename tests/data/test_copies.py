@@ -36,7 +36,7 @@ def given(scenes, is_rich=True):
 
 
 def trained_on(digests):
-    return SimpleNamespace(has_seen=lambda asked: np.isin(asked, digests))
+    return SimpleNamespace(has_seen=lambda asked: np.isin(asked, digests), signatures=b"")
 
 
 @pytest.fixture(scope="module")
