@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from cnn_cli.data.datasets import Dataset, Split
-from cnn_cli.geometry import Pair
+from cnn_cli.data.datasets import Split
 from cnn_cli.parallel.team import Team
 from cnn_cli.runtime.trainer import Epoch
 from cnn_cli.training.augmentation.warps import draw_warps
-from cnn_cli.training.recipes import Recipe
+from cnn_cli.training.state import TrainSpec
 
 _KEY_SPACING = 0x9E3779B1
 
@@ -16,19 +15,18 @@ def steps_in(split: Split, batch: int) -> int:
     return -(-len(split) // batch)
 
 
-def draw_epoch(
-    dataset: Dataset, recipe: Recipe, extent: Pair, rng: np.random.Generator, team: Team
-) -> Epoch:
+def draw_epoch(spec: TrainSpec, epoch: int, team: Team) -> Epoch:
     """This worker's share of each batch. The batches do not depend on the size of the team."""
-    split = dataset.train
+    split, recipe = spec.dataset.train, spec.recipe
+    rng = np.random.default_rng([spec.seed, epoch])
     steps = steps_in(split, recipe.batch)
     samples = steps * recipe.batch
     if recipe.balanced:
-        picks = _evenly(dataset.task.strata(split.targets), samples, rng)
+        picks = _evenly(spec.dataset.task.strata(split.targets), samples, rng)
     else:
         # The last batch is filled with the first pictures.
         picks = np.resize(rng.permutation(len(split)), samples)
-    warps = draw_warps(recipe.augmentation, extent, samples, rng)
+    warps = draw_warps(recipe.augmentation, spec.network.input.shape.extent, samples, rng)
     keys = rng.integers(2**32, size=steps, dtype=np.uint32)
     mine = np.arange(samples).reshape(steps, -1)[:, team.share(recipe.batch)].ravel()
     # With the same keys, every worker would drop the same units.

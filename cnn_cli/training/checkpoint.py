@@ -225,18 +225,13 @@ def _record(state: State) -> dict[str, Any]:
 
 
 def _state(record: dict[str, Any], arrays: dict[str, np.ndarray]) -> State:
-    at = record["position"]
-    position = Position(
-        frozen_layers=_count(at["frozen_layers"]),
-        epoch=_count(at["epoch"], least=1),
-        step=_count(at["step"]),
-        loss=float(at["loss"]),
-        right=_count(at["right"]),
-        steps_taken=_count(at["steps_taken"]),
-        progress=float(at["progress"]),
-        seconds=float(at["seconds"]),
-    )
-    if not (0 <= position.progress < 1 and math.isfinite(position.loss + position.seconds)):
+    at: dict[str, Any] = {
+        name: (_count if kind is int else float)(record["position"][name])
+        for name, kind in Position.__annotations__.items()
+    }
+    position = Position(**at)
+    is_under_way = position.epoch >= 1 and 0 <= position.progress < 1
+    if not (is_under_way and math.isfinite(position.loss + position.seconds)):
         raise ValueError("its position is impossible")
     history = [
         EpochEnded(

@@ -7,8 +7,8 @@ from cnn_cli.training.checkpoint import Checkpoint
 from cnn_cli.training.events import Started
 from cnn_cli.training.freezing import Stages
 from cnn_cli.training.limits import check_batch
-from cnn_cli.training.loop import Limits, Run, TrainSpec
-from cnn_cli.training.state import State
+from cnn_cli.training.loop import Limits, Run
+from cnn_cli.training.state import State, TrainSpec
 from cnn_cli.training.transfer import cache_features, fit_head
 from cnn_cli.training.workers import Worker
 
@@ -33,7 +33,6 @@ def fit(
     stages: Stages,
     state: State,
     limits: Limits,
-    started: float,
     checkpoint: Checkpoint | None,
     stop: StopRequest,
     worker: Worker,
@@ -42,7 +41,7 @@ def fit(
     state.position.frozen_layers = spec.network.cuts().index(stages.cut)
     spec = cache_features(spec._replace(recipe=stages.recipe), stages.cut, worker)
     if head_recipe := None if state.is_resumed else stages.head_recipe:
-        weights = fit_head(spec._replace(recipe=head_recipe), state, started, worker)
+        weights = fit_head(spec._replace(recipe=head_recipe), state, worker)
         spec = spec._replace(weights=weights)
     # From here on there is work to lose, so Ctrl-C saves it.
     stop.listen()
@@ -53,6 +52,6 @@ def fit(
     run = Run(spec, worker, state)
     if not state.is_resumed:
         # Loading counts towards --time, but a new network always gets half of the time to train.
-        spent = worker.team.broadcast(time.perf_counter() - started)
+        spent = worker.team.broadcast(time.perf_counter() - state.started)
         state.position.seconds = spent if stages.is_fine_tuning else min(spent, limits.seconds / 2)
     return run.fit(limits, checkpoint, stop)

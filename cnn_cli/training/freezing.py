@@ -6,10 +6,9 @@ from typing import NamedTuple
 from cnn_cli.graph.graph import Graph
 from cnn_cli.graph.ops.linear import Conv, Dense
 from cnn_cli.graph.tensors import Tensor
-from cnn_cli.training.loop import TrainSpec
 from cnn_cli.training.recipes import Overrides, Recipe, fine_tuning_recipe, head_recipe
 from cnn_cli.training.starting_model import Start
-from cnn_cli.training.state import State
+from cnn_cli.training.state import State, TrainSpec
 from cnn_cli.training.transfer import forward_speed
 from cnn_cli.training.workers import Worker
 
@@ -48,19 +47,14 @@ class _Freezing(NamedTuple):
 
 
 def plan_fine_tuning(
-    spec: TrainSpec,
-    start: Start,
-    overrides: Overrides,
-    state: State,
-    started: float,
-    worker: Worker,
+    spec: TrainSpec, start: Start, overrides: Overrides, state: State, worker: Worker
 ) -> Stages:
     network, dataset, head_input = spec.network, spec.dataset, spec.network.nodes[-1].input
     pictures = len(dataset.train) + len(dataset.validation or ())
     cuts, work = _possible_cuts(network, pictures), None
     if overrides.time and not state.is_resumed:
         speed = forward_speed(spec, worker)
-        seconds_left = started + overrides.time - time.perf_counter()
+        seconds_left = state.started + overrides.time - time.perf_counter()
         work = worker.team.broadcast(seconds_left * speed - pictures * network.macs)
     is_new = start.needs_new_head(dataset.labels)
     fits_head = is_new and head_input in cuts

@@ -8,24 +8,19 @@ from typing import NamedTuple
 import numpy as np
 
 from cnn_cli.backends.devices import copy_in, to_host
-from cnn_cli.data.datasets import Dataset, Split
 from cnn_cli.errors import CnnError
-from cnn_cli.graph.graph import Graph
 from cnn_cli.interrupts import StopRequest
-from cnn_cli.models.model import Preprocessing
 from cnn_cli.parallel.gradients import averaging
 from cnn_cli.runtime.forward import normalisation
-from cnn_cli.runtime.trainer import Epoch, Trainer
-from cnn_cli.runtime.weights import Weights, from_store, layer_norms, to_store
-from cnn_cli.tasks.metrics import Evaluation
+from cnn_cli.runtime.trainer import Trainer
+from cnn_cli.runtime.weights import from_store, layer_norms, to_store
 from cnn_cli.tasks.score import Score
 from cnn_cli.training.batches import draw_epoch, steps_in
 from cnn_cli.training.checkpoint import Checkpoint
 from cnn_cli.training.events import EpochEnded, Stepped
-from cnn_cli.training.recipes import Recipe
 from cnn_cli.training.schedule import schedule_rows
-from cnn_cli.training.state import Best, State
-from cnn_cli.training.validation import Validator
+from cnn_cli.training.state import Best, State, TrainSpec
+from cnn_cli.training.validation import validator
 from cnn_cli.training.workers import Worker
 
 _BURST_SECONDS = 0.15
@@ -34,30 +29,10 @@ _DIVERGED_LOSS = 1e4
 """Even a random guess among a million classes has a loss of only 14."""
 
 
-class TrainSpec(NamedTuple):
-    """What is to be trained, on what, and how."""
-
-    network: Graph
-    weights: Weights
-    dataset: Dataset
-    preprocessing: Preprocessing
-    recipe: Recipe
-    seed: int
-
-
 class Limits(NamedTuple):
     seconds: float = math.inf
     """For the whole run, as `Position.seconds` counts them."""
     patience: int | None = None
-
-
-def evaluate(spec: TrainSpec, split: Split, title: str, worker: Worker) -> Evaluation:
-    """How `spec.weights` do on a split."""
-    network, dataset, backend = spec.network, spec.dataset, worker.backend
-    store = to_store(network, spec.weights, backend)
-    scaling = normalisation(spec.preprocessing, backend, dataset.scale)
-    validator = Validator(split, network, store, backend, scaling, spec.recipe.batch, worker.team)
-    return validator(title, dataset.task)
 
 
 class Run:
@@ -74,13 +49,14 @@ class Run:
         targets = np.zeros((len(train.images), *train.targets.shape[1:]), train.targets.dtype)
         targets[train.rows] = train.targets
         combine = averaging(self._team, backend.xp, batch)
-        first, loss = self._draw(), dataset.task.loss(self._recipe.smoothing)
+        first = draw_epoch(spec, self._position.epoch, self._team)
+        loss = dataset.task.loss(self._recipe.smoothing)
         self._trainer = Trainer(
             train.images, targets, *bound, loss, self._recipe.optimizer, first, combine
         )
         self._trainer.begin(first, self._position.step)
-        self._validator = dataset.validation and Validator(
-            dataset.validation, *bound, batch, self._team
+        self._validator = dataset.validation and validator(
+            spec, dataset.validation, "validation", self._store, worker
         )
         self._step_seconds = math.inf
         if state.arrays:
@@ -107,22 +83,10 @@ class Run:
                 return False
         return True
 
-    def _draw(self) -> Epoch:
-        spec, extent = self._spec, self._spec.network.input.shape.extent
-        rng = np.random.default_rng([spec.seed, self._position.epoch])
-        return draw_epoch(spec.dataset, spec.recipe, extent, rng, self._team)
-
     def _take_burst(self) -> bool:
         """Take as many steps as fit between two reports. True if any worker is asked to stop."""
         at, recipe, started = self._position, self._recipe, time.perf_counter()
-        rows = schedule_rows(
-            self._plan_burst(),
-            at.steps_taken,
-            peak_rate=recipe.rate,
-            momentum=recipe.momentum,
-            second_decay=recipe.optimizer.second_decay,
-            steps_per_epoch=self._steps,
-        )
+        rows = schedule_rows(self._plan_burst(), at.steps_taken, recipe, self._steps)
         losses, hits = self._trainer.take(rows)
         now, due = time.perf_counter(), self._checkpoint and self._checkpoint.is_due(False)
         sums = losses.reshape(len(rows), -1).sum(axis=1, dtype=np.float64)
@@ -184,7 +148,7 @@ class Run:
         at.seconds = self._team.broadcast(time.perf_counter() - self._started)
         self._epoch_start = at.seconds, 0
         if at.progress < 1:
-            self._trainer.begin(self._draw())
+            self._trainer.begin(draw_epoch(self._spec, at.epoch, self._team))
 
     def _validate(self) -> Score | None:
         """Score the present weights, and keep them if they are the best so far."""
@@ -192,7 +156,7 @@ class Run:
             statistics = self._store.values[self._store.trained :]
             copy_in(statistics, np.mean(self._everyones_statistics(), axis=0))
         weights = from_store(self._spec.network, self._store)
-        scored = self._validator("validation", self._spec.dataset.task) if self._validator else None
+        scored = self._validator() if self._validator else None
         present = Best.of(self._position.epoch, weights, scored, self._recipe.balanced)
         finite = all(np.isfinite(array).all() for array in weights.values())
         if not finite or (scored and math.isnan(scored.score.loss)):

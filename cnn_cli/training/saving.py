@@ -20,9 +20,9 @@ from cnn_cli.io.images.formats import SUFFIXES
 from cnn_cli.models.file import save_model
 from cnn_cli.models.model import Model
 from cnn_cli.training.events import Finished
-from cnn_cli.training.loop import TrainSpec, evaluate
 from cnn_cli.training.starting_model import Start
-from cnn_cli.training.state import State
+from cnn_cli.training.state import State, TrainSpec
+from cnn_cli.training.validation import evaluate
 from cnn_cli.training.workers import Worker
 
 
@@ -32,7 +32,6 @@ def save(
     state: State,
     scored: Split | None,
     path: Path,
-    started: float,
     worker: Worker,
 ) -> Finished:
     """Evaluate the best weights on `scored`, and write them."""
@@ -54,7 +53,7 @@ def save(
         best.validation,
         test.score if test else None,
         test.balanced_accuracy if test and spec.recipe.balanced else best.balanced_accuracy,
-        time.perf_counter() - started,
+        time.perf_counter() - state.started,
         model,
         evaluation,
         state.history,

@@ -1,14 +1,29 @@
-"""The state of a run: its position, its history and its best weights so far."""
+"""What a run trains, and its state: its position, its history and its best weights so far."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from cnn_cli.data.datasets import Dataset
+from cnn_cli.graph.graph import Graph
+from cnn_cli.models.model import Preprocessing
 from cnn_cli.runtime.weights import Weights
 from cnn_cli.tasks.metrics import Evaluation
 from cnn_cli.tasks.score import Score
 from cnn_cli.training.events import EpochEnded
+from cnn_cli.training.recipes import Recipe
+
+
+class TrainSpec(NamedTuple):
+    """What is to be trained, on what, and how."""
+
+    network: Graph
+    weights: Weights
+    dataset: Dataset
+    preprocessing: Preprocessing
+    recipe: Recipe
+    seed: int
 
 
 class Best(NamedTuple):
@@ -59,3 +74,5 @@ class State:
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     """The weights and the optimiser's moments, on their way to or from a checkpoint."""
     is_resumed: bool = False
+    started: float = 0
+    """When this process began its work, by `time.perf_counter`. Checkpoints do not store it."""

@@ -21,8 +21,9 @@ from cnn_cli.runtime.forward import ForwardPass, normalisation
 from cnn_cli.runtime.predictor import batch_size
 from cnn_cli.runtime.weights import Weights, to_store
 from cnn_cli.training.events import EpochEnded
-from cnn_cli.training.loop import Limits, Run, TrainSpec, evaluate
-from cnn_cli.training.state import Best, State
+from cnn_cli.training.loop import Limits, Run
+from cnn_cli.training.state import Best, State, TrainSpec
+from cnn_cli.training.validation import evaluate
 from cnn_cli.training.workers import Worker
 
 _HEAD_DROPOUT, _HEAD_SAMPLES = 0.6, 64_000
@@ -69,7 +70,7 @@ def cache_features(spec: TrainSpec, cut: Tensor, worker: Worker) -> TrainSpec:
     )
 
 
-def fit_head(spec: TrainSpec, state: State, started: float, worker: Worker) -> Weights:
+def fit_head(spec: TrainSpec, state: State, worker: Worker) -> Weights:
     """Train the last layer alone, and record that in `state` as epoch 1. Gives all the weights."""
     head = cache_features(spec, spec.network.nodes[-1].input, worker)
     # It takes only a moment, so sharing it among the workers would only add messages.
@@ -80,7 +81,7 @@ def fit_head(spec: TrainSpec, state: State, started: float, worker: Worker) -> W
     scored = evaluate(head, validation, "validation", worker) if validation else None
     weights = {it.name: spec.weights[it.name] for it in spec.network.parameters} | fitted
     state.best, state.position.epoch = Best.of(1, weights, scored, spec.recipe.balanced), 2
-    seconds = time.perf_counter() - started
+    seconds = time.perf_counter() - state.started
     speed = train.total / seconds
     state.history.append(EpochEnded(1, train, state.best.validation, seconds, speed, norms))
     return weights

@@ -11,6 +11,7 @@ from cnn_cli.parallel.team import Team, Value
 from cnn_cli.parallel.threads import run_on_threads
 from cnn_cli.runtime.self_check import tuned_step_is_right
 from cnn_cli.training.events import Event
+from cnn_cli.training.settings import TrainSettings
 
 
 class Worker(NamedTuple):
@@ -21,16 +22,16 @@ class Worker(NamedTuple):
 
 def on_each_device(
     work: Callable[[Worker], Value],
+    settings: TrainSettings,
     team: Team,
     notify: Callable[[Event], None],
-    gpu: bool,
-    devices: str | None,
-    threads: int | None,
-    precision: str,
 ) -> Value:
     """The leader's result. In one process, each of several --devices gets a thread."""
+    gpu, devices = settings.gpu, settings.devices
     cards = named_cards(devices) if devices else []
-    choose = partial(choose_backend, gpu=gpu, threads=threads, precision=precision)
+    choose = partial(
+        choose_backend, gpu=gpu, threads=settings.threads, precision=settings.precision
+    )
 
     def take_part(team: Team) -> Value:
         own_notify = notify if team.leads else lambda _: None

@@ -19,9 +19,10 @@ from cnn_cli.training.checkpoint import began_in_format_1, open_checkpoint, run_
 from cnn_cli.training.events import Event, Finished
 from cnn_cli.training.fitting import announce, fit
 from cnn_cli.training.freezing import Stages, plan_fine_tuning
-from cnn_cli.training.loop import Limits, TrainSpec
+from cnn_cli.training.loop import Limits
 from cnn_cli.training.settings import TrainSettings
 from cnn_cli.training.starting_model import choose_start, open_start
+from cnn_cli.training.state import TrainSpec
 from cnn_cli.training.workers import Worker, on_each_device
 
 
@@ -77,6 +78,7 @@ def _run(
     def on_device(worker: Worker) -> Finished:
         """The remaining steps, which each GPU or MPI rank runs on its share of every batch."""
         checkpoint, state = open_checkpoint(output, identity, settings.resume, is_format_1, worker)
+        state.started = started
 
         # Recipe. Only the leader chooses, since rounding could lead unlike machines to disagree.
         recipe = worker.team.from_leader(
@@ -85,13 +87,13 @@ def _run(
         spec = TrainSpec(network, weights, dataset, preprocessing, recipe, seed)
         stages = Stages(recipe, cut=network.input)
         if start:
-            stages = plan_fine_tuning(spec, start, overrides, state, started, worker)
+            stages = plan_fine_tuning(spec, start, overrides, state, worker)
         announce(spec, stages, name, state, worker)
 
         with StopRequest() as stop:
             # Fit.
             until = Limits(settings.time or math.inf, settings.patience)
-            is_complete = fit(spec, stages, state, until, started, checkpoint, stop, worker)
+            is_complete = fit(spec, stages, state, until, checkpoint, stop, worker)
 
             # Save.
             if is_complete:
@@ -99,7 +101,7 @@ def _run(
                 scored = dataset.test or (dataset.validation if settings.assess else None)
             else:
                 path, scored = saving.unfinished_path(output, settings.from_), None
-            finished = saving.save(spec, start, state, scored, path, started, worker)
+            finished = saving.save(spec, start, state, scored, path, worker)
             if is_complete and checkpoint:
                 checkpoint.remove()
             worker.notify(finished)
@@ -109,12 +111,4 @@ def _run(
             worker.notify("To carry on, give the same command with --resume.")
         raise KeyboardInterrupt
 
-    return on_each_device(
-        on_device,
-        team,
-        notify,
-        settings.gpu,
-        settings.devices,
-        settings.threads,
-        settings.precision,
-    )
+    return on_each_device(on_device, settings, team, notify)

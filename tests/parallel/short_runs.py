@@ -12,9 +12,9 @@ from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import build
 from cnn_cli.parallel.launcher import world
 from cnn_cli.runtime.weights import initial_weights
-from cnn_cli.training.loop import Limits, Run, TrainSpec
+from cnn_cli.training.loop import Limits, Run
 from cnn_cli.training.recipes import Overrides, choose_recipe
-from cnn_cli.training.state import State
+from cnn_cli.training.state import State, TrainSpec
 from cnn_cli.training.workers import Worker
 from tests.backends.cases import assert_close
 from tests.training.bars import bars
