@@ -25,12 +25,12 @@ from cnn_cli.nn.settings import LayerSettings, NetworkSettings
 from cnn_cli.options.common import DEFAULT_MODEL, Gpu, Threads, Top
 from cnn_cli.options.keywords import as_text, read_keywords
 from cnn_cli.options.parsers import parse_input_size
-from cnn_cli.tasks.score import Score
+from cnn_cli.tasks.metrics import Score
 from cnn_cli.training.events import EpochEnded
 from cnn_cli.training.settings import TrainOutputs, TrainSettings
 from cnn_cli.views.progress import ProgressView
 from cnn_cli.views.terminal import notice
-from cnn_cli.views.training_run import train_and_report
+from cnn_cli.views.training import train_and_report
 
 __all__ = ["Classifier", "CnnError", "convolve", "load", "output_shape", "pool", "train"]
 

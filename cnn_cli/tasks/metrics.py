@@ -1,5 +1,6 @@
 """How well predictions agree with known labels: overall, by class, and picture by picture."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,13 +9,40 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cnn_cli.tasks.score import Score
-
 TOP = 5
 _MISTAKES_KEPT = 24
 _VERDICT = np.dtype(
     [("truth", "i4"), ("guess", "i4"), ("rank", "i4"), ("of_truth", "f8"), ("of_guess", "f8")]
 )
+
+
+class Score(NamedTuple):
+    """How many pictures a model gets right, and how sure that count is."""
+
+    loss: float
+    right: int
+    total: int
+
+    @property
+    def accuracy(self) -> float:
+        return self.right / self.total
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Wilson's 95% interval for the accuracy."""
+        z = 1.959964
+        middle = (self.right + z * z / 2) / (self.total + z * z)
+        reach = z * math.sqrt(self.right * (1 - self.accuracy) + z * z / 4) / (self.total + z * z)
+        return max(middle - reach, 0), min(middle + reach, 1)
+
+    @property
+    def certainty(self) -> str:
+        """The count and the interval, which go wherever the accuracy is shown."""
+        low, high = self.interval
+        return f"{self.right:,} of {self.total:,}; 95% interval {low:.1%}-{high:.1%}"
+
+    def __str__(self) -> str:
+        return f"{self.accuracy:.2%} ({self.certainty})"
 
 
 class Pictures(NamedTuple):
@@ -139,10 +167,8 @@ class Evaluation:
 
     def _mistake(self, index: int) -> Mistake:
         truth, guess, _, _, probability = self.verdicts[index].item()
-        said, (files, images, rows) = (
-            (self.labels[truth], self.labels[guess], probability),
-            self.source,
-        )
+        said = self.labels[truth], self.labels[guess], probability
+        files, images, rows = self.source
         if files is not None:
             return Mistake(*said, files[index], None, None)
         return Mistake(*said, None, int(rows[index]), images[rows[index]])

@@ -24,7 +24,7 @@ from cnn_cli.io.units import PixelRange
 from cnn_cli.models.file import check_format
 from cnn_cli.progress import Notify
 from cnn_cli.runtime.weights import Weights
-from cnn_cli.tasks.score import Score
+from cnn_cli.tasks.metrics import Score
 from cnn_cli.training import format_1
 from cnn_cli.training.events import EpochEnded
 from cnn_cli.training.settings import TrainSettings

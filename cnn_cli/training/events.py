@@ -7,8 +7,7 @@ from cnn_cli.data.datasets import Dataset
 from cnn_cli.graph.graph import Graph
 from cnn_cli.models.model import Model
 from cnn_cli.progress import Progress
-from cnn_cli.tasks.metrics import Evaluation
-from cnn_cli.tasks.score import Score
+from cnn_cli.tasks.metrics import Evaluation, Score
 from cnn_cli.training.recipes import Recipe
 
 

@@ -14,7 +14,7 @@ from cnn_cli.parallel.gradients import averaging
 from cnn_cli.runtime.forward import normalisation
 from cnn_cli.runtime.trainer import Trainer
 from cnn_cli.runtime.weights import from_store, layer_norms, to_store
-from cnn_cli.tasks.score import Score
+from cnn_cli.tasks.metrics import Score
 from cnn_cli.training.batches import draw_epoch, steps_in
 from cnn_cli.training.checkpoint import Checkpoint
 from cnn_cli.training.events import EpochEnded, Stepped

@@ -13,8 +13,7 @@ from cnn_cli.graph.tensors import Shape
 from cnn_cli.models.model import Model, Preprocessing
 from cnn_cli.nn.grammar import parse
 from cnn_cli.nn.layers import build
-from cnn_cli.tasks.metrics import Evaluation, compare
-from cnn_cli.tasks.score import Score
+from cnn_cli.tasks.metrics import Evaluation, Score, compare
 from cnn_cli.tasks.task import Classification
 from cnn_cli.training.events import EpochEnded
 from cnn_cli.views.report import write_report

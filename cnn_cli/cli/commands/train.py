@@ -18,6 +18,6 @@ def train(settings: TrainSettings, outputs: TrainOutputs) -> None:
 
     Settings that are left out are chosen to suit the data.
     """
-    from cnn_cli.views.training_run import train_and_report
+    from cnn_cli.views.training import train_and_report
 
     train_and_report(settings, outputs, world())
