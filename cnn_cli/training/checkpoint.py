@@ -58,8 +58,7 @@ def began_in_format_1(model: Path) -> bool:
     """Whether version 1.0 began the run that left this model's checkpoint."""
     # If the checkpoint is damaged, `Checkpoint.read` says so later.
     with suppress(Exception), ZipFile(checkpoint_path(model)) as archive:
-        record = _read_record(archive)
-        return record.get("first_format", record["format"]) == 1
+        return _read_record(archive)["first_format"] == 1
     return False
 
 
@@ -89,7 +88,7 @@ def run_identity(
 
 
 def open_checkpoint(
-    model: Path, identity: Identity, resume: bool, is_format_1: bool, worker: Worker
+    model: Path, identity: Identity, resume: bool, worker: Worker
 ) -> tuple["Checkpoint | None", State]:
     """The checkpoint, which only the leader has, and the state that every worker starts from."""
     team, checkpoint = worker.team, None
@@ -99,17 +98,14 @@ def open_checkpoint(
             "Give every host the same files at the same path.",
         )
     if team.leads and not is_special(model):
-        first_format = 1 if is_format_1 else FORMAT_VERSION
-        checkpoint = Checkpoint(model, identity, worker.notify, first_format)
+        checkpoint = Checkpoint(model, identity, worker.notify)
     earlier = team.from_leader(lambda: checkpoint.read() if checkpoint and resume else None)
     return checkpoint, earlier or State()
 
 
 class Checkpoint:
-    def __init__(
-        self, model: Path, identity: Identity, notify: Notify, first_format: int = FORMAT_VERSION
-    ) -> None:
-        self.path, self._notify, self._first_format = checkpoint_path(model), notify, first_format
+    def __init__(self, model: Path, identity: Identity, notify: Notify) -> None:
+        self.path, self._notify, self._first_format = checkpoint_path(model), notify, FORMAT_VERSION
         self._identity = json.loads(json.dumps(identity))
         self._written, self._cost = time.monotonic(), 0.0
         self._has_failed = False
@@ -160,7 +156,7 @@ class Checkpoint:
             raise CnnError(
                 f"{self.path} is damaged", "Leave out --resume to start again."
             ) from error
-        self.is_ours = True
+        self.is_ours, self._first_format = True, record["first_format"]
         return state
 
     def remove(self) -> None:
@@ -191,7 +187,8 @@ class Checkpoint:
 def _read_record(archive: ZipFile) -> dict[str, Any]:
     if archive.getinfo("record.npy").file_size > MAX_RECORD_BYTES:
         raise ValueError("the record is too long")
-    return json.loads(_array(archive, "record").item())
+    record = json.loads(_array(archive, "record").item())
+    return {"first_format": record.get("format")} | record
 
 
 def _array(archive: ZipFile, name: str) -> np.ndarray:

@@ -77,7 +77,7 @@ def _run(
 
     def on_device(worker: Worker) -> Finished:
         """The remaining steps, which each GPU or MPI rank runs on its share of every batch."""
-        checkpoint, state = open_checkpoint(output, identity, settings.resume, is_format_1, worker)
+        checkpoint, state = open_checkpoint(output, identity, settings.resume, worker)
         state.started = started
 
         # Recipe. Only the leader chooses, since rounding could lead unlike machines to disagree.
