@@ -19,11 +19,10 @@ def schedule_rows(
     """
     steps = first_step + 1 + np.arange(len(progress))
     rows = np.empty((len(progress), columns.SCHEDULE_COLUMNS), np.float32)
+    shares = np.interp(progress, [0, _WARM_UP, 1], [0.04, 1, _FLOOR])
     # A rate too large for float32 diverges, and is reported as that.
     with np.errstate(over="ignore"):
-        rows[:, columns.RATE] = recipe.rate * np.interp(
-            progress, [0, _WARM_UP, 1], [0.04, 1, _FLOOR]
-        )
+        rows[:, columns.RATE] = recipe.rate * shares
     rows[:, columns.MOMENTUM] = recipe.momentum
     rows[:, columns.FIRST_DEBIAS] = 1 / (1 - recipe.momentum**steps)
     rows[:, columns.SECOND_DEBIAS] = 1 / (1 - recipe.optimizer.second_decay**steps)
