@@ -13,15 +13,16 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from cnn_cli.data.datasets import Split
+from cnn_cli.data.signatures import signatures_of
 from cnn_cli.errors import CnnError, UsageError
 from cnn_cli.io.files.atomic import is_special
 from cnn_cli.io.images.formats import SUFFIXES
 from cnn_cli.models.file import save_model
 from cnn_cli.models.model import Model
 from cnn_cli.training.events import Finished
-from cnn_cli.training.loop import TrainSpec, evaluate
 from cnn_cli.training.starting_model import Start
-from cnn_cli.training.state import State
+from cnn_cli.training.state import State, TrainSpec
+from cnn_cli.training.validation import evaluate
 from cnn_cli.training.workers import Worker
 
 
@@ -31,7 +32,6 @@ def save(
     state: State,
     scored: Split | None,
     path: Path,
-    started: float,
     worker: Worker,
 ) -> Finished:
     """Evaluate the best weights on `scored`, and write them."""
@@ -53,7 +53,7 @@ def save(
         best.validation,
         test.score if test else None,
         test.balanced_accuracy if test and spec.recipe.balanced else best.balanced_accuracy,
-        time.perf_counter() - started,
+        time.perf_counter() - state.started,
         model,
         evaluation,
         state.history,
@@ -70,7 +70,10 @@ def _model_of(spec: TrainSpec, start: Start | None) -> Model:
         first = start.model
         model = replace(model, trained_on=origin, seen=first.seen, seen_count=first.seen_count)
     count = model.seen_count + int((~model.has_seen(np.unique(train.digests))).sum())
-    return replace(model.remembering(train.fingerprinted()), seen_count=count)
+    signatures = signatures_of(dataset, start.model.signatures if start else b"")
+    return replace(
+        model.remembering(train.fingerprinted()), seen_count=count, signatures=signatures
+    )
 
 
 def unfinished_path(output: Path, start: str | None) -> Path:
