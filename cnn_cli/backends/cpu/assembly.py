@@ -33,7 +33,7 @@ from cnn_cli.backends.cpu.teams import member_calls
 from cnn_cli.graph.passes.lifetimes import Lifetime, lay_out
 
 _CACHED_FLOATS = 64 * 1024
-"""How large a tensor may be, for the images in hand, and still be found in cache."""
+"""The largest that a tensor may be, for one chunk of images, and still stay in cache."""
 _SMALL_FLOATS = 8 * 1024
 """Below this, taking more images at once saves calls and costs nothing."""
 
@@ -48,7 +48,7 @@ class _Stretch:
     largest: int
 
     def chunks(self, images: int) -> list[tuple[int, range]]:
-        """Nearly equal chunks, as how many images are in hand and where each such chunk starts."""
+        """Cut the images into nearly equal chunks. For each size of chunk, where those start."""
         count = max(images // self.chunk, 1)
         size, larger = divmod(images, count)
         split = larger * (size + 1)
@@ -115,7 +115,7 @@ class Assembly:
         for slot, times in sorted(uses.items(), key=lambda use: use[1][0][0] - use[1][-1][0]):
             born, dies = times[0], times[-1]
             if slot in self._whole:
-                # A stretch loops, so a slot that it shares with another lives through all of both.
+                # A stretch runs once for each chunk, so a slot used by two must outlive both loops.
                 born, dies = (born[0], 0), (dies[0], sys.maxsize)
                 images = max(map(len, self._shares))
             else:

@@ -39,7 +39,7 @@ class CpuProgram:
         self._plan, self._setups = plan, 1
         self._combine = plan.training and plan.training.combine
         lowering = Lowering(plan, leaders)
-        # Alone, a worker takes many steps without returning to Python.
+        # With no other workers, it takes many steps without returning to Python.
         halves = (lowering.step, lowering.update)
         self.setup, self.step, self._update = (
             Assembly(backend.library, passes, plan.batch, leaders, team)

@@ -11,7 +11,7 @@ from cnn_cli.backends.cpu.layout import LINE, aligned_zeros, round_up, staggered
 
 @dataclass(eq=False)
 class Slot:
-    """An activation or its gradient. A call sees the images that its thread has in hand."""
+    """An activation or its gradient. A call sees the chunk of images that is "in hand"."""
 
     floats: int
     """For each image."""
@@ -41,7 +41,7 @@ class Shared(NamedTuple):
 
 
 class Within(NamedTuple):
-    """A place `floats` into other memory."""
+    """An address at an offset of `floats` from the start of other memory."""
 
     memory: Any
     floats: int
@@ -69,7 +69,7 @@ def call(kernel: str, /, **arguments: Any) -> Call:
 
 
 def scratch(*sizes: int) -> list[Scratch]:
-    """Areas of these many floats that do not overlap."""
+    """Scratch areas with the given numbers of floats, which do not overlap."""
     areas, start = [], 0
     for floats in sizes:
         areas.append(Scratch(start, floats))
@@ -82,7 +82,7 @@ class EachImage(NamedTuple):
 
     calls: Callable[[int], list[Call]]
     fewest: int = 1
-    """How many images at once repay reading the weights."""
+    """How many images to take at once, so that reading the weights is worth its cost."""
 
 
 class EachThread(NamedTuple):

@@ -134,7 +134,7 @@ class ConvAlgorithm:
         return [shared_shuffle(*pair, self.threads, thread) for pair in self.inward]
 
     def transform(self, thread: int) -> list[Call]:
-        """Follows `pack`, after a barrier."""
+        """Runs after `pack` and a barrier."""
         return []
 
     def backward(self, images: int) -> list[Call]:
@@ -150,11 +150,11 @@ class ConvAlgorithm:
         return [sums] * self.learns_bias + self.conv_backward(images)
 
     def finish(self, thread: int) -> list[Call]:
-        """Follows a thread's last `backward`."""
+        """Runs after a thread's last `backward`."""
         return []
 
     def collect(self, thread: int) -> list[Call]:
-        """Follows `finish`, after a barrier."""
+        """Runs after `finish` and a barrier."""
         calls = [shared_shuffle(*pair, self.threads, thread) for pair in self.outward]
         mine, taps = share(self.channels, self.threads, thread), self.node.window.taps
         for channels in cuts(mine, -(-len(mine) // self.block_channels)) if self.deferred else []:
@@ -175,7 +175,7 @@ class ConvAlgorithm:
         raise NotImplementedError
 
     def defer(self, inputs: int, sums: int) -> None:
-        """Decide, given the floats of one image's inputs and of one thread's sums."""
+        """Decide whether to defer, from the size of an image's inputs and a thread's sums."""
         larger = sums * self.threads > inputs * self.plan.batch
         self.deferred = bool(self.plan.training) and self.node.op.groups == 1 and larger
 

@@ -18,7 +18,7 @@ from cnn_cli.backends import code_cache
 from cnn_cli.backends.cpu.machine import Machine, host
 
 C_FUNCTIONS = ("bzero", "exp", "log", "memcpy", "memmove", "memset", "sqrt")
-"""All that the machine code may call. LLVM links any other name to address 0 without a word."""
+"""All that the machine code may call. LLVM silently links any other name to address 0."""
 
 _SOURCES = (
     "*.py",
@@ -33,7 +33,7 @@ _SOURCES = (
 
 class CompiledKernel(NamedTuple):
     address: int
-    """Of a C function that takes a pointer to its arguments, in 64-bit words."""
+    """The address of a C function that takes a pointer to its arguments, in 64-bit words."""
     parameters: list[str]
 
 
@@ -73,7 +73,7 @@ def target_machine(machine: Machine) -> llvm.TargetMachine:
 
 
 def yield_address() -> int:
-    """Of the C function that offers this thread's core to another."""
+    """The address of the C function that yields this thread's core to another."""
     if sys.platform == "win32":
         return _address(ctypes.windll.kernel32.SwitchToThread)
     return _address(ctypes.CDLL(None).sched_yield)

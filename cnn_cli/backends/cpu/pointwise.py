@@ -82,7 +82,7 @@ class Pointwise:
         ]
 
     def again(self, y: Slot) -> EachImage:
-        """Work the output out afresh, from the input that the backward pass is about to read."""
+        """Recompute the output from the input, which the backward pass is about to read."""
         return EachImage(lambda images: [self._write(y, images)])
 
     def _measure(self, images: int) -> list[Call]:

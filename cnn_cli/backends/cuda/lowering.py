@@ -59,7 +59,7 @@ class Lowering:
         training = plan.training
         graph = self._graph = fuse(plan.network, training=training is not None)
         self._packed = Packed(plan, graph, self._pitch, xp, dtype)
-        # Training's side streams read activations at times that no lifetime could state.
+        # In training, other streams read activations at unknown times, so none share memory.
         self._buffer = cache(self._new_buffer) if training else self._shared_buffers().__getitem__
         rules: dict[type, Callable[[Node, Operands], Passes]] = {
             Conv: self._convolve,
@@ -113,7 +113,7 @@ class Lowering:
         return size
 
     def _new_buffer(self, tensor: Tensor, dtype: Any = None) -> Array:
-        # Rounded logits would put steps in the probabilities.
+        # Logits stay in float32, since bfloat16 would visibly round the probabilities.
         usual = np.float32 if tensor is self._graph.output else self._dtype
         return self._xp.zeros(self._size(tensor), dtype or usual)
 

@@ -33,7 +33,7 @@ class ConvLaunches:
         self._slides = list(map(Slide.along, window, x.shape.extent, y.shape.extent))
         self._x_pitch, self._y_pitch = pitch(x), pitch(y)
         if window.size == x.shape.extent and not any(window.padding) and not self._transposed:
-            # As one long pixel, a dense layer's input gradient visits no tap in vain.
+            # Treating a dense layer's input as one long pixel avoids taps that would add nothing.
             self._slides, self._x_pitch = [Slide.along(Axis(1), 1, 1)] * 2, pitch(x) * window.taps
 
     def forward(self, x: Array, weights: Array, bias: Array, y: Array) -> Launch:

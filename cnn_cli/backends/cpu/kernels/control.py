@@ -18,7 +18,7 @@ def run(calls: Words, length: int, repeats: int) -> None:
 
 @kernel
 def barrier(arrivals: Words, threads: int, give_way: int) -> None:
-    """Wait for every thread. After a short spin, let the system run one that has no core."""
+    """Wait for every thread. After a short spin, yield, in case one is waiting for a core."""
     everyone = (atomic_add(arrivals, 1) // threads + 1) * threads
     spins = 0
     while atomic_load(arrivals) < everyone:
