@@ -51,7 +51,7 @@ def outputs(traced, images, backend=FLOAT64):
 def onnx_runtime(data, pixels):
     runtime = pytest.importorskip("onnxruntime")
     options = runtime.SessionOptions()
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = runtime.InferenceSession(data, options)
     return session.run(None, {session.get_inputs()[0].name: pixels})[0]
 

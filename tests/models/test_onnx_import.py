@@ -259,7 +259,8 @@ def test_small_files_cannot_ask_for_much(saved):
     nodes = " ".join(twice.format(n, n + 1) for n in range(30))
     wide = graph(f"t0 = Relu(x) {nodes} y = Flatten(t30)", "float[1,1000000,1,1]", **ARRAYS)
     hollow = network("e = ConstantOfShape(s) z = Add(x, e)", s=[2**40, 3, 0])
-    for file in wide, hollow:
+    joined = graph(f"y = Concat<axis=1>({', '.join('x' * 1000)})", "float[1,1,1000000,1]")
+    for file in wide, hollow, joined:
         with pytest.raises(CnnError, match="far larger"):
             opened(saved(file))
 

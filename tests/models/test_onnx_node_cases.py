@@ -111,9 +111,9 @@ def on_the_picture(case, path):
 @pytest.mark.parametrize(
     ("run", "kinds", "untested", "count"),
     [
-        (on_stored_arrays, FOLDED, "", 206),
+        (on_stored_arrays, FOLDED, "", 214),
         # The first two have only cases that we refuse; the rest are read within a GELU or a norm.
-        (on_the_picture, STEPS, "Concat Pad Erf Erfc Max Pow Reciprocal Sqrt", 193),
+        (on_the_picture, STEPS, "Concat Pad Erf Erfc Max Pow Reciprocal Sqrt", 187),
     ],
 )
 def test_official_cases(run, kinds, untested, count, cases, tmp_path):

@@ -78,6 +78,12 @@ def _range(node: OnnxNode) -> np.ndarray:
     return np.arange(start, limit, delta, dtype=node.inputs[0].dtype)
 
 
+def _product(node: OnnxNode) -> np.ndarray:
+    data, axes = node.inputs[0], tuple(node.integers("axes", 1, []))
+    node.require("noop_with_empty_axes", 0)
+    return np.asarray(data.prod(axes or None, data.dtype, keepdims=node.switch("keepdims", True)))
+
+
 def _clip(node: OnnxNode) -> np.ndarray:
     low, high = (node.constant(at, node.take(name)) for at, name in ((1, "min"), (2, "max")))
     bounds = (None if it is None else np.ravel(it)[0] for it in (low, high))
@@ -136,6 +142,7 @@ FOLDED: dict[str, Callable[[OnnxNode], Any]] = {
     "Gather": _gather,
     "Identity": lambda node: node.inputs[0],
     "Range": _range,
+    "ReduceProd": _product,
     "Slice": lambda node: node.inputs[0][slices(node, node.inputs[0].shape)],
     "Transpose": lambda node: node.inputs[0].transpose(node.take("perm")),
 }

@@ -53,4 +53,4 @@ def has_channels_last(file: OnnxFile) -> bool:
             return False
         reached.update(proto.output)
     few = [0 < side.dim_value <= 4 for side in file.inputs[0].type.tensor_type.shape.dim]
-    return few[1::2] == [False, True] and not is_ours(file.metadata)
+    return few[1:] == [False, False, True] and not is_ours(file.metadata)

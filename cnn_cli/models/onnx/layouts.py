@@ -22,6 +22,9 @@ from cnn_cli.graph.ops.resampling import Select
 from cnn_cli.models.onnx.file import OnnxNode, UnsupportedError
 from cnn_cli.models.onnx.steps import Step, follow, layer
 
+_READS_PER_NUMBER = 8
+"""Reading offsets takes time but no memory, so it counts for less against the file's allowance."""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Value:
@@ -44,6 +47,10 @@ class Value:
     def of_tokens(cls, node: OnnxNode, step: Step) -> "Value":
         """As N x pixels x C."""
         return cls.of(node, step).reshaped((*step.shape[:2], -1)).transposed((0, 2, 1))
+
+    def read_by(self, node: OnnxNode) -> "Value":
+        node.file.spend(sum(self.shape) // _READS_PER_NUMBER)
+        return replace(self, node=node)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -85,7 +92,7 @@ class Value:
         """Indexed along one axis, by a slice or an array. The axis stays."""
         if not len(places := np.ravel(self.offsets[axis][index])):
             raise UnsupportedError("an empty result is not supported")
-        self.node.file.spend(len(places))
+        self.node.file.spend(len(places) + sum(self.shape) // _READS_PER_NUMBER)
         offsets = list(self.offsets)
         offsets[axis] = places - places[0]
         return replace(self, offsets=tuple(offsets), start=self.start + int(places[0]))

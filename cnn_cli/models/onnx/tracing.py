@@ -1,7 +1,6 @@
 """An ONNX file, node by node, as one of our networks."""
 
 import re
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -135,7 +134,7 @@ class _Tracer:
             with reading(place_of(proto)):
                 node = OnnxNode(proto, list(map(self.value, proto.input)), self.file)
                 node.inputs = [
-                    replace(it, node=node) if isinstance(it, Value) else it for it in node.inputs
+                    it.read_by(node) if isinstance(it, Value) else it for it in node.inputs
                 ]
                 results = self.evaluate(node)
                 if node.untaken:
@@ -150,8 +149,9 @@ class _Tracer:
         if not isinstance(end := self.value(self.file.body.output[0].name), Value):
             raise UnsupportedError("its output does not depend on its input")
         with reading(end.node.place):
-            end = end.reshaped((*end.shape, 1))
-            return end.whole(end.channel_axis)
+            is_vector = end.step.size.pixels == 1
+            end = end.reshaped((end.batch, -1) if is_vector else (*end.shape, 1))
+            return end.whole(1 if is_vector else end.channel_axis)
 
     def value(self, name: str) -> Any:
         if name not in self.values:
