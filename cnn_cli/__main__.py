@@ -3,7 +3,10 @@
 
 def main() -> None:
     try:
-        from cnn_cli.cli.main import main as run_command
+        from cnn_cli.cli.startup import lasting_imports
+
+        with lasting_imports():
+            from cnn_cli.cli.main import main as run_command
 
         run_command()
     except KeyboardInterrupt:

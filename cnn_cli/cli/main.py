@@ -11,6 +11,7 @@ import typer
 
 from cnn_cli import __version__
 from cnn_cli.cli.binding import for_typer
+from cnn_cli.cli.startup import lasting_imports
 from cnn_cli.cli.typer_internals import complete_if_asked, leave_values_as_text
 from cnn_cli.cores import limit_cores, quota_in_cores, usable_cores
 from cnn_cli.errors import CnnError, UsageError
@@ -73,7 +74,8 @@ def build(arguments: list[str]) -> typer.Typer:
     app.callback()(cnn)
     only_listed = arguments[0] in ("--help", "--version") and "_CNN_COMPLETE" not in os.environ
     for name in arguments[:1] if arguments[0] in COMMANDS else COMMANDS:
-        module = import_module(f"cnn_cli.cli.commands.{name}")
+        with lasting_imports():
+            module = import_module(f"cnn_cli.cli.commands.{name}")
         function = getattr(module, name)
         if only_listed:
             app.command(name, help=function.__doc__)(lambda: None)
