@@ -3,8 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from cnn_cli.errors import CnnError
 from cnn_cli.graph.graph import Graph, Node
+from cnn_cli.graph.ops.resampling import Mixture
 from cnn_cli.graph.passes.gradients import differentiate
 from cnn_cli.graph.tensors import Tensor
 
@@ -53,3 +56,12 @@ def lower_graph(
     for node, step in steps.items():
         backward += lowered[node][1] + [it for each in step.sums for it in lower(each)[0]]
     return forward, backward, buffer_of(steps[graph.nodes[-1]].dy) if training else None
+
+
+def mixture_table(mixture: Mixture) -> tuple[np.ndarray, np.ndarray]:
+    """Places and their weights, a row for each output. Short rows end in place -1, of weight 0."""
+    shape = len(mixture), max(map(len, mixture))
+    places, weights = np.full(shape, -1), np.zeros(shape)
+    for row, each in enumerate(mixture):
+        places[row, : len(each)], weights[row, : len(each)] = list(each), list(each.values())
+    return places, weights

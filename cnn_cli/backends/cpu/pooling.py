@@ -7,10 +7,10 @@ import numpy as np
 from cnn_cli.backends.cpu.calls import Call, Passes, Slot, call, each_image
 from cnn_cli.backends.cpu.layout import pitch_of
 from cnn_cli.backends.cpu.products import multiply, plain
-from cnn_cli.backends.lowering import Operands
+from cnn_cli.backends.lowering import Operands, mixture_table
 from cnn_cli.graph.graph import Node
 from cnn_cli.graph.ops.pooling import AvgPool
-from cnn_cli.graph.ops.resampling import Mixture, Resample
+from cnn_cli.graph.ops.resampling import Resample
 
 
 class PoolCalls:
@@ -19,7 +19,7 @@ class PoolCalls:
     def __init__(self, node: Node) -> None:
         x, y, op = node.input.shape, node.output.shape, node.op
         if isinstance(op, Resample):
-            (rows, down), (columns, across) = map(_as_arrays, op.mixtures(x))
+            (rows, down), (columns, across) = map(mixture_table, op.mixtures(x))
             shares = down[:, None, :, None] * across[None, :, None, :]
         else:
             rows, columns = (
@@ -73,15 +73,6 @@ class PoolCalls:
             **self._tables,
         )
         return [call("zero", target=dx, floats=images * self._floats)] * self._adding + [scatter]
-
-
-def _as_arrays(mixture: Mixture) -> tuple[np.ndarray, np.ndarray]:
-    """Places and their weights, a row for each output. Short rows end in places outside the map."""
-    shape = len(mixture), max(map(len, mixture))
-    places, weights = np.full(shape, -1), np.zeros(shape)
-    for row, each in enumerate(mixture):
-        places[row, : len(each)], weights[row, : len(each)] = list(each), list(each.values())
-    return places, weights
 
 
 def mix_pixels(node: Node[AvgPool | Resample], operands: Operands) -> Passes:

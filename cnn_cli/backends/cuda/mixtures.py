@@ -7,6 +7,7 @@ import numpy as np
 
 from cnn_cli.backends.cuda.launch import Launch, elementwise
 from cnn_cli.backends.devices import Array
+from cnn_cli.backends.lowering import mixture_table
 from cnn_cli.geometry import Pair
 from cnn_cli.graph.ops.resampling import Mixture
 
@@ -32,10 +33,6 @@ def transposed(mixture: Mixture, inputs: int) -> Mixture:
 
 
 def _table(mixture: Mixture) -> tuple[np.ndarray, np.ndarray]:
-    """Outputs x taps of places, and of their weights. A tap that is not needed weighs 0."""
-    shape = len(mixture), max(map(len, mixture))
-    places, weights = np.zeros(shape, np.int32), np.zeros(shape, np.float32)
-    for output, sources in enumerate(mixture):
-        places[output, : len(sources)] = list(sources)
-        weights[output, : len(sources)] = list(sources.values())
-    return places, weights
+    """In the kernel's types. It reads every tap, so one of weight 0 still needs a real place."""
+    places, weights = mixture_table(mixture)
+    return places.clip(0).astype(np.int32), weights.astype(np.float32)
