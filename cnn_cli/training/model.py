@@ -31,7 +31,7 @@ def choose_network(
     if start:
         own = start.model.network.input.shape
         shape = Shape(*(size or own.extent), own.channels)
-        network = inherit_network(start.model, shape, found.labels)
+        network = inherit_network(start, shape, found.labels)
     else:
         shape = Shape(*(size or _default_extent(arch, found)), native_shape(found).channels)
         layers = choose_layers(arch, overrides, shape, len(found.train.targets), pads_odd_sides)
@@ -56,7 +56,7 @@ def choose_weights(
 ) -> Weights:
     weights = initial_weights(network, np.random.default_rng([seed, 0]))
     if start:
-        return weights | inherit_weights(start.model, network, labels)
+        return weights | inherit_weights(start, network, labels)
     has_skips = any(len(node.inputs) > 1 for node in network.nodes)
     if arch in OUR_ARCHS and not (has_skips or is_small_grey(network.input.shape)):
         # A deep network without skips learns much sooner if each layer starts near the identity.

@@ -82,32 +82,34 @@ def open_start(
         raise CnnError(error.message, hint) from error
 
 
-def inherit_network(start: Model, shape: Shape, labels: tuple[str, ...]) -> Graph:
+def inherit_network(start: Start, shape: Shape, labels: tuple[str, ...]) -> Graph:
     """It ends in a dense layer, the head, unless the model had none and has the same labels."""
-    last, has_new_head = start.network.nodes[-1], set(start.labels) != set(labels)
+    model, has_new_head = start.model, start.needs_new_head(labels)
+    last = model.network.nodes[-1]
     had_head = isinstance(last.op, Dense)
-    network = start.network.rebuilt({last: None} if had_head else {}, Tensor(shape))
+    network = model.network.rebuilt({last: None} if had_head else {}, Tensor(shape))
     if has_new_head and not any(isinstance(node.op, Dropout) for node in network.nodes):
         network.add(Dropout(_DROPOUT), network.output)
-    if had_head or start.labels != labels:
+    if had_head or model.labels != labels:
         network.add(Dense(len(labels)), network.output, name=last.name if had_head else "")
     head = network.nodes[-1].parameters if has_new_head else ()
     for name, needed, role in set(network.parameters).difference(head):
-        if role != "table" and name in start.weights and start.weights[name].shape != needed:
+        if role != "table" and name in model.weights and model.weights[name].shape != needed:
             raise UsageError(
-                f"its dense layers fit only {format_shape(start.network.input.shape.extent)} "
+                f"its dense layers fit only {format_shape(model.network.input.shape.extent)} "
                 "pictures",
                 "Leave out --size.",
             )
     return network
 
 
-def inherit_weights(start: Model, network: Graph, labels: tuple[str, ...]) -> Weights:
+def inherit_weights(start: Start, network: Graph, labels: tuple[str, ...]) -> Weights:
     """All weights but a new head's. If the head is kept, its rows are reordered to `labels`."""
-    weights = weights_for(start, network)
-    if isinstance(start.network.nodes[-1].op, Dense):
+    model = start.model
+    weights = weights_for(model, network)
+    if isinstance(model.network.nodes[-1].op, Dense):
         head = {it.name: weights.pop(it.name) for it in network.nodes[-1].parameters}
-        if set(start.labels) == set(labels):
-            rows = [start.labels.index(label) for label in labels]
+        if not start.needs_new_head(labels):
+            rows = [model.labels.index(label) for label in labels]
             weights |= {name: array[rows] for name, array in head.items()}
     return weights
