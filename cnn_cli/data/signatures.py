@@ -7,6 +7,7 @@ Model files store signatures, so a change to them or to spectra needs a new file
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from cnn_cli.models.model import SIGNATURE_BYTES, Model
 
 _BITS, _MOST_DIFFERENT_BITS = 8 * SIGNATURE_BYTES, 20
 _PHOTO_STRIPE, _PLAIN_STRIPE = 1.8, 5
-"""Their widths. That of plain pictures, which often look alike, is in resaving errors."""
+"""Stripe widths. Plain pictures often look alike, so theirs is a multiple of `resaving_error`."""
 _MOST_PLAIN = 10_000
 """Plain pictures train so fast that signing more would add over a tenth to a run."""
 _BATCH, _BATCH_VALUES = 512, 4_000_000
@@ -140,6 +141,7 @@ def _signed(spectra: np.ndarray, tints: np.ndarray, salts: np.ndarray, stripe: f
     return np.packbits(stripes & 1, axis=1) ^ salts
 
 
+@cache
 def _random_bytes(seed: str, count: int) -> np.ndarray:
     """The same in every version of NumPy, which its own generators are not."""
     text = seed.encode(errors="surrogatepass")
