@@ -12,7 +12,7 @@ from cnn_cli.backends.reference import ReferenceBackend
 from cnn_cli.cores import usable_cores
 from cnn_cli.errors import CnnError, UsageError
 
-Notify = Callable[[str], None]
+Announce = Callable[[str], None]
 Kernels = Literal["network", "filter"]
 """The two sets of GPU kernels, which are checked separately."""
 
@@ -21,7 +21,7 @@ _OLDEST_CAPABILITY = 80
 
 
 def choose_backend(
-    *, gpu: bool, threads: int | None, precision: str, check: Callable[[], bool], notify: Notify
+    *, gpu: bool, threads: int | None, precision: str, check: Callable[[], bool], notify: Announce
 ) -> Backend:
     """The tuned back end, or plain CuPy on a card where the tuned kernels fail `check`."""
     if gpu and not is_approved(cupy := array_module(gpu), "network", check, notify):
@@ -29,7 +29,7 @@ def choose_backend(
     return tuned_backend(gpu=gpu, threads=threads, precision=precision, notify=notify)
 
 
-def tuned_backend(*, gpu: bool, threads: int | None, precision: str, notify: Notify) -> Backend:
+def tuned_backend(*, gpu: bool, threads: int | None, precision: str, notify: Announce) -> Backend:
     if gpu:
         from cnn_cli.backends.cuda.backend import CudaBackend
 
@@ -51,7 +51,7 @@ def obstacle(cupy: Any) -> str | None:
     return None
 
 
-def is_approved(cupy: Any, kernels: Kernels, check: Callable[[], bool], notify: Notify) -> bool:
+def is_approved(cupy: Any, kernels: Kernels, check: Callable[[], bool], notify: Announce) -> bool:
     """`check` runs once for each kind of card, driver and version of the kernels."""
     reason = obstacle(cupy)
     if not (reason or _passes(cupy, kernels, check, notify)):
@@ -65,7 +65,7 @@ def save_verdict(cupy: Any, kernels: Kernels, passed: bool) -> None:
     code_cache.write(_verdict_path(cupy, kernels), {"passed" if passed else "failed": b""})
 
 
-def _passes(cupy: Any, kernels: Kernels, check: Callable[[], bool], notify: Notify) -> bool:
+def _passes(cupy: Any, kernels: Kernels, check: Callable[[], bool], notify: Announce) -> bool:
     if verdict := code_cache.read(_verdict_path(cupy, kernels)):
         return "passed" in verdict
     notify(f"Checking the tuned {kernels} kernels on this card; later runs skip this.")

@@ -39,11 +39,8 @@ class Pretrained(NamedTuple):
     in_order: Callable[[dict[str, np.ndarray]], list[np.ndarray]]
     trained_on: str = "ImageNet"
     side: int = 224
-    """Of the pictures that the weights are published for."""
-
-    @property
-    def has_classes(self) -> bool:
-        return self.trained_on == "ImageNet"
+    """The height and width of the input that the published weights fit."""
+    has_classes: bool = True
 
 
 PRETRAINED = {
@@ -86,8 +83,9 @@ PRETRAINED = {
             "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
         ),
         published_weights.dinov2,
-        "LVD-142M",
-        518,
+        trained_on="LVD-142M",
+        side=518,
+        has_classes=False,
     ),
 }
 """Each has the layers of the preset of its name."""
